@@ -1,0 +1,1 @@
+"""PCA, PCR and NIPALS PLS on labelled arrays larger than memory."""

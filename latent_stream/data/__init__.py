@@ -1,0 +1,1 @@
+"""Labelled stores seen as rows and columns."""

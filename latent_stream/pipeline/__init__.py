@@ -1,0 +1,1 @@
+"""The jobs, as stages that the command, the flows and the estimators share."""

@@ -1,0 +1,1 @@
+"""From passes over the data to fitted components."""

@@ -1,0 +1,1 @@
+"""Paths and URLs, locks, and safe publishing."""
