@@ -3,17 +3,40 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+import shutil
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from latent_stream.errors import InputError, missing_extra
+from latent_stream.storage.faults import redact
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
     from zarr.abc.store import Store
 
+PARTIAL_SUFFIX = ".partial"
+_CONCURRENT_CALLS = 16
+_VERSION_FIELDS = ("ETag", "etag", "generation", "md5Hash")
+# A URL around its path: any caching prefix comes before, a query or an outer archive after.
+_URL = re.compile(r"(?P<head>.*?://.*?)/*(?P<tail>(?:\?[^/]*=|::).*)?", re.DOTALL)
 
-@dataclass(frozen=True)
+
+def for_each(action: Callable[[str], object], keys: Iterable[str]) -> None:
+    """Overlap calls that mostly wait. None is still running when this returns or raises."""
+    pool = ThreadPoolExecutor(_CONCURRENT_CALLS)
+    try:
+        list(pool.map(action, keys))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass(frozen=True, repr=False)
 class Location:
     """An absolute local path or an fsspec URL. Printing it never shows a credential."""
 
@@ -21,72 +44,226 @@ class Location:
 
     @classmethod
     def parse(cls, given: str | os.PathLike[str]) -> Location:
-        text = os.fspath(given).removeprefix("file://")
+        text = os.fspath(given).removeprefix("file://").removeprefix("local://")
         if "://" in text:
-            return cls(text.rstrip("/"))
+            return cls("".join(_split(text)))
         return cls(os.path.abspath(os.path.expanduser(text)))
 
     def __str__(self) -> str:
-        if self.is_local:
-            return self.url
-        parts = urlsplit(self.url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        return redact(self.url)
+
+    def __repr__(self) -> str:
+        return f"Location({str(self)!r})"
 
     def __truediv__(self, name: str) -> Location:
-        return Location(f"{self.url}/{name}")
+        head, tail = _split(self.url)
+        return Location(f"{head}/{name}{tail}")
 
     @property
     def is_local(self) -> bool:
         return "://" not in self.url
 
     @property
-    def fs(self) -> AbstractFileSystem:
-        import fsspec
+    def is_s3(self) -> bool:
+        return re.search(r"(^|::)s3a?://", self.url) is not None
 
-        return fsspec.core.url_to_fs(self.url, use_listings_cache=False)[0]
+    @property
+    def name(self) -> str:
+        return _split(self.url)[0].rpartition("/")[2]
+
+    def sibling(self, name: str) -> Location:
+        head, tail = _split(self.url)
+        return Location(f"{head.rpartition('/')[0]}/{name}{tail}")
+
+    def resolve(self) -> Location:
+        """The same place with no symbolic link on the way."""
+        return Location(os.path.realpath(self.url)) if self.is_local else self
+
+    @property
+    def fs(self) -> AbstractFileSystem:
+        return self._open()[0]
 
     @property
     def path(self) -> str:
         """The path as `fs` spells it."""
-        return self.fs._strip_protocol(self.url)
+        return self.url if self.is_local else self._open()[1]
+
+    def _open(self) -> tuple[AbstractFileSystem, str]:
+        import fsspec
+
+        if re.search(r"s3a?://[^/]*:(?!aws)\S*@", self.url):
+            raise InputError(
+                f"The URL of {self} holds credentials. Take them out, and set "
+                "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY in the environment."
+            )
+        try:
+            return fsspec.core.url_to_fs(self.url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            if self.is_s3 and isinstance(error, ImportError):
+                raise missing_extra(f"Reaching {self}", "s3") from None
+            raise InputError(
+                f"Cannot reach {self}: {redact(str(error))}. "
+                "Check the URL, and that the fsspec package for its protocol is installed."
+            ) from None
 
     def exists(self) -> bool:
-        return self.fs.exists(self.path)
+        return os.path.exists(self.url) if self.is_local else self.fs.exists(self.path)
+
+    def is_file(self) -> bool:
+        try:
+            if self.is_local:
+                return not stat.S_ISDIR(os.stat(self.url).st_mode)
+            return self.fs.info(self.path)["type"] == "file"
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def names(self) -> set[str]:
+        """The files and folders directly inside, if this is a folder."""
+        try:
+            if self.is_local:
+                return set(os.listdir(self.url))
+            fs, path = self._open()
+            return {_relative(name, path).rstrip("/") for name in fs.ls(path, detail=False)} - {""}
+        except (FileNotFoundError, NotADirectoryError):
+            return set()
 
     def read_bytes(self) -> bytes:
-        return self.fs.cat_file(self.path)
+        return Path(self.url).read_bytes() if self.is_local else self.fs.cat_file(self.path)
 
     def write_bytes(self, content: bytes | memoryview) -> None:
         """Write one file so that a reader sees all of it or none."""
         if not self.is_local:
-            self.fs.pipe_file(self.path, bytes(content))
+            fs, path = self._open()
+            _make_parent(fs, path)
+            fs.pipe_file(path, bytes(content))
             return
         os.makedirs(os.path.dirname(self.url), exist_ok=True)
-        with open(partial := f"{self.url}.partial", "wb") as file:
-            file.write(content)
-        os.replace(partial, self.url)
+        partial = Path(f"{self.url}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
+        try:
+            partial.write_bytes(content)
+            os.replace(partial, self.url)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+    def copy_keys(self, keys: Iterable[str], target: Location) -> None:
+        """Give `target` these files too, by hard link or by a copy on the server."""
+        if self.is_local:
+            for key in keys:
+                _link_or_copy((self / key).url, (target / key).url)
+            return
+        (fs, source), destination = self._open(), target.path
+
+        def copy(key: str) -> None:
+            _make_parent(fs, f"{destination}/{key}")
+            fs.cp_file(f"{source}/{key}", f"{destination}/{key}")
+
+        for_each(copy, keys)
+
+    def remove_keys(self, keys: Iterable[str]) -> None:
+        """Delete these files, where they exist. The key "" is this file itself."""
+        # One call a file: `fs.rm` takes names for patterns, and on S3 hides its failures.
+        fs, path = self._open()
+
+        def remove(key: str) -> None:
+            with suppress(FileNotFoundError):
+                fs.rm_file(f"{path}/{key}" if key else path)
+
+        for_each(remove, keys)
 
     def remove(self) -> None:
-        """Delete the file or tree, if there is one."""
-        if self.exists():
-            self.fs.rm(self.path, recursive=True)
+        """Delete the file or tree, if there is one. Symbolic links are not followed."""
+        if not self.is_local:
+            self.remove_keys([key for key, _ in self.listing()])
+            fs, path = self._open()
+            if _has_folders(fs) and fs.isdir(path):
+                for folder in sorted({path, *fs.find(path, withdirs=True)}, reverse=True):
+                    with suppress(FileNotFoundError):
+                        fs.rmdir(folder)
+        elif os.path.isdir(self.url) and not os.path.islink(self.url):
+            shutil.rmtree(self.url)
+        elif os.path.lexists(self.url):
+            os.unlink(self.url)
 
     def zarr_store(self, *, read_only: bool = True) -> Store:
         from zarr.storage import FsspecStore, LocalStore
 
         if self.is_local:
             return LocalStore(self.url, read_only=read_only)
-        return FsspecStore.from_url(self.url, read_only=read_only)
+        self._open()  # explains a missing package
+        options = {"use_listings_cache": False}  # a store may have grown since it was listed
+        return FsspecStore.from_url(self.url, storage_options=options, read_only=read_only)
 
     def listing(self) -> Iterator[tuple[str, str | None]]:
         """Each file at or below here, as (relative key, stamp). A lone file has the key "".
 
         The stamp changes whenever the content may have; it is None where the store cannot tell.
+        The order is arbitrary.
         """
-        for name, info in self.fs.find(self.path, detail=True).items():
-            key = name.removeprefix(self.path).lstrip("/")
-            if self.is_local:
-                s = os.stat(name)
-                yield key, f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}:{s.st_ino}"
+        if not self.is_local:
+            fs, path = self._open()
+            for name, info in fs.find(path, detail=True).items():
+                if info["type"] != "directory" and not name.endswith("/"):
+                    yield _relative(name, path), _remote_stamp(info)
+        elif os.path.isfile(self.url):
+            yield "", _local_stamp(os.stat(self.url))
+        else:
+            yield from _walk(self.url, "", frozenset())
+
+
+def _split(url: str) -> tuple[str, str]:
+    """The text up to the end of the path, and what follows it."""
+    match = _URL.fullmatch(url)
+    return (match["head"], match["tail"] or "") if match else (url, "")
+
+
+def _relative(name: str, folder: str) -> str:
+    return name.lstrip("/").removeprefix(folder.lstrip("/")).lstrip("/")
+
+
+def _has_folders(fs: AbstractFileSystem) -> bool:
+    """The object stores, where a folder is only a prefix, are fsspec's asynchronous ones."""
+    return not fs.async_impl
+
+
+def _make_parent(fs: AbstractFileSystem, path: str) -> None:
+    if _has_folders(fs):
+        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    Path(target).unlink(missing_ok=True)
+    try:
+        os.link(os.path.realpath(source), target)
+    except OSError:  # no hard links here; any other cause stops the copy as well
+        shutil.copyfile(source, target)
+
+
+def _remote_stamp(info: dict[str, Any]) -> str | None:
+    return next((str(info[field]) for field in _VERSION_FIELDS if info.get(field)), None)
+
+
+def _local_stamp(s: os.stat_result) -> str:
+    return f"{s.st_size}:{s.st_mtime_ns}:{s.st_ctime_ns}:{s.st_ino}"
+
+
+def _walk(folder: str, prefix: str, above: frozenset[tuple[int, int]]) -> Iterator[tuple[str, str]]:
+    """Follow links, except those that lead back up, and pass over whatever vanishes."""
+    try:
+        here = os.stat(folder)
+        if (identity := (here.st_dev, here.st_ino)) in above:
+            return
+        entries = os.scandir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    with entries:
+        for entry in entries:
+            try:
+                status = entry.stat()
+            except FileNotFoundError:
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {identity})
             else:
-                yield key, info.get("ETag")
+                yield prefix + entry.name, _local_stamp(status)

@@ -1,0 +1,129 @@
+"""Refuse, without writing anything, an output that would destroy what is not ours."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from latent_stream.errors import InputError
+from latent_stream.storage.header import FORMAT_VERSION, ROOT, header_of, own_names, read_json
+from latent_stream.storage.layout import WorkFolder, without_litter
+from latent_stream.storage.location import Location
+
+
+def check_output(output: Location, inputs: Sequence[Location], kind: str) -> None:
+    """Refuse an output that would harm an input or anything that is not our own `kind`."""
+    work = WorkFolder.beside(output)
+    check_place(work, inputs)
+    check_contents(work, kind)
+
+
+def check_place(work: WorkFolder, inputs: Sequence[Location]) -> None:
+    """The checks that do not depend on what another run is doing just now."""
+    output = work.output
+    for source in inputs:
+        inside, around = _is_within(output, source), _is_within(source, output)
+        if inside or around or _is_within(source, work.root):
+            relation = "is" if inside and around else "lies inside" if inside else "would replace"
+            raise InputError(
+                f"The output {output} {relation} the input {source}. "
+                "Inputs are never written: choose another output."
+            )
+    if not output.is_local and "/" not in str(output).rpartition("://")[2]:
+        raise InputError(
+            f"The output {output} is a whole bucket. Name a store in it: {output / 'result.zarr'}"
+        )
+    if output.is_local:
+        _check_replaceable(Path(output.url))
+    if output.is_file():
+        raise InputError(f"The output {output} is a file. Move it, or choose another output.")
+    linked = work.root.is_local and os.path.islink(work.root.url)
+    if linked or work.root.is_file() or work.foreign_names():
+        raise InputError(
+            f"{work.root} is needed as a work folder, but holds something that latent-stream "
+            "did not write. Move it, or choose another output."
+        )
+
+
+def check_contents(work: WorkFolder, kind: str) -> None:
+    """Only nothing, or a result of this kind with nothing added, may be replaced."""
+    output = work.output
+    names = without_litter(output.names())
+    if not names:
+        return
+    if ROOT in names:
+        root = read_json(output / ROOT)
+        header, ours = header_of(root), own_names(root)
+    else:  # an object store has no root while it is being replaced
+        journal = read_json(work.journal)
+        header, ours = journal.get("header"), set(journal.get("names", ()))
+    if header is None:
+        raise InputError(
+            f"The output {output} is not a latent-stream result, and it holds {_some(names)}. "
+            "Choose another output, or delete this one yourself."
+        )
+    _check_header(output, header, kind)
+    if added := names - ours:
+        raise InputError(
+            f"The output {output} also holds {_some(added)}, which latent-stream did not write "
+            "and would delete. Move that elsewhere, or choose another output."
+        )
+
+
+def _check_header(output: Location, header: dict[str, Any], kind: str) -> None:
+    if header["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"The output {output} has the newer format version {header['format_version']}; this "
+            f"release writes {FORMAT_VERSION}. Upgrade latent-stream, or choose another output."
+        )
+    if header.get("kind") != kind:
+        raise InputError(
+            f"The output {output} is a store of kind '{header.get('kind')}', and this run writes "
+            f"'{kind}'. Choose another output, or delete this one yourself."
+        )
+
+
+def _check_replaceable(output: Path) -> None:
+    if os.path.ismount(output):
+        raise InputError(
+            f"The output {output} is a mount point, which cannot be replaced. "
+            f"Name a store in it: {output / 'result.zarr'}"
+        )
+    parent = next(folder for folder in output.parents if os.path.lexists(folder))
+    if Location(str(parent)).is_file():
+        raise InputError(
+            f"The output {output} lies below {parent}, which is a file. Choose another output."
+        )
+    for folder in (parent, output):
+        # Either may come and go under another run, so only a refusal that repeats counts.
+        if all(not os.access(folder, os.W_OK) and os.path.exists(folder) for _ in range(2)):
+            raise InputError(
+                f"The output {output} cannot be written, because {folder} is read-only. "
+                "Change its permissions, or choose another output."
+            )
+
+
+def _is_within(inner: Location, outer: Location) -> bool:
+    if inner.is_local and outer.is_local:
+        # By identity, for bind mounts and file systems that ignore case.
+        path = Path(inner.resolve().url)
+        for folder in (path, *path.parents):
+            with suppress(OSError):
+                if folder.samefile(outer.url):
+                    return True
+    return f"{_canonical(inner)}/".startswith(f"{_canonical(outer)}/")
+
+
+def _canonical(place: Location) -> str:
+    """One spelling of a place, whatever caches, credentials or aliases lead to it."""
+    if not place.is_local:
+        place = Location.parse(str(place).rpartition("::")[2])
+    return place.resolve().url.replace("s3a://", "s3://").replace("gcs://", "gs://")
+
+
+def _some(names: set[str]) -> str:
+    shown = ", ".join(repr(name) for name in sorted(names)[:3])
+    return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"

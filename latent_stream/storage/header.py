@@ -1,0 +1,55 @@
+"""The root attribute that marks a store as ours, and its list of what we put there."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+from latent_stream.storage.location import Location
+
+FORMAT_VERSION = 1
+ROOT = "zarr.json"
+
+
+def read_json(file: Location) -> dict[str, Any]:
+    """The JSON object in `file`; empty where there is none."""
+    try:
+        content = file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return {}
+    try:
+        document = json.loads(content)
+    except ValueError:
+        return {}
+    return document if isinstance(document, dict) else {}
+
+
+def header_of(root: dict[str, Any]) -> dict[str, Any] | None:
+    match root:
+        case {"attributes": {"latent_stream": {"format_version": int()} as header}}:
+            return dict(header)
+    return None
+
+
+def read_header(store: Location) -> dict[str, Any] | None:
+    """The `latent_stream` root attribute, or None where there is no store of ours."""
+    return header_of(read_json(store / ROOT))
+
+
+def record_contents(store: Location) -> dict[str, Any]:
+    """List the top-level names of a finished store in its header, and return the header.
+
+    Consolidated metadata cannot serve: xarray rewrites it when a user adds an array.
+    """
+    root = read_json(store / ROOT)
+    if (header := header_of(root)) is None:
+        raise RuntimeError(f"{store} holds no finished store, so there is nothing to publish.")
+    root["attributes"]["latent_stream"] = header = {**header, "contents": sorted(store.names())}
+    (store / ROOT).write_bytes(json.dumps(root, indent=2).encode())
+    return header
+
+
+def own_names(root: dict[str, Any]) -> set[str]:
+    """The top-level names that we wrote into the store with this root metadata."""
+    members = (root.get("consolidated_metadata") or {}).get("metadata", {})
+    return {ROOT, *(header_of(root) or {}).get("contents", members)}

@@ -1,0 +1,101 @@
+"""Replace an output with a staged store, in steps that a later run can finish."""
+
+from __future__ import annotations
+
+import errno
+import json
+import logging
+import os
+import shutil
+from contextlib import suppress
+
+from latent_stream.storage.guard import check_contents
+from latent_stream.storage.header import ROOT, read_json, record_contents
+from latent_stream.storage.layout import WorkFolder, without_litter
+from latent_stream.storage.location import Location, for_each
+from latent_stream.storage.locks import Verify
+
+logger = logging.getLogger(__name__)
+
+
+def swap(work: WorkFolder, run: str, kind: str, verify: Verify) -> None:
+    """Put the store that `run` staged in the output's place."""
+    staged, output = work.staging / run, work.output
+    header = record_contents(staged)
+    if output.is_local:
+        _flush_tree(staged)
+    verify()
+    check_contents(work, kind)
+    if output.is_local:
+        if output.exists():
+            shutil.copymode(output.url, staged.url)  # a private result stays private
+            os.makedirs(work.previous.url, exist_ok=True)
+            os.rename(output.url, (work.previous / run).url)
+        _rename_in(staged, output)
+        with suppress(OSError):  # the result is in place; tidying up will try again
+            work.previous.remove()
+    else:
+        names = sorted({*output.names(), *header["contents"]})
+        work.journal.write_bytes(
+            json.dumps({"run": run, "header": header, "names": names}).encode()
+        )
+        _copy_in(work, staged, verify)
+
+
+def finish_swap(work: WorkFolder, verify: Verify) -> None:
+    """Complete a swap that was cut short. Its staged store is whole, or it would not have begun."""
+    if work.output.is_local:
+        for run in work.previous.names() & work.staging.names():
+            if not without_litter(work.output.names()):
+                logger.info("Finishing the interrupted replacement of %s", work.output)
+                work.output.remove()
+                _rename_in(work.staging / run, work.output)
+    elif journal := read_json(work.journal):
+        staged = work.staging / journal["run"]
+        root = read_json(staged / ROOT)
+        if not root:
+            return  # deleted by hand; the journal still shows that the remains are ours
+        if read_json(work.output / ROOT) == root:
+            work.journal.remove_keys([""])
+            return
+        logger.info("Finishing the interrupted replacement of %s", work.output)
+        check_contents(work, journal["header"].get("kind"))
+        _copy_in(work, staged, verify)
+
+
+def _rename_in(staged: Location, output: Location) -> None:
+    os.rename(staged.url, output.url)
+    _flush(os.path.dirname(output.url))  # before the previous result is deleted
+
+
+def _copy_in(work: WorkFolder, staged: Location, verify: Verify) -> None:
+    """Without its root no reader opens a store, so the root goes first and comes back last."""
+    output = work.output
+    keys = {key for key, _ in staged.listing()}
+    output.remove_keys([ROOT])
+    output.remove_keys({key for key, _ in output.listing()} - keys)
+    staged.copy_keys(keys - {ROOT}, output)
+    verify()
+    staged.copy_keys([ROOT], output)
+    work.journal.remove_keys([""])
+
+
+def _flush_tree(tree: Location) -> None:
+    """Reach the disk before the rename does. Flushes made together share a journal commit."""
+    paths = [
+        os.path.join(folder, name)
+        for folder, _, files in os.walk(tree.url)
+        for name in (*files, os.curdir)
+    ]
+    for_each(_flush, paths)
+
+
+def _flush(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in {errno.EINVAL, errno.ENOTSUP}:  # some mounts cannot flush a folder
+            raise
+    finally:
+        os.close(descriptor)
