@@ -1,1 +1,1 @@
-"""Tables and NetCDF files into Zarr."""
+"""CSV, TSV, Parquet and NetCDF files into a Zarr store that is chunked for fitting."""

@@ -1,0 +1,214 @@
+"""CSV and TSV files as blocks of text cells, each row with its line number."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from latent_stream.errors import InputError
+from latent_stream.importing.blocks import Block, Origin, TableFile, name_key
+from latent_stream.importing.layout import Layout, find_layout
+from latent_stream.importing.numbers import as_text, is_number, matches
+from latent_stream.importing.options import Options, listed
+from latent_stream.storage.location import Location
+
+BLOCK_CHARACTERS = 8 * 2**20
+_CHARACTERS_PER_COLUMN = 1500  # each column of a block has a fixed cost, so wide blocks are larger
+_HEAD_LINES, _HEAD_CHARACTERS = 500, 2**20
+_TOTAL = r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert):?"
+
+_Rows = tuple[pa.RecordBatch, np.ndarray]
+
+
+def open_delimited(file: Location, options: Options) -> TableFile:
+    with _opened(file, options) as stream:
+        head = list(itertools.islice(stream, options.header_line or 1))
+        head += stream.readlines(_HEAD_CHARACTERS)[:_HEAD_LINES]
+        _encoded("".join(head), file, 1)
+        layout = find_layout(str(file), head[: options.last_line], options)
+    origin = Origin(str(file), "line", options.decimal or _find_decimal(file, layout, options))
+
+    def blocks() -> Iterator[Block]:
+        block = None
+        for batch, lines in _read(file, layout, options, BLOCK_CHARACTERS):
+            yield (block := Block(batch.columns, lines, origin))
+        if block and options.last_line is None:
+            _refuse_totals(block)
+
+    return TableFile(origin, layout.names, blocks, notes=layout.notes)
+
+
+@contextmanager
+def _opened(file: Location, options: Options) -> Iterator[TextIO]:
+    encoding = options.encoding or "utf-8-sig"
+    try:
+        with file.fs.open(
+            file.path, "rt", compression="infer", encoding=encoding, errors="surrogateescape"
+        ) as stream:
+            yield stream
+    except UnicodeError:
+        raise InputError(f"{file} is not {encoding} text. Correct --encoding.") from None
+    except (OSError, EOFError, csv.Error) as error:
+        raise InputError(f"{file} cannot be read as a table ({error}). Export it again.") from None
+
+
+def _encoded(text: str, file: Location, first_line: int) -> bytes:
+    """UTF-8 for Arrow. Bytes that did not decode come to light here, where their line is known."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        line = first_line + text.count("\n", 0, error.start)
+        raise InputError(
+            f"{file}, line {line}: byte 0x{ord(text[error.start]) & 0xFF:02x} is not text in "
+            "this encoding (UTF-8 by default). Name the file's own, such as --encoding cp1252 "
+            "for Windows or --encoding utf-16 for Excel's 'Unicode text'."
+        ) from None
+
+
+def _read(file: Location, layout: Layout, options: Options, size: int) -> Iterator[_Rows]:
+    size = max(size, size * len(layout.names) * _CHARACTERS_PER_COLUMN // 2**23)
+    last = options.last_line or np.inf
+    with _opened(file, options) as stream:
+        line = 1 + sum(1 for _ in itertools.islice(stream, layout.first_line - 1))
+        while line <= last and (text := stream.read(size) + stream.readline()):
+            if options.last_line:
+                text = "".join(itertools.islice(io.StringIO(text), options.last_line - line + 1))
+            rows = _split_regular(_encoded(text, file, line), layout, line)
+            batch, lines = rows or _split_irregular(text, stream, file, layout, line)
+            line = int(lines[-1]) + 1
+            keep = ~_blank_or_header(batch, layout.names)
+            if keep.any():
+                yield (batch, lines) if keep.all() else (batch.filter(keep), lines[keep])
+
+
+def _split_regular(data: bytes, layout: Layout, line: int) -> _Rows | None:
+    """Arrow's fast reading, where each line is one row and all are of one width."""
+    delimiter, width = layout.delimiter.encode(), len(layout.names)
+    if delimiter == b" " or (b'"' in data and (data.count(b'"') % 2 or delimiter + b' "' in data)):
+        return None
+    first = data[: data.find(b"\n") + 1]
+    spare = max(0, first.count(delimiter) + 1 - width) if first.endswith(delimiter + b"\n") else 0
+    names = [str(n) for n in range(width + spare)]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.py_buffer(data),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=len(data) + 1, use_threads=False
+            ),
+            pyarrow.csv.ParseOptions(delimiter=layout.delimiter, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != data.count(b"\n") + (not data.endswith(b"\n")):
+        return None
+    batch = table.combine_chunks().to_batches()[0]
+    if not all(matches(as_text(batch.column(n)), "").all() for n in range(width, width + spare)):
+        return None
+    return batch.select(range(width)) if spare else batch, np.arange(line, line + len(batch))
+
+
+def _split_irregular(text: str, rest: TextIO, file: Location, layout: Layout, line: int) -> _Rows:
+    """Row by row, reading on into `rest` if the text ends inside a quoted cell."""
+    own = io.StringIO(text).readlines()
+    further = (_encoded(more, file, line + len(own)).decode() for more in rest)
+    reader = csv.reader(
+        itertools.chain(own, further),
+        delimiter=layout.delimiter,
+        skipinitialspace=True,
+        strict=True,
+    )
+    width, records, lines = len(layout.names), [], []
+    while reader.line_num < len(own):
+        start = line + reader.line_num
+        try:
+            cells = next(reader)
+        except csv.Error as error:
+            raise InputError(
+                f"{file}, line {start}: a quoted cell is not closed properly ({error}). "
+                "Correct the quotes on that line."
+            ) from None
+        if not "".join(cells).strip():
+            cells = [""] * width
+        if len(cells) < width or "".join(cells[width:]).strip():
+            raise InputError(
+                f"{file}, line {start} has {len(cells)} cells where the header has {width}: "
+                f"{listed(cells)}. Correct that line, or pass --last-line {start - 1} if the "
+                "table ends above it. If the table was mistaken, give --delimiter or --header-line."
+            )
+        records.append(cells[:width])
+        lines.append(line + reader.line_num - 1)
+    columns = [pa.array(column, pa.string()) for column in zip(*records, strict=True)]
+    return pa.record_batch(columns, names=[str(n) for n in range(width)]), np.array(lines)
+
+
+def _blank_or_header(batch: pa.RecordBatch, names: list[str]) -> np.ndarray:
+    """Rows with nothing in them, and the header again where exports were joined end to end."""
+    found = np.zeros(len(batch), bool)
+    for expected in ([""] * len(names), names):
+        rows = np.arange(len(batch))
+        for position, name in enumerate(expected):
+            cells = batch.column(position)
+            cells = as_text(cells.take(rows) if position else cells)
+            same = pc.equal(pc.utf8_lower(cells), name.lower())
+            rows = rows[same.to_numpy(zero_copy_only=False)]
+            if not len(rows):
+                break
+        found[rows] = True
+    return found
+
+
+def _refuse_totals(block: Block) -> None:
+    for column in range(len(block.columns)):
+        cell = block.cell(-1, column)
+        if re.fullmatch(_TOTAL, cell, re.IGNORECASE) and (
+            matches(as_text(block.columns[column]), _TOTAL).sum() == 1
+        ):
+            line = block.lines[-1]
+            raise InputError(
+                f"{block.origin.at(line)} looks like a row of totals ({cell!r}). Pass "
+                f"--last-line {line - 1} to leave it out, or --last-line {line} if it is a sample."
+            )
+
+
+def _find_decimal(file: Location, layout: Layout, options: Options) -> str:
+    """Read until some number can be taken in only one way."""
+    not_numbers = {name_key(name) for name in options.index + options.label + options.drop}
+    wanted = [n for n, name in enumerate(layout.names) if name_key(name) not in not_numbers]
+    doubt = None
+    for batch, lines in _read(file, layout, options, BLOCK_CHARACTERS // 16) if wanted else ():
+        cells = pa.concat_arrays([batch.column(n) for n in wanted])
+        marks = cells.buffers()[2].to_pybytes()
+        if b"." not in marks and b"," not in marks:
+            continue
+        point, comma = is_number(cells, "."), is_number(cells, ",")
+        if (point != comma).any():
+            return "." if point.sum() >= comma.sum() else ","
+        doubtful = point & matches(cells, ".*,.*" if layout.delimiter != ";" else ".*[.,].*")
+        if layout.delimiter not in ",;":  # 950 beside 1.234 in one column hints at thousands
+            whole = (point & ~matches(cells, r".*\..*")).reshape(len(wanted), -1)
+            doubtful |= point & (~whole & whole.any(axis=1, keepdims=True)).ravel()
+        if doubt is None and doubtful.any():
+            cell = int(doubtful.argmax())
+            doubt = f"{file}, line {lines[cell % len(lines)]}: {cells[cell].as_py()!r}"
+    if doubt:
+        raise InputError(
+            f"{doubt} may have a decimal mark or a thousands separator, and no other number "
+            "settles it. Name the decimal mark with --decimal . or --decimal ,"
+        )
+    return "," if layout.delimiter == ";" else "."

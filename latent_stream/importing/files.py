@@ -1,0 +1,161 @@
+"""Import files into a store, from Python."""
+
+from __future__ import annotations
+
+import codecs
+import glob
+import os
+import tempfile
+import uuid
+import warnings
+import zoneinfo
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import zarr
+
+from latent_stream.errors import InputError
+from latent_stream.importing.delimited import open_delimited
+from latent_stream.importing.options import Options, Summary
+from latent_stream.importing.parquet import open_parquet
+from latent_stream.importing.tables import import_tables
+from latent_stream.storage.location import Location
+from latent_stream.storage.publish import claim
+from latent_stream.version import VERSION
+
+Path = str | os.PathLike[str]
+
+_SIGNATURES = {
+    b"PAR1": "parquet",
+    b"\x89HDF": "netcdf",
+    **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
+}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+
+
+def import_files(files: Path | Sequence[Path], output: Path, **options: Any) -> Summary:
+    """Stream CSV, TSV, Parquet or NetCDF files into a Zarr store that is chunked for fitting.
+
+    Parameters
+    ----------
+    files : path or sequence of paths
+        Tables, or NetCDF files, to be joined along the samples. Local paths may be globs.
+    output : path or URL
+        The store. An earlier import there is replaced once the new one is complete.
+    **options
+        The options of ``latent-stream import``, such as ``index``, ``y``, ``label``,
+        ``decimal`` and ``date_order``. Those that can be repeated take a string or a sequence.
+
+    Returns
+    -------
+    Summary
+        The names and counts of what was written, and notes on the choices that were made.
+
+    Raises
+    ------
+    InputError
+        If a file is unreadable or ambiguous. Nothing is written.
+
+    Examples
+    --------
+    >>> summary = import_files("spectra.csv", "spectra.zarr", index="id", y="octane")
+    >>> summary.variables, summary.responses
+    (('x',), ('octane',))
+    """
+    settings, inputs = _checked(options), _find(files)
+    formats = [_format(file) for file in inputs]
+    is_netcdf = _check_formats(formats, settings)
+    with claim(Location.parse(output), inputs, "import") as workspace:
+        store = workspace.staging.zarr_store(read_only=False)
+        group = zarr.create_group(store, zarr_format=3)
+        if is_netcdf:
+            from latent_stream.importing.netcdf import import_netcdf
+
+            summary = import_netcdf(inputs, group, settings)
+        else:
+            tables = [
+                (open_parquet if kind == "parquet" else open_delimited)(file, settings)
+                for file, kind in zip(inputs, formats, strict=True)
+            ]
+            folder = workspace.scratch.path if workspace.scratch.is_local else None
+            if folder:
+                os.makedirs(folder, exist_ok=True)
+            with tempfile.TemporaryFile(dir=folder) as scratch:
+                summary = import_tables(tables, group, scratch, settings)
+        group.attrs["latent_stream"] = {
+            "kind": "import",
+            "format_version": 1,
+            "run_id": uuid.uuid4().hex,
+            "version": VERSION,
+            "n_files": len(inputs),
+            **summary.counts,
+        }
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata")
+            zarr.consolidate_metadata(store)
+        workspace.publish()
+    return summary
+
+
+def _checked(given: dict[str, Any]) -> Options:
+    for name, default in asdict(Options()).items():
+        if default == ():
+            value = given.get(name) or ()
+            given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
+    options = Options(**given)
+    if options.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes '.' or ',', not {options.decimal!r}.")
+    if options.date_order not in (None, "dmy", "mdy", "ymd"):
+        raise InputError(f"--date-order takes dmy, mdy or ymd, not {options.date_order!r}.")
+    lines = (options.first_line, options.last_line)
+    if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
+        raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
+    try:
+        codecs.lookup(options.encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"--encoding {options.encoding!r} is unknown. Try cp1252.") from None
+    try:
+        zoneinfo.ZoneInfo(options.timezone or "UTC")
+    except (LookupError, ValueError, OSError):
+        raise InputError(
+            f"--timezone {options.timezone!r} is unknown. Give a name such as Europe/Berlin."
+        ) from None
+    return options
+
+
+def _find(files: Path | Sequence[Path]) -> list[Location]:
+    found: dict[Location, None] = {}
+    for given in [files] if isinstance(files, str | os.PathLike) else files:
+        place = Location.parse(given)
+        is_glob = place.is_local and not place.exists()
+        for file in [*map(Location, sorted(glob.glob(place.url) if is_glob else ()))] or [place]:
+            if not file.fs.isfile(file.path):
+                raise InputError(f"{file} is not a file. Check the path.")
+            if file in found:
+                raise InputError(f"{file} is given twice, so its samples would repeat. Drop one.")
+            found[file] = None
+    if not found:
+        raise InputError("There are no files to import. Give at least one.")
+    return list(found)
+
+
+def _format(file: Location) -> str:
+    if file.url.lower().endswith(_WORKBOOKS):
+        raise InputError(f"{file} is a workbook. Save the sheet as 'CSV UTF-8' and import that.")
+    try:
+        return _SIGNATURES.get(file.fs.cat_file(file.path, 0, 4), "text")
+    except OSError as error:
+        raise InputError(f"{file} cannot be read ({error.strerror}). Check its access.") from None
+
+
+def _check_formats(formats: list[str], options: Options) -> bool:
+    """Whether the files are NetCDF. An option that would have no effect on them is refused."""
+    is_netcdf = "netcdf" in formats
+    if is_netcdf and set(formats) != {"netcdf"}:
+        raise InputError("NetCDF files and tables cannot share a store. Import them apart.")
+    for name, value in asdict(options).items():
+        if value not in (None, ()) and (name == "sample_dim") != is_netcdf:
+            kind = "NetCDF files" if is_netcdf else "tables"
+            raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}. Leave it out.")
+    return is_netcdf

@@ -1,0 +1,137 @@
+"""Columns that describe the samples. They wait as text until every row has been seen."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from latent_stream.errors import InputError
+from latent_stream.importing.blocks import Block, Origin
+from latent_stream.importing.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
+from latent_stream.importing.options import Options
+from latent_stream.importing.times import Cells, Clock, looks_like_date
+
+_INTEGER = r"0|-?[1-9]\d{0,17}"
+_CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits
+_EXCEL_DAYS = (20_000, 80_000)
+
+Column = Callable[[], Iterator[Cells]]
+
+
+class Spill:
+    """Some columns of every block, kept in a scratch file."""
+
+    def __init__(self, stream: IO[bytes], columns: list[int], names: list[str]) -> None:
+        self._stream, self._columns, self._names = stream, columns, names
+        self._origins: list[Origin] = []
+        fields = [(str(column), pa.string()) for column in columns]
+        self._schema = pa.schema([*fields, ("lines", pa.int64())])
+        self._writer = pa.ipc.new_file(stream, self._schema)
+
+    def add(self, block: Block) -> None:
+        arrays = [as_text(block.columns[column]) for column in self._columns]
+        self._writer.write_batch(pa.record_batch([*arrays, block.lines], schema=self._schema))
+        self._origins.append(block.origin)
+
+    def finish(self) -> None:
+        self._writer.close()
+
+    def cells(self, columns: list[int]) -> Iterator[Cells]:
+        """The text of one column, or of several joined by spaces, such as a date and a time."""
+        wanted = [*map(self._columns.index, columns), len(self._columns)]
+        reader = pa.ipc.open_file(
+            self._stream, options=pa.ipc.IpcReadOptions(included_fields=wanted, use_threads=False)
+        )
+        name = " ".join(self._names[column] for column in columns)
+        for number, origin in enumerate(self._origins):
+            batch = reader.get_batch(number)
+            text = as_text(pc.binary_join_element_wise(*(batch[str(n)] for n in columns), " "))
+            yield Cells(
+                text, origin.decimal, partial(_describe, origin, name, text, batch["lines"])
+            )
+
+
+def _describe(origin: Origin, name: str, text: pa.Array, lines: pa.Array, row: int) -> str:
+    return f"{origin.at(lines[row].as_py())}: {text[row].as_py()!r} in column {name!r}"
+
+
+@dataclass(frozen=True)
+class Label:
+    """A column's values, run by run, in the type that suits them all."""
+
+    pieces: Iterator[np.ndarray]
+    clock: Clock | None = None
+
+    def attrs(self) -> dict[str, Any]:
+        """Complete once `pieces` has been read."""
+        if self.clock is None:
+            return {}
+        zone = {"time_zone": "UTC"} if self.clock.is_utc else {}
+        return {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian", **zone}
+
+
+def holds_dates(column: Column) -> bool:
+    for cells in column():
+        if filled := (~matches(cells.text, NOT_AVAILABLE)).sum():
+            return bool(2 * looks_like_date(cells.text).sum() >= filled)
+    return False
+
+
+def read_times(column: Column, options: Options, date_format: str | None) -> Label:
+    clock = Clock(column(), options, date_format)
+    return Label((clock.read(_without_gaps(cells)) for cells in column()), clock)
+
+
+def read_plain(column: Column, *, floats: bool) -> Label:
+    """Integers, floats (if allowed) or text: the first that holds every cell."""
+    if all(matches(cells.text, _INTEGER).all() for cells in column()):
+        return Label(cells.text.cast(pa.int64()).to_numpy() for cells in column())
+    if floats and all(_all_numbers(cells) for cells in column()):
+        return Label(read_numbers(cells.text, cells.decimal)[0] for cells in column())
+    return Label(_strings(cells) for cells in column())
+
+
+def read_classes(column: Column) -> Label:
+    return Label(_strings(_without_gaps(cells)) for cells in column())
+
+
+def refuse_gaps(column: Column) -> None:
+    for cells in column():
+        cells.refuse(
+            matches(cells.text, ""),
+            "leaves a sample with no label. Fill it in, or use --label in place of --index.",
+        )
+
+
+def refuse_day_counts(column: Column) -> None:
+    """A date column of numbers near 45000 has most likely lost its format in a spreadsheet."""
+    cells = next(column())
+    values = read_numbers(cells.text, cells.decimal)[0]
+    if ((values > _EXCEL_DAYS[0]) & (values < _EXCEL_DAYS[1])).all():
+        raise InputError(
+            f"{cells.describe(0)} may be a spreadsheet's count of days. Pass --date-format excel "
+            "to read it as a date, or --date-format none to keep the number."
+        )
+
+
+def _all_numbers(cells: Cells) -> bool:
+    kinds = read_numbers(cells.text, cells.decimal)[1]
+    return bool((kinds <= Kind.STATUS).all() and not matches(cells.text, _CODE).any())
+
+
+def _without_gaps(cells: Cells) -> Cells:
+    text = pc.if_else(matches(cells.text, NOT_AVAILABLE), "", cells.text)
+    return Cells(text, cells.decimal, cells.describe)
+
+
+def _strings(cells: Cells) -> np.ndarray:
+    words = cells.text.dictionary_encode()
+    composed = [unicodedata.normalize("NFC", word) for word in words.dictionary.to_pylist()]
+    return np.array(composed, object)[words.indices.to_numpy()]

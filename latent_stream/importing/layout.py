@@ -1,0 +1,174 @@
+"""Find the table in the first lines of a text file: its delimiter, header and first row."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from latent_stream.errors import InputError
+from latent_stream.importing.blocks import name_key, tidy_name
+from latent_stream.importing.numbers import Kind, read_numbers
+from latent_stream.importing.options import Options, listed
+from latent_stream.importing.times import looks_like_date
+
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: list[str]
+    first_line: int
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Row:
+    """A row that is not blank, less the empty cells at its end."""
+
+    line: int
+    last_line: int
+    cells: list[str]
+    values: np.ndarray
+    is_word: np.ndarray
+    has_date: bool
+
+    @property
+    def numbers(self) -> np.ndarray:
+        return self.values[~np.isnan(self.values)]
+
+
+def find_layout(file: str, head: list[str], options: Options) -> Layout:
+    declared = re.match(r'"?sep=(.)', head[0], re.IGNORECASE) if head else None
+    if declared:
+        head = ["\n", *head[1:]]
+    given = options.delimiter or (declared[1] if declared else None)
+    delimiter = _DELIMITER_NAMES.get(given, given) if given else _find_delimiter(head, options)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\n\r':
+        raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {given!r}.")
+    rows = _rows(head, delimiter)
+    if not rows:
+        raise InputError(f"{file} is empty. Export it again, or leave it out.")
+    if options.header_line == 0:
+        width = _usual_width([row for row in rows if row.line >= (options.first_line or 1)])
+        names = [f"column_{n + 1}" for n in range(width)]
+        return Layout(delimiter, names, options.first_line or rows[0].line, ())
+    header = _find_header(file, rows, options)
+    if options.first_line is None:
+        _refuse_second_header(file, header, [row for row in rows if row.line > header.line])
+    above = sum(row.line < header.line for row in rows)
+    notes = [f"{file}: the header is line {header.line}; the text above it was skipped."]
+    first_line = max(options.first_line or 0, header.last_line + 1)
+    names = [tidy_name(cell) for cell in header.cells]
+    return Layout(delimiter, names, first_line, tuple(notes if above else ()))
+
+
+def _rows(head: list[str], delimiter: str) -> list[_Row]:
+    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+    spans, start = [], 1
+    for record in reader:
+        cells = [cell.strip() for cell in record]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            spans.append((start, reader.line_num, cells))
+        start = reader.line_num + 1
+    flat = pa.array([cell for *_, cells in spans for cell in cells], pa.string())
+    values, kinds = read_numbers(flat, ".")
+    values = np.where(np.isnan(values), read_numbers(flat, ",")[0], values)
+    words, dates = (kinds >= Kind.TEXT) & np.isnan(values), looks_like_date(flat)
+    rows, end = [], 0
+    for line, last_line, cells in spans:
+        own = slice(end, end := end + len(cells))
+        rows.append(_Row(line, last_line, cells, values[own], words[own], dates[own].any()))
+    return rows
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    """The width of the rows that hold most of the numbers."""
+    votes: Counter[int] = Counter()
+    for row in rows:
+        votes[len(row.cells)] += 1 + 2 * len(row.numbers)
+    return max(votes, key=lambda width: (votes[width], width), default=0)
+
+
+def _find_delimiter(head: list[str], options: Options) -> str:
+    """Of the delimiters that split most lines, the one that lays bare the most numbers."""
+    lines = [line for line in head[(options.header_line or 1) - 1 :] if line.strip()]
+    for candidates in ("\t;|,", " "):
+        scores = {}
+        for delimiter in (d for d in candidates if any(d in line for line in lines)):
+            rows = _rows(lines, delimiter)
+            if _usual_width(rows) > 1 or all(delimiter in line for line in lines):
+                scores[delimiter] = sum(len(row.numbers) for row in rows)
+        if scores:
+            return max(scores, key=scores.__getitem__)
+    return ","
+
+
+def _find_header(file: str, rows: list[_Row], options: Options) -> _Row:
+    if options.header_line is not None:
+        for row in rows:
+            if row.line == options.header_line:
+                return row
+        raise InputError(f"{file}: line {options.header_line} is empty. Correct --header-line.")
+    width = _usual_width(rows)
+    full = [r for r in rows if len(r.cells) >= width and 2 * sum(map(bool, r.cells)) >= width]
+    named = {name_key(name) for name in options.named_columns}
+    for row in full if named else ():
+        if named <= set(map(name_key, row.cells)):
+            return row
+    header = (full or rows)[0]
+    if not _reads_as_header(header, [row for row in rows if row.line > header.line]):
+        raise InputError(
+            f"{file}, line {header.line} is the first with {width} cells, but it looks like data: "
+            f"{listed(header.cells)}. Give the header's line with --header-line N, "
+            "or --header-line 0 if there is none."
+        )
+    return header
+
+
+def _numeric_columns(width: int, rows: list[_Row]) -> np.ndarray:
+    found = np.zeros(width, bool)
+    for row in rows:
+        found[: len(row.cells)] |= ~np.isnan(row.values[:width])
+    return found
+
+
+def _reads_as_header(row: _Row, below: list[_Row]) -> bool:
+    """Names stand above numbers. Failing that, wavelengths run one way and differ from data."""
+    if not below or not len(row.numbers):
+        return True
+    if row.has_date:
+        return False
+    if (row.is_word & _numeric_columns(len(row.cells), below)).any():
+        return True
+    data = below[0].numbers
+    alike = _runs_one_way(data) and 0.1 * abs(data).max() < abs(row.numbers).max()
+    return _runs_one_way(row.numbers) and not (
+        alike and abs(row.numbers).max() < 10 * abs(data).max()
+    )
+
+
+def _runs_one_way(numbers: np.ndarray) -> bool:
+    steps = np.diff(numbers)
+    return len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
+
+
+def _refuse_second_header(file: str, header: _Row, below: list[_Row]) -> None:
+    if len(below) < 2 or below[0].has_date:
+        return
+    row = below[0]
+    numeric = _numeric_columns(len(row.cells), below[1:])
+    if (row.is_word & numeric).sum() > len(row.numbers):
+        raise InputError(
+            f"{file}, line {row.line} has text where the rows below have numbers: "
+            f"{listed(row.cells)}. If it holds units, pass --header-line {header.line} "
+            f"--first-line {below[1].line}; if it holds the column names, --header-line "
+            f"{row.line}; if it is data, --first-line {row.line}."
+        )

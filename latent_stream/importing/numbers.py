@@ -1,0 +1,118 @@
+"""Cells as numbers: decimal marks, thousands separators, and the text that stands for a gap."""
+
+from __future__ import annotations
+
+import fnmatch
+from collections.abc import Sequence
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+class Kind(IntEnum):
+    EMPTY = 0
+    NUMBER = 1
+    STATUS = 2  # text that is known to stand for a failed reading
+    TEXT = 3
+    DOUBTFUL = 4  # holds a number that cannot be taken as it is: "<0.5", "12 kg", the other mark
+
+
+# Patterns are for a decimal point. Cells with a decimal comma have their marks swapped first.
+_PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:[,' ’\x{a0}\x{2009}\x{202f}]\d{3})+(?:\.\d*)?"
+_NUMBER = rf"{_PLAIN}|{_GROUPED}|[+-]?inf(?:inity)?"
+_DOUBTFUL = r"[<>≤≥=~≈(+'$€£.,\s-]*\pN.*"
+NOT_AVAILABLE = r"|#?n/?a|n\.a\.|<na>|[+-]?nan|null"
+_EMPTY = rf"{NOT_AVAILABLE}|none|-+|[–—.?]"
+_STATUS = (
+    r"#.*|\*+|\?+|\[-?\d+\].*|-?1\.#.*|n\.?d\.?|bad\b.*|err(?:or)?\b.*|.*\bfail(?:ed|ure)?"
+    r"|.*\btime ?out|no (?:data|sample|result|value)|(?:intf )?shut(?:down)?|off ?line|scan off"
+    r"|not connect(?:ed)?|pt created|configure|(?:over|under) ?range|out of serv(?:ice)?"
+    r"|invalid|missing|uncertain|questionable"
+)
+_SWAP_MARKS = bytes.maketrans(b".,", b",.")
+
+
+def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+    """Which cells are `pattern` from end to end, in any letter case."""
+    found = pc.match_substring_regex(cells, f"(?is)^(?:{pattern})$")
+    return found.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Strings with no nulls and no padding."""
+    return pc.utf8_trim(cells.cast(pa.string()).fill_null(""), " \t\n\0\xa0\u3000\ufeff")
+
+
+def is_number(cells: pa.Array, decimal: str) -> np.ndarray:
+    return matches(_with_point(_with_hyphen(as_text(cells)), decimal), _NUMBER)
+
+
+def read_numbers(
+    cells: pa.Array, decimal: str, missing: Sequence[str] = ()
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's float64 value (NaN where it has none) and its `Kind`.
+
+    `missing` holds the user's own gap markers: numbers, or text with shell wildcards.
+    """
+    is_text = pa.types.is_string(cells.type)
+    try:
+        values = _floats(_with_point(cells, decimal) if is_text else cells)
+        kinds = (~np.isnan(values)).view(np.int8)
+    except pa.ArrowInvalid:
+        values, kinds = _read_mixed(as_text(cells), decimal, missing)
+    if missing:
+        marked = np.isin(values, read_numbers(pa.array(missing), decimal)[0])
+        values, kinds = np.where(marked, np.nan, values), np.where(marked, Kind.STATUS, kinds)
+    return values, kinds
+
+
+def _read_mixed(
+    cells: pa.Array, decimal: str, missing: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    pointed = _with_point(cells, decimal)
+    plain = matches(pointed, _PLAIN)
+    values, kinds = np.empty(len(cells)), np.full(len(cells), Kind.NUMBER, np.int8)
+    values[plain] = _floats(pointed.filter(plain))
+    rest = cells.filter(~plain).dictionary_encode()
+    word_values, word_kinds = _read_words(rest.dictionary, decimal, missing)
+    which = rest.indices.to_numpy()
+    values[~plain], kinds[~plain] = word_values[which], word_kinds[which]
+    return values, kinds
+
+
+def _read_words(
+    words: pa.Array, decimal: str, missing: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    pointed = _with_point(_with_hyphen(words), decimal)
+    number = matches(pointed, _NUMBER)
+    values = np.full(len(words), np.nan)
+    values[number] = _floats(pc.replace_substring_regex(pointed.filter(number), r"[^\w.+-]", ""))
+    status = matches(words, _STATUS)
+    for marker in missing:
+        status |= [fnmatch.fnmatchcase(word.lower(), marker.lower()) for word in words.to_pylist()]
+    kinds = np.select(
+        [number, matches(words, _EMPTY), status, matches(pointed, _DOUBTFUL)],
+        [Kind.NUMBER, Kind.EMPTY, Kind.STATUS, Kind.DOUBTFUL],
+        Kind.TEXT,
+    )
+    return values, kinds
+
+
+def _floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def _with_hyphen(cells: pa.Array) -> pa.Array:
+    return pc.replace_substring(cells, "−", "-")
+
+
+def _with_point(cells: pa.Array, decimal: str) -> pa.Array:
+    validity, offsets, data = cells.buffers()
+    if decimal == "." or data is None:
+        return cells
+    swapped = pa.py_buffer(data.to_pybytes().translate(_SWAP_MARKS))
+    buffers = [validity, offsets, swapped]
+    return pa.Array.from_buffers(pa.string(), len(cells), buffers, offset=cells.offset)

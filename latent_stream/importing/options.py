@@ -1,0 +1,54 @@
+"""What the user may say about their files, and what an import says back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Options:
+    """The command's options, under the same names."""
+
+    index: tuple[str, ...] = ()
+    y: tuple[str, ...] = ()
+    label: tuple[str, ...] = ()
+    feature: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    rename: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header_line: int | None = None
+    first_line: int | None = None
+    last_line: int | None = None
+    date_order: str | None = None
+    date_format: str | None = None
+    timezone: str | None = None
+    sample_dim: str | None = None
+
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        return self.index + self.y + self.label + self.feature + self.drop
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What an import wrote.
+
+    `variables` hold features, and `responses` and `classes` are the numeric and text `y` columns.
+    `counts` go into the store's root attribute. `notes` tell of every choice made for the user.
+    """
+
+    sample_dim: str
+    counts: dict[str, int]
+    variables: tuple[str, ...]
+    responses: tuple[str, ...] = ()
+    classes: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def listed(items: list[str], limit: int = 6) -> str:
+    """The first few items, quoted, for a message."""
+    more = f" and {len(items) - limit} more" if len(items) > limit else ""
+    return ", ".join(repr(item) for item in items[:limit]) + more

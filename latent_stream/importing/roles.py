@@ -1,0 +1,168 @@
+"""Which columns are features, responses and labels, judged by what their cells hold."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+
+from latent_stream.errors import InputError
+from latent_stream.importing.blocks import Block, name_key
+from latent_stream.importing.header import Header, unnamed
+from latent_stream.importing.numbers import Kind, read_numbers
+from latent_stream.importing.options import Options, listed
+
+_ID_NAME = re.compile(
+    r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"
+    r"[ _.-]?(id|no\.?|nr\.?|num|number|#)?|index|idx|nr\.?|no\.|#"
+)
+_WRITTEN_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
+TIME_NAME = re.compile(r"(date|time|date[ _/]?time|time[ _]?stamp|epoch|datum|zeit)( ?[(\[].*)?")
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column numbers by role. `classes` are the `y` columns that hold text."""
+
+    features: list[int]
+    responses: list[int]
+    classes: list[int]
+    index: list[int]
+    labels: list[int]
+    notes: list[str] = field(compare=False)
+
+
+class Census:
+    """Reads blocks as numbers, and keeps count of what each column has held so far."""
+
+    def __init__(self, header: Header, options: Options, droppable: set[str]) -> None:
+        self.header, self._missing = header, options.missing
+        self.index = header.find(options.index, "--index")
+        self.y = header.find(options.y, "--y")
+        self.named_labels = header.find(options.label, "--label")
+        self._forced = header.find(options.feature, "--feature")
+        own = set(map(name_key, header.names))
+        drop = tuple(n for n in options.drop if name_key(n) in own or name_key(n) not in droppable)
+        dropped = header.find(drop, "--drop")
+        given = [*self.index, *self.y, *(set(self.named_labels) - set(self.y)), *self._forced]
+        for column in given:
+            if (given + dropped).count(column) > 1:
+                raise InputError(f"Column {header.names[column]!r} is given two roles. Keep one.")
+        self._read = np.ones(len(header.names), bool)
+        self._read[self.index + self.named_labels + dropped] = False
+        self.counts = np.zeros((len(Kind), len(header.names)), np.int64)
+        self.examples: dict[tuple[Kind, int], tuple[str, str]] = {}
+        self._mixed = np.zeros(len(header.names), bool)
+        self._ids: set[int] | None = None
+
+    def add(self, block: Block) -> np.ndarray:
+        """The block's values, as (column, row)."""
+        values = np.full((len(block.columns), len(block.lines)), np.nan)
+        groups: dict[tuple[pa.DataType, bool], list[int]] = {}
+        for column in np.flatnonzero(self._read).tolist():  # clean columns go together, and fast
+            groups.setdefault((block.columns[column].type, self._mixed[column]), []).append(column)
+        for group in groups.values():
+            cells = pa.concat_arrays([block.columns[column] for column in group])
+            numbers, kinds = read_numbers(cells, block.origin.decimal, self._missing)
+            values[group] = numbers.reshape(len(group), -1)
+            self._count(block, group, kinds.reshape(len(group), -1))
+        if self._ids is None:
+            names = self.header.names
+            self._ids = {n for n, name in enumerate(names) if _is_id(n, name, values[n])}
+        return values
+
+    def _count(self, block: Block, group: list[int], kinds: np.ndarray) -> None:
+        self._mixed[group] = (kinds > Kind.NUMBER).any(axis=1)
+        for kind in Kind:
+            found = (kinds == kind.value).sum(axis=1)
+            if kind > Kind.NUMBER:
+                for n in np.flatnonzero((found > 0) & (self.counts[kind, group] == 0)):
+                    row = int((kinds[n] == kind).argmax())
+                    place = block.origin.at(block.lines[row])
+                    self.examples[kind, group[n]] = place, block.cell(row, group[n])
+            self.counts[kind, group] += found
+
+    def roles(self) -> Roles:
+        """The best judgement so far. `check` says whether it can be relied on."""
+        names, counts = self.header.names, self.counts
+        numbers, words = counts[Kind.NUMBER], counts[Kind.TEXT] + counts[Kind.DOUBTFUL]
+        is_text = words > numbers
+        is_text[self.y] |= (numbers[self.y] == 0) & (counts[Kind.STATUS, self.y] > 0)
+        is_text[self.named_labels], is_text[self._forced] = True, False
+        free = [
+            n
+            for n in np.flatnonzero(self._read).tolist()
+            if n not in self.y and (names[n] != unnamed(n) or counts[Kind.NUMBER :, n].any())
+        ]
+        ids = [n for n in free if n in (self._ids or ()) and n not in self._forced]
+        numeric = [n for n in free if not is_text[n] and n not in ids]
+        off_axis = [n for n in numeric if np.isnan(self.header.positions[n])]
+        is_spectrum = len(numeric) - len(off_axis) > max(2, len(off_axis))
+        extras = [n for n in off_axis if n not in self._forced] if is_spectrum else []
+        notes = [
+            f"Kept as labels, not features, {reason}: {listed([names[n] for n in columns])}. "
+            "--feature COL overrides this."
+            for columns, reason in (
+                (ids, "because they identify the rows"),
+                (extras, "because they are not part of the spectrum"),
+                ([n for n in free if is_text[n] and n not in ids], "because they hold text"),
+            )
+            if columns
+        ]
+        features = sorted(set(numeric) - set(extras))
+        return Roles(
+            features=features,
+            responses=[n for n in self.y if not is_text[n]],
+            classes=[n for n in self.y if is_text[n]],
+            index=self.index,
+            labels=sorted({*free, *self.named_labels} - {*features, *self.y}),
+            notes=notes,
+        )
+
+    def check(self, roles: Roles) -> None:
+        """Refuse what would have to be guessed."""
+        names, counts = self.header.names, self.counts
+        for column in roles.features + roles.responses:
+            if counts[Kind.DOUBTFUL, column]:
+                place, cell = self.examples[Kind.DOUBTFUL, column]
+                raise InputError(
+                    f"{place}: {cell!r} in column {names[column]!r} is not a plain number, or "
+                    "not with this file's decimal mark. Correct it, name the mark with --decimal, "
+                    f"count it as a gap with --missing {cell!r} (* is a wildcard), "
+                    "or keep the column as text with --label."
+                )
+            if names[column] == unnamed(column):
+                raise InputError(
+                    f"Column {column + 1} has numbers but no name. Name it with "
+                    f"--rename {column + 1}=NAME, or leave it out with --drop {names[column]}."
+                )
+        for column in set(roles.labels + roles.classes) - (self._ids or set()):
+            numbers, words = counts[Kind.NUMBER, column], counts[Kind.TEXT :, column].sum()
+            if 0 < numbers < words:
+                kind = Kind.TEXT if counts[Kind.TEXT, column] else Kind.DOUBTFUL
+                place, cell = self.examples[kind, column]
+                raise InputError(
+                    f"Column {names[column]!r} has {numbers} numbers and {words} cells of text, "
+                    f"such as {cell!r} ({place}). Keep it as text with --label "
+                    f"{names[column]!r}, or count the text as gaps with --missing {cell!r}."
+                )
+        if not roles.features:
+            raise InputError(
+                f"No column is left to be a feature among {listed(names)}. Features hold plain "
+                "numbers: check --delimiter and --decimal, or name one with --feature."
+            )
+
+
+def _is_id(column: int, name: str, values: np.ndarray) -> bool:
+    """Whether a column evidently numbers, names or dates the rows."""
+    key = name_key(name)
+    if name == unnamed(0) or _WRITTEN_INDEX.fullmatch(key):
+        return True
+    if TIME_NAME.fullmatch(key):
+        return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
+    if _ID_NAME.fullmatch(key):
+        return bool((np.nan_to_num(values) % 1 == 0).all())
+    counts = column == 0 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
+    return counts and (len(values) >= 10 or key in ("n", "no", "number"))

@@ -1,0 +1,227 @@
+"""Table files into `x(sample, feature)`, responses and labels."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import IO
+
+import numpy as np
+import zarr
+
+from latent_stream.errors import InputError
+from latent_stream.importing import labels
+from latent_stream.importing.blocks import Block, TableFile, name_key, tidy_name
+from latent_stream.importing.header import Header, align, read_header
+from latent_stream.importing.numbers import Kind
+from latent_stream.importing.options import Options, Summary, listed
+from latent_stream.importing.roles import TIME_NAME, Census, Roles
+from latent_stream.importing.writing import Appender, samples_per_chunk, write_array
+
+logger = logging.getLogger(__name__)
+
+
+def import_tables(
+    files: list[TableFile], group: zarr.Group, scratch: IO[bytes], options: Options
+) -> Summary:
+    """One pass, with the roles that the first block suggests; a second if later rows differ."""
+    headers = [read_header(file, options) for file in files]
+    known = {name_key(name) for header in headers for name in header.names}
+    new_census = partial(Census, headers[0], options, known)
+    census = new_census()
+    blocks = partial(_blocks, files, align(files, headers, options))
+    new_writer = partial(_Writer, files, headers[0], group, scratch, options)
+    writer = None
+    for block in blocks():
+        values = census.add(block)
+        writer = writer or new_writer(census.roles())
+        writer.add(block, values)
+    if writer is None:
+        raise InputError(f"{files[0].origin.file} has a header but no rows. Export it again.")
+    roles = census.roles()
+    census.check(roles)
+    if roles != writer.roles:
+        logger.info("Later rows changed what a column holds, so the files are read again")
+        writer.discard()
+        writer, census = new_writer(roles), new_census()
+        for block in blocks():
+            writer.add(block, census.add(block))
+    summary = writer.finish(census)
+    notes = [note for file in files for note in file.notes][:3]
+    return replace(summary, notes=notes + roles.notes + summary.notes)
+
+
+def _blocks(files: list[TableFile], orders: list[list[int]]) -> Iterator[Block]:
+    for file, order in zip(files, orders, strict=True):
+        logger.info("Reading %s", file.origin.file)
+        for block in file.blocks():
+            yield replace(block, columns=[block.columns[column] for column in order])
+
+
+class _Writer:
+    """Writes numbers as they come, and the labels at the end."""
+
+    def __init__(
+        self,
+        files: list[TableFile],
+        header: Header,
+        group: zarr.Group,
+        scratch: IO[bytes],
+        options: Options,
+        roles: Roles,
+    ) -> None:
+        self.roles, self._header, self._group, self._options = roles, header, group, options
+        self._names = _variable_names(header, roles, options)
+        self._dtype = _float_type(files, [header.names[n] for n in roles.features])
+        self._length = samples_per_chunk(len(roles.features) * self._dtype.itemsize)
+        self._x = Appender(group, "x", ("sample", "feature"), self._length)
+        self._responses = {
+            n: (self._series(self._names[n]), _float_type(files, [header.names[n]]))
+            for n in roles.responses
+        }
+        scratch.seek(0)
+        scratch.truncate()
+        self._spill = labels.Spill(
+            scratch, roles.index + roles.labels + roles.classes, header.names
+        )
+        self._n_samples = 0
+        self._notes: list[str] = []
+
+    def _series(self, name: str) -> Appender:
+        return Appender(self._group, name, ("sample",), self._length)
+
+    def add(self, block: Block, values: np.ndarray) -> None:
+        self._x.append(values[self.roles.features].astype(self._dtype, copy=False).T)
+        for column, (appender, dtype) in self._responses.items():
+            appender.append(values[column].astype(dtype))
+        self._spill.add(block)
+        self._n_samples += len(block.lines)
+
+    def discard(self) -> None:
+        self._spill.finish()
+        for name in list(self._group.array_keys()):
+            del self._group[name]
+
+    def finish(self, census: Census) -> Summary:
+        roles = self.roles
+        for appender in (self._x, *(appender for appender, _ in self._responses.values())):
+            appender.flush()
+        self._spill.finish()
+        self._write_features()
+        coordinates = self._write_labels(census.named_labels)
+        for column in roles.classes:
+            self._write(self._names[column], labels.read_classes(self._column([column])))
+        for name in ("x", *(self._names[n] for n in census.y)) if coordinates else ():
+            self._group[name].attrs["coordinates"] = " ".join(coordinates)
+        for column, name in self._names.items():
+            if name in self._group and name_key(name) != name_key(self._header.names[column]):
+                self._group[name].attrs["long_name"] = self._header.names[column]
+        counts = {"n_samples": self._n_samples, "n_features": len(roles.features)}
+        return Summary(
+            sample_dim="sample",
+            counts=counts | self._count_gaps(census),
+            variables=("x",),
+            responses=tuple(self._names[n] for n in roles.responses),
+            classes=tuple(self._names[n] for n in roles.classes),
+            notes=self._notes,
+        )
+
+    def _write_features(self) -> None:
+        header, columns = self._header, self.roles.features
+        positions, units = header.positions[columns], {header.units[n] for n in columns} - {""}
+        if np.isnan(positions).any() or len(units) > 1 or len(set(positions)) < len(positions):
+            positions, units = np.array([header.names[n] for n in columns], object), set()
+        attrs = {"units": units.pop()} if units else {}
+        write_array(self._group, "feature", ("feature",), positions, attrs)
+
+    def _column(self, columns: list[int]) -> labels.Column:
+        return partial(self._spill.cells, columns)
+
+    def _write_labels(self, named: list[int]) -> list[str]:
+        """Write the `sample` coordinate and the others, and return the names of the others."""
+        names, options = self._header.names, self._options
+        index, others = self.roles.index, self.roles.labels
+        dated = [n for n in others if n not in named and self._is_time([n], is_index=False)]
+        if not index and len(dated) == 1:
+            index, others = dated, [n for n in others if n not in dated]
+            self._notes.append(f"The times in {names[index[0]]!r} label the samples.")
+        if index:
+            column = self._column(index)
+            labels.refuse_gaps(column)
+            if self._is_time(index, is_index=True):
+                self._write("sample", labels.read_times(column, options, options.date_format))
+            else:
+                self._write("sample", labels.read_plain(column, floats=True))
+        for n in others:
+            if n in dated:
+                label = labels.read_times(self._column([n]), options, options.date_format)
+            else:
+                label = labels.read_plain(self._column([n]), floats=n not in named)
+            self._write(self._names[n], label)
+        return [self._names[n] for n in others]
+
+    def _is_time(self, columns: list[int], *, is_index: bool) -> bool:
+        column, date_format = self._column(columns), self._options.date_format
+        time_name = TIME_NAME.fullmatch(name_key(self._header.names[columns[0]]))
+        if date_format == "none":
+            return False
+        if date_format and (is_index or (time_name and not self.roles.index)):
+            return True
+        if time_name and not date_format:
+            labels.refuse_day_counts(column)
+        return labels.holds_dates(column)
+
+    def _write(self, name: str, label: labels.Label) -> None:
+        appender = self._series(name)
+        latest, out_of_order = np.iinfo(np.int64).min, 0
+        for piece in label.pieces:
+            appender.append(piece)
+            if label.clock and name == "sample":
+                seen = np.maximum.accumulate(np.r_[latest, piece])
+                latest, out_of_order = seen[-1], out_of_order + (piece <= seen[:-1]).sum()
+        appender.flush()
+        self._group[name].attrs.update(label.attrs())
+        if label.clock and label.clock.is_utc:
+            self._notes.append(f"The times in {name!r} are stored in UTC.")
+        if out_of_order:
+            self._notes.append(
+                f"{out_of_order} times repeat or run backwards. The rows keep the files' order."
+            )
+
+    def _count_gaps(self, census: Census) -> dict[str, int]:
+        columns = self.roles.features + self.roles.responses
+        empty = int(census.counts[Kind.EMPTY, columns].sum())
+        text = census.counts[Kind.STATUS :, columns].sum(axis=0)
+        if empty:
+            self._notes.append(f"Gaps from empty or NA cells: {empty}.")
+        if text.any():
+            affected = {column for column, count in zip(columns, text, strict=True) if count}
+            words = {cell for (_, n), (_, cell) in census.examples.items() if n in affected}
+            self._notes.append(
+                f"Gaps from text such as {listed(sorted(words))}: {text.sum()}, "
+                f"in {listed([self._header.names[n] for n in sorted(affected)])}."
+            )
+        return {"n_missing": empty + int(text.sum()), "n_text_gaps": int(text.sum())}
+
+
+def _float_type(files: list[TableFile], names: list[str]) -> np.dtype:
+    return np.dtype("f4" if all(file.float32.issuperset(names) for file in files) else "f8")
+
+
+def _variable_names(header: Header, roles: Roles, options: Options) -> dict[int, str]:
+    """The user's own spelling where they gave one, made safe as the name of a Zarr array."""
+    given = {name_key(name): tidy_name(name) for name in options.y + options.label}
+    taken, names = {"x", "sample", "feature", "zarr.json"}, {}
+    for column in roles.responses + roles.classes + roles.labels:
+        name = given.get(name_key(header.names[column]), header.names[column])
+        name = re.sub(r"[/\\\x00-\x1f]|^\.+", "_", re.sub("^__", "", name))[:60] or "_"
+        if column in roles.labels:
+            name = name.replace(" ", "_")  # xarray lists coordinates with spaces between them
+        while name.lower() in taken:
+            name += "_column"
+        taken.add(name.lower())
+        names[column] = name
+    return names
