@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--header-line", type=int, metavar="N", help="the line of column names, or 0 for none")
     add("--first-line", type=int, metavar="N", help="the first line of data")
     add("--last-line", type=int, metavar="N", help="the last line of data")
+    add("--ragged", choices=("pad", "skip"), help="for rows with too few or too many cells")
     add("--date-order", choices=("dmy", "mdy", "ymd"), help="how to read 01/02/03")
     add("--date-format", metavar="FORMAT", help="a strptime format, excel, unix or none")
     add("--timezone", metavar="ZONE", help="the zone of times with no offset, to store them in UTC")

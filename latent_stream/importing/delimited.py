@@ -5,7 +5,9 @@ from __future__ import annotations
 import csv
 import io
 import itertools
+import logging
 import re
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TextIO
@@ -21,6 +23,8 @@ from latent_stream.importing.layout import Layout, find_layout
 from latent_stream.importing.numbers import as_text, is_number, matches
 from latent_stream.importing.options import Options, listed
 from latent_stream.storage.location import Location
+
+logger = logging.getLogger(__name__)
 
 BLOCK_CHARACTERS = 8 * 2**20
 _CHARACTERS_PER_COLUMN = 1500  # each column of a block has a fixed cost, so wide blocks are larger
@@ -58,7 +62,7 @@ def _opened(file: Location, options: Options) -> Iterator[TextIO]:
             yield stream
     except UnicodeError:
         raise InputError(f"{file} is not {encoding} text. Correct --encoding.") from None
-    except (OSError, EOFError, csv.Error) as error:
+    except (OSError, EOFError, zlib.error, csv.Error) as error:
         raise InputError(f"{file} cannot be read as a table ({error}). Export it again.") from None
 
 
@@ -84,7 +88,9 @@ def _read(file: Location, layout: Layout, options: Options, size: int) -> Iterat
             if options.last_line:
                 text = "".join(itertools.islice(io.StringIO(text), options.last_line - line + 1))
             rows = _split_regular(_encoded(text, file, line), layout, line)
-            batch, lines = rows or _split_irregular(text, stream, file, layout, line)
+            batch, lines = rows or _split_irregular(
+                text, stream, file, layout, line, options.ragged
+            )
             line = int(lines[-1]) + 1
             keep = ~_blank_or_header(batch, layout.names)
             if keep.any():
@@ -123,7 +129,9 @@ def _split_regular(data: bytes, layout: Layout, line: int) -> _Rows | None:
     return batch.select(range(width)) if spare else batch, np.arange(line, line + len(batch))
 
 
-def _split_irregular(text: str, rest: TextIO, file: Location, layout: Layout, line: int) -> _Rows:
+def _split_irregular(
+    text: str, rest: TextIO, file: Location, layout: Layout, line: int, ragged: str | None
+) -> _Rows:
     """Row by row, reading on into `rest` if the text ends inside a quoted cell."""
     own = io.StringIO(text).readlines()
     further = (_encoded(more, file, line + len(own)).decode() for more in rest)
@@ -143,18 +151,30 @@ def _split_irregular(text: str, rest: TextIO, file: Location, layout: Layout, li
                 f"{file}, line {start}: a quoted cell is not closed properly ({error}). "
                 "Correct the quotes on that line."
             ) from None
-        if not "".join(cells).strip():
-            cells = [""] * width
-        if len(cells) < width or "".join(cells[width:]).strip():
-            raise InputError(
-                f"{file}, line {start} has {len(cells)} cells where the header has {width}: "
-                f"{listed(cells)}. Correct that line, or pass --last-line {start - 1} if the "
-                "table ends above it. If the table was mistaken, give --delimiter or --header-line."
-            )
-        records.append(cells[:width])
+        records.append(_fitted(cells, width, file, start, ragged))
         lines.append(line + reader.line_num - 1)
     columns = [pa.array(column, pa.string()) for column in zip(*records, strict=True)]
     return pa.record_batch(columns, names=[str(n) for n in range(width)]), np.array(lines)
+
+
+def _fitted(
+    cells: list[str], width: int, file: Location, line: int, ragged: str | None
+) -> list[str]:
+    """The row at the header's width. A row to be skipped comes back blank."""
+    is_short, is_long = len(cells) < width, bool("".join(cells[width:]).strip())
+    if not (is_short or is_long):
+        return cells[:width]
+    if not "".join(cells).strip() or (is_short and ragged == "pad"):
+        return cells + [""] * (width - len(cells))
+    if ragged == "skip":
+        logger.warning("%s, line %d has %d cells and is skipped", file, line, len(cells))
+        return [""] * width
+    pad = "--ragged pad to take the rest as gaps, " if is_short else ""
+    raise InputError(
+        f"{file}, line {line} has {len(cells)} cells where the header has {width}: "
+        f"{listed(cells)}. Correct it, or pass {pad}--ragged skip to leave such rows out. "
+        "If the table was mistaken, give --delimiter, --header-line or --last-line."
+    )
 
 
 def _blank_or_header(batch: pa.RecordBatch, names: list[str]) -> np.ndarray:

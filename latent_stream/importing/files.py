@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import glob
 import os
 import tempfile
@@ -17,7 +16,7 @@ import zarr
 
 from latent_stream.errors import InputError
 from latent_stream.importing.delimited import open_delimited
-from latent_stream.importing.options import Options, Summary
+from latent_stream.importing.options import Options, Summary, listed
 from latent_stream.importing.parquet import open_parquet
 from latent_stream.importing.tables import import_tables
 from latent_stream.storage.location import Location
@@ -31,6 +30,7 @@ _SIGNATURES = {
     b"\x89HDF": "netcdf",
     **dict.fromkeys((b"CDF\x01", b"CDF\x02", b"CDF\x05"), "netcdf"),
 }
+_CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
@@ -70,19 +70,11 @@ def import_files(files: Path | Sequence[Path], output: Path, **options: Any) -> 
         store = workspace.staging.zarr_store(read_only=False)
         group = zarr.create_group(store, zarr_format=3)
         if is_netcdf:
-            from latent_stream.importing.netcdf import import_netcdf
+            from latent_stream.importing.netcdf import import_netcdf  # tables need no xarray
 
             summary = import_netcdf(inputs, group, settings)
         else:
-            tables = [
-                (open_parquet if kind == "parquet" else open_delimited)(file, settings)
-                for file, kind in zip(inputs, formats, strict=True)
-            ]
-            folder = workspace.scratch.path if workspace.scratch.is_local else None
-            if folder:
-                os.makedirs(folder, exist_ok=True)
-            with tempfile.TemporaryFile(dir=folder) as scratch:
-                summary = import_tables(tables, group, scratch, settings)
+            summary = _import_tables(inputs, formats, group, workspace.scratch, settings)
         group.attrs["latent_stream"] = {
             "kind": "import",
             "format_version": 1,
@@ -98,21 +90,38 @@ def import_files(files: Path | Sequence[Path], output: Path, **options: Any) -> 
     return summary
 
 
+def _import_tables(
+    files: list[Location],
+    formats: list[str],
+    group: zarr.Group,
+    scratch: Location,
+    options: Options,
+) -> Summary:
+    folder = scratch.path if scratch.is_local else None
+    if folder:
+        os.makedirs(folder, exist_ok=True)
+    tables = [
+        open_parquet(file, options, folder) if kind == "parquet" else open_delimited(file, options)
+        for file, kind in zip(files, formats, strict=True)
+    ]
+    with tempfile.TemporaryFile(dir=folder) as stream:
+        return import_tables(tables, group, stream, options)
+
+
 def _checked(given: dict[str, Any]) -> Options:
     for name, default in asdict(Options()).items():
         if default == ():
             value = given.get(name) or ()
             given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
     options = Options(**given)
-    if options.decimal not in (None, ".", ","):
-        raise InputError(f"--decimal takes '.' or ',', not {options.decimal!r}.")
-    if options.date_order not in (None, "dmy", "mdy", "ymd"):
-        raise InputError(f"--date-order takes dmy, mdy or ymd, not {options.date_order!r}.")
+    for name, allowed in _CHOICES.items():
+        if given.get(name) not in (None, *allowed):
+            raise InputError(f"{_flag(name)} takes one of {listed(allowed)}, not {given[name]!r}.")
     lines = (options.first_line, options.last_line)
     if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
         raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
     try:
-        codecs.lookup(options.encoding or "utf-8")
+        "".encode(options.encoding or "utf-8")
     except LookupError:
         raise InputError(f"--encoding {options.encoding!r} is unknown. Try cp1252.") from None
     try:
@@ -157,5 +166,9 @@ def _check_formats(formats: list[str], options: Options) -> bool:
     for name, value in asdict(options).items():
         if value not in (None, ()) and (name == "sample_dim") != is_netcdf:
             kind = "NetCDF files" if is_netcdf else "tables"
-            raise InputError(f"--{name.replace('_', '-')} does not apply to {kind}. Leave it out.")
+            raise InputError(f"{_flag(name)} does not apply to {kind}. Leave it out.")
     return is_netcdf
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

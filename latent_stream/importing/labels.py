@@ -13,13 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import Block, Origin
+from latent_stream.importing.blocks import Block, Origin, name_key
 from latent_stream.importing.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
 from latent_stream.importing.options import Options
 from latent_stream.importing.times import Cells, Clock, looks_like_date
 
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits
+_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?"
+_MOST_CLASSES = 10_000
 _EXCEL_DAYS = (20_000, 80_000)
 
 Column = Callable[[], Iterator[Cells]]
@@ -84,6 +86,10 @@ def holds_dates(column: Column) -> bool:
     return False
 
 
+def holds_times_of_day(column: Column) -> bool:
+    return bool(matches(next(column()).text, _TIME_OF_DAY).all())
+
+
 def read_times(column: Column, options: Options, date_format: str | None) -> Label:
     clock = Clock(column(), options, date_format)
     return Label((clock.read(_without_gaps(cells)) for cells in column()), clock)
@@ -108,6 +114,25 @@ def refuse_gaps(column: Column) -> None:
             matches(cells.text, ""),
             "leaves a sample with no label. Fill it in, or use --label in place of --index.",
         )
+
+
+def refuse_near_twins(column: Column) -> None:
+    """A class "High" beside "high" is more often a slip than a class of its own."""
+    spellings: dict[str, str] = {}
+    for cells in map(_without_gaps, column()):
+        for word in cells.text.unique().to_pylist():
+            composed = unicodedata.normalize("NFC", word)
+            twin = spellings.setdefault(
+                name_key(unicodedata.normalize("NFKC", word)).rstrip("."), composed
+            )
+            if twin != composed:
+                raise InputError(
+                    f"{cells.describe(cells.text.index(word).as_py())} is nearly the class "
+                    f"{twin!r}. Spell them alike, or name the column with --label as well as "
+                    "--y to keep them apart."
+                )
+        if len(spellings) > _MOST_CLASSES:
+            return
 
 
 def refuse_day_counts(column: Column) -> None:

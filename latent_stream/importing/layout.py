@@ -59,11 +59,14 @@ def find_layout(file: str, head: list[str], options: Options) -> Layout:
         names = [f"column_{n + 1}" for n in range(width)]
         return Layout(delimiter, names, options.first_line or rows[0].line, ())
     header = _find_header(file, rows, options)
-    if options.first_line is None:
-        _refuse_second_header(file, header, [row for row in rows if row.line > header.line])
+    below, end = [row for row in rows if row.line > header.line], header.last_line
+    if options.first_line is None and below:
+        _refuse_second_header(file, header, below)
+        if set(below[0].cells) <= {"", "-"}:  # a row of units where no column has one
+            end = below[0].line
     above = sum(row.line < header.line for row in rows)
     notes = [f"{file}: the header is line {header.line}; the text above it was skipped."]
-    first_line = max(options.first_line or 0, header.last_line + 1)
+    first_line = max(options.first_line or 0, end + 1)
     names = [tidy_name(cell) for cell in header.cells]
     return Layout(delimiter, names, first_line, tuple(notes if above else ()))
 
@@ -85,7 +88,7 @@ def _rows(head: list[str], delimiter: str) -> list[_Row]:
     rows, end = [], 0
     for line, last_line, cells in spans:
         own = slice(end, end := end + len(cells))
-        rows.append(_Row(line, last_line, cells, values[own], words[own], dates[own].any()))
+        rows.append(_Row(line, last_line, cells, values[own], words[own], any(dates[own])))
     return rows
 
 
@@ -166,9 +169,10 @@ def _refuse_second_header(file: str, header: _Row, below: list[_Row]) -> None:
     row = below[0]
     numeric = _numeric_columns(len(row.cells), below[1:])
     if (row.is_word & numeric).sum() > len(row.numbers):
+        data = next(other for other in below[1:] if len(other.numbers))
         raise InputError(
             f"{file}, line {row.line} has text where the rows below have numbers: "
             f"{listed(row.cells)}. If it holds units, pass --header-line {header.line} "
-            f"--first-line {below[1].line}; if it holds the column names, --header-line "
+            f"--first-line {data.line}; if it holds the column names, --header-line "
             f"{row.line}; if it is data, --first-line {row.line}."
         )

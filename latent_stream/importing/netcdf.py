@@ -15,6 +15,7 @@ import netCDF4
 import numpy as np
 import xarray as xr
 import zarr
+from scipy.io import netcdf_file
 
 from latent_stream.errors import InputError
 from latent_stream.importing.options import Options, Summary, listed
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 _FILLS = ("_FillValue", "missing_value")
 _PACKING = ("scale_factor", "add_offset", "_Unsigned", *_FILLS)
 _RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+_TIME_ATTRS = ("units", "calendar")
 _COMMON_TIME = "microseconds since 1970-01-01"
 _CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 _MOST_CHUNKS_PER_READ = 16
@@ -116,6 +118,15 @@ def _opened(file: Location) -> Iterator[xr.Dataset]:
         yield dataset
 
 
+def _refuse_truncated(file: Location) -> None:
+    """The NetCDF library reads zeros past the end of a classic file. SciPy's map of it does not."""
+    if file.fs.cat_file(file.path, 0, 4) in (b"CDF\x01", b"CDF\x02"):
+        try:
+            netcdf_file(file.path, mmap=True).close()
+        except (ValueError, IndexError):
+            raise InputError(f"{file} is shorter than its header says. Fetch it again.") from None
+
+
 def _sample_dim(dataset: xr.Dataset, file: Location, given: str | None) -> str:
     for name in [given] if given else ["time", "sample"]:
         if name in dataset.dims:
@@ -129,9 +140,9 @@ def _sample_dim(dataset: xr.Dataset, file: Location, given: str | None) -> str:
 def _data_variables(dataset: xr.Dataset, dim: str) -> list[str]:
     helpers = {
         name
-        for holder in (dataset, *dataset.variables.values())
+        for attrs in (dataset.attrs, *(variable.attrs for variable in dataset.variables.values()))
         for key in ("bounds", "climatology", "coordinates")
-        for name in str(holder.attrs.get(key, "")).split()
+        for name in str(attrs.get(key, "")).split()
     }
     return [
         str(name)
@@ -146,9 +157,8 @@ def _plain(attrs: dict[Any, Any]) -> dict[str, Any]:
 
 def _describe(dataset: xr.Dataset, dim: str) -> dict[str, _Stored]:
     inherited = {
-        variable.attrs["bounds"]: {k: v for k, v in variable.attrs.items() if k in keys}
+        variable.attrs["bounds"]: {k: v for k, v in variable.attrs.items() if k in _TIME_ATTRS}
         for variable in dataset.variables.values()
-        for keys in [("units", "calendar")]
         if "bounds" in variable.attrs and " since " in str(variable.attrs.get("units"))
     }
     return {
@@ -166,6 +176,7 @@ def _survey(file: Location, dim: str, first: xr.Dataset, first_file: Location) -
     """Describe a file, and refuse it unless it continues the first."""
     expected = _describe(first, dim)
     with _opened(file) as dataset:
+        _refuse_truncated(file)
         _sample_dim(dataset, file, dim)
         own = _describe(dataset, dim)
         for name in sorted({*expected, *own}) if file != first_file else ():

@@ -16,14 +16,17 @@ class Kind(IntEnum):
     NUMBER = 1
     STATUS = 2  # text that is known to stand for a failed reading
     TEXT = 3
-    DOUBTFUL = 4  # holds a number that cannot be taken as it is: "<0.5", "12 kg", the other mark
+    NUMERAL = 4  # text that starts with a digit: "12 kg", "3B", "06:00"
+    DOUBTFUL = 5  # a number that cannot be taken as it is: "<0.5", "(2)", "4%", the other mark
 
 
 # Patterns are for a decimal point. Cells with a decimal comma have their marks swapped first.
 _PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:[,' ’\x{a0}\x{2009}\x{202f}]\d{3})+(?:\.\d*)?"
 _NUMBER = rf"{_PLAIN}|{_GROUPED}|[+-]?inf(?:inity)?"
-_DOUBTFUL = r"[<>≤≥=~≈(+'$€£.,\s-]*\pN.*"
+_BEFORE = r"[<>≤≥=~≈(+'$€£\s＋－–-]*"
+_NUMERAL = rf"{_BEFORE}[.,]?\pN.*"
+_DOUBTFUL = rf"{_BEFORE}(?:{_NUMBER})[)%$€£\s-]*"
 NOT_AVAILABLE = r"|#?n/?a|n\.a\.|<na>|[+-]?nan|null"
 _EMPTY = rf"{NOT_AVAILABLE}|none|-+|[–—.?]"
 _STATUS = (
@@ -59,7 +62,9 @@ def read_numbers(
     """
     is_text = pa.types.is_string(cells.type)
     try:
-        values = _floats(_with_point(cells, decimal) if is_text else cells)
+        pointed = _with_point(cells, decimal) if is_text else cells
+        _floats(pointed[:64])  # a cast that fails in every cell is slow
+        values = _floats(pointed)
         kinds = (~np.isnan(values)).view(np.int8)
     except pa.ArrowInvalid:
         values, kinds = _read_mixed(as_text(cells), decimal, missing)
@@ -93,9 +98,10 @@ def _read_words(
     status = matches(words, _STATUS)
     for marker in missing:
         status |= [fnmatch.fnmatchcase(word.lower(), marker.lower()) for word in words.to_pylist()]
+    doubtful = matches(words, _DOUBTFUL) | matches(_with_point(words, ","), _DOUBTFUL)
     kinds = np.select(
-        [number, matches(words, _EMPTY), status, matches(pointed, _DOUBTFUL)],
-        [Kind.NUMBER, Kind.EMPTY, Kind.STATUS, Kind.DOUBTFUL],
+        [number, matches(words, _EMPTY), status, doubtful, matches(words, _NUMERAL)],
+        [Kind.NUMBER, Kind.EMPTY, Kind.STATUS, Kind.DOUBTFUL, Kind.NUMERAL],
         Kind.TEXT,
     )
     return values, kinds

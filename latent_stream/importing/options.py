@@ -22,6 +22,7 @@ class Options:
     header_line: int | None = None
     first_line: int | None = None
     last_line: int | None = None
+    ragged: str | None = None
     date_order: str | None = None
     date_format: str | None = None
     timezone: str | None = None

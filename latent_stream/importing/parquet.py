@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
@@ -15,9 +17,12 @@ from latent_stream.importing.options import Options
 from latent_stream.storage.location import Location
 
 BLOCK_CELLS = 2_000_000
+SLAB_COLUMNS = 64
+_SMALL_GROUP_BLOCKS = 4
 
 
-def open_parquet(file: Location, options: Options) -> TableFile:
+def open_parquet(file: Location, options: Options, scratch: str | None) -> TableFile:
+    """`scratch` is a local folder for temporary files, or None for the system's own."""
     origin = Origin(str(file), "row", options.decimal or ".")
     with _opened(file) as reader:
         schema = reader.schema_arrow
@@ -29,12 +34,18 @@ def open_parquet(file: Location, options: Options) -> TableFile:
                 "Give each feature a column of its own, or leave this one out with --drop."
             )
 
+    plain = [_is_plain(field.type) for field in schema]
+
     def blocks() -> Iterator[Block]:
         first = 1
         with _opened(file) as reader:
-            for batch in reader.iter_batches(max(64, BLOCK_CELLS // max(1, len(schema)))):
-                lines = np.arange(first, first := first + len(batch))
-                yield Block([_simple(column) for column in batch.columns], lines, origin)
+            for columns in _runs(reader, scratch):
+                lines = np.arange(first, first := first + len(columns[0]))
+                yield Block(
+                    [c if k else _simple(c) for c, k in zip(columns, plain, strict=True)],
+                    lines,
+                    origin,
+                )
 
     float32 = {tidy_name(field.name) for field in schema if field.type == pa.float32()}
     return TableFile(origin, [tidy_name(n) for n in schema.names], blocks, frozenset(float32))
@@ -49,11 +60,51 @@ def _opened(file: Location) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{file} cannot be read as Parquet ({error}). Export it again.") from None
 
 
+def _runs(reader: pq.ParquetFile, scratch: str | None) -> Iterator[list[pa.Array]]:
+    names = reader.schema_arrow.names
+    length = max(64, BLOCK_CELLS // len(names))
+    groups = range(reader.num_row_groups)
+    longest = max((reader.metadata.row_group(n).num_rows for n in groups), default=0)
+    is_wide = len(set(names)) == len(names) > SLAB_COLUMNS
+    if is_wide and longest > _SMALL_GROUP_BLOCKS * length:
+        for group in groups:
+            with tempfile.TemporaryFile(dir=scratch) as stream:
+                yield from _by_slabs(reader, group, length, stream)
+    else:
+        yield from (batch.columns for batch in reader.iter_batches(length))
+
+
+def _by_slabs(
+    reader: pq.ParquetFile, group: int, length: int, stream: IO[bytes]
+) -> Iterator[list[pa.Array]]:
+    """Arrow holds a page of every column that it reads, so read a few at a time via a file."""
+    names = reader.schema_arrow.names
+    pieces: dict[int, list[tuple[int, int, pa.Schema]]] = {}
+    for start in range(0, len(names), SLAB_COLUMNS):
+        slab, schema = names[start : start + SLAB_COLUMNS], None
+        for run, batch in enumerate(reader.iter_batches(length, [group], slab)):
+            if not all(map(_is_plain, batch.schema.types)):
+                batch = pa.record_batch([_simple(c) for c in batch.columns], batch.schema.names)
+            schema = schema or batch.schema
+            place = stream.tell(), stream.write(batch.serialize()), schema
+            pieces.setdefault(run, []).append(place)
+    for places in pieces.values():
+        columns = []
+        for offset, size, schema in places:
+            stream.seek(offset)
+            columns += pa.ipc.read_record_batch(pa.py_buffer(stream.read(size)), schema).columns
+        yield columns
+
+
+def _is_plain(kind: pa.DataType) -> bool:
+    return pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
+
+
 def _simple(column: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     kind = column.type
-    if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+    if _is_plain(kind):
         return column
     if pa.types.is_nested(kind):
         return pa.nulls(len(column), pa.string())

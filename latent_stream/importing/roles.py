@@ -31,7 +31,7 @@ class Roles:
     classes: list[int]
     index: list[int]
     labels: list[int]
-    notes: list[str] = field(compare=False)
+    reasons: dict[int, str] = field(compare=False)  # why an unnamed column became a label
 
 
 class Census:
@@ -84,10 +84,17 @@ class Census:
                     self.examples[kind, group[n]] = place, block.cell(row, group[n])
             self.counts[kind, group] += found
 
+    def _numbers_and_words(self) -> tuple[np.ndarray, np.ndarray]:
+        counts = self.counts
+        return counts[Kind.NUMBER] + counts[Kind.DOUBTFUL], counts[Kind.TEXT] + counts[Kind.NUMERAL]
+
+    def _example(self, column: int, *kinds: Kind) -> tuple[str, str] | None:
+        return next((self.examples[k, column] for k in kinds if (k, column) in self.examples), None)
+
     def roles(self) -> Roles:
         """The best judgement so far. `check` says whether it can be relied on."""
         names, counts = self.header.names, self.counts
-        numbers, words = counts[Kind.NUMBER], counts[Kind.TEXT] + counts[Kind.DOUBTFUL]
+        numbers, words = self._numbers_and_words()
         is_text = words > numbers
         is_text[self.y] |= (numbers[self.y] == 0) & (counts[Kind.STATUS, self.y] > 0)
         is_text[self.named_labels], is_text[self._forced] = True, False
@@ -101,16 +108,11 @@ class Census:
         off_axis = [n for n in numeric if np.isnan(self.header.positions[n])]
         is_spectrum = len(numeric) - len(off_axis) > max(2, len(off_axis))
         extras = [n for n in off_axis if n not in self._forced] if is_spectrum else []
-        notes = [
-            f"Kept as labels, not features, {reason}: {listed([names[n] for n in columns])}. "
-            "--feature COL overrides this."
-            for columns, reason in (
-                (ids, "because they identify the rows"),
-                (extras, "because they are not part of the spectrum"),
-                ([n for n in free if is_text[n] and n not in ids], "because they hold text"),
-            )
-            if columns
-        ]
+        reasons = (
+            {n: "hold text or times" for n in free if is_text[n]}
+            | dict.fromkeys(extras, "are not part of the spectrum")
+            | dict.fromkeys(ids, "identify the rows")
+        )
         features = sorted(set(numeric) - set(extras))
         return Roles(
             features=features,
@@ -118,15 +120,15 @@ class Census:
             classes=[n for n in self.y if is_text[n]],
             index=self.index,
             labels=sorted({*free, *self.named_labels} - {*features, *self.y}),
-            notes=notes,
+            reasons=reasons,
         )
 
     def check(self, roles: Roles) -> None:
         """Refuse what would have to be guessed."""
-        names, counts = self.header.names, self.counts
+        names = self.header.names
         for column in roles.features + roles.responses:
-            if counts[Kind.DOUBTFUL, column]:
-                place, cell = self.examples[Kind.DOUBTFUL, column]
+            if example := self._example(column, Kind.DOUBTFUL, Kind.NUMERAL):
+                place, cell = example
                 raise InputError(
                     f"{place}: {cell!r} in column {names[column]!r} is not a plain number, or "
                     "not with this file's decimal mark. Correct it, name the mark with --decimal, "
@@ -138,15 +140,16 @@ class Census:
                     f"Column {column + 1} has numbers but no name. Name it with "
                     f"--rename {column + 1}=NAME, or leave it out with --drop {names[column]}."
                 )
-        for column in set(roles.labels + roles.classes) - (self._ids or set()):
-            numbers, words = counts[Kind.NUMBER, column], counts[Kind.TEXT :, column].sum()
-            if 0 < numbers < words:
-                kind = Kind.TEXT if counts[Kind.TEXT, column] else Kind.DOUBTFUL
-                place, cell = self.examples[kind, column]
+        numbers, words = self._numbers_and_words()
+        for column in sorted(set(roles.labels + roles.classes) - (self._ids or set())):
+            example = self._example(column, Kind.TEXT, Kind.NUMERAL)
+            if example and 0 < numbers[column] < words[column]:
+                place, cell = example
                 raise InputError(
-                    f"Column {names[column]!r} has {numbers} numbers and {words} cells of text, "
-                    f"such as {cell!r} ({place}). Keep it as text with --label "
-                    f"{names[column]!r}, or count the text as gaps with --missing {cell!r}."
+                    f"Column {names[column]!r} has {numbers[column]} numbers and {words[column]} "
+                    f"cells of text, such as {cell!r} ({place}). Keep it as text with "
+                    f"--label {names[column]!r}, or count the text as gaps with "
+                    f"--missing {cell!r}."
                 )
         if not roles.features:
             raise InputError(

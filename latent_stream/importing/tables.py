@@ -49,9 +49,9 @@ def import_tables(
         writer, census = new_writer(roles), new_census()
         for block in blocks():
             writer.add(block, census.add(block))
-    summary = writer.finish(census)
+    summary = writer.finish(census, roles.reasons)
     notes = [note for file in files for note in file.notes][:3]
-    return replace(summary, notes=notes + roles.notes + summary.notes)
+    return replace(summary, notes=notes + summary.notes)
 
 
 def _blocks(files: list[TableFile], orders: list[list[int]]) -> Iterator[Block]:
@@ -105,14 +105,20 @@ class _Writer:
         for name in list(self._group.array_keys()):
             del self._group[name]
 
-    def finish(self, census: Census) -> Summary:
+    def finish(self, census: Census, reasons: dict[int, str]) -> Summary:
         roles = self.roles
         for appender in (self._x, *(appender for appender, _ in self._responses.values())):
             appender.flush()
         self._spill.finish()
         self._write_features()
-        coordinates = self._write_labels(census.named_labels)
+        others = self._write_labels(census.named_labels)
+        coordinates = [self._names[n] for n in others]
+        for reason in dict.fromkeys(reasons.values()):
+            if kept := [self._names[n] for n in others if reasons.get(n) == reason]:
+                self._notes.append(f"Labels, not features, as they {reason}: {listed(kept)}.")
         for column in roles.classes:
+            if column not in census.named_labels:
+                labels.refuse_near_twins(self._column([column]))
             self._write(self._names[column], labels.read_classes(self._column([column])))
         for name in ("x", *(self._names[n] for n in census.y)) if coordinates else ():
             self._group[name].attrs["coordinates"] = " ".join(coordinates)
@@ -140,14 +146,17 @@ class _Writer:
     def _column(self, columns: list[int]) -> labels.Column:
         return partial(self._spill.cells, columns)
 
-    def _write_labels(self, named: list[int]) -> list[str]:
-        """Write the `sample` coordinate and the others, and return the names of the others."""
+    def _write_labels(self, named: list[int]) -> list[int]:
+        """Write the `sample` coordinate and the others, and return the columns of the others."""
         names, options = self._header.names, self._options
         index, others = self.roles.index, self.roles.labels
         dated = [n for n in others if n not in named and self._is_time([n], is_index=False)]
         if not index and len(dated) == 1:
-            index, others = dated, [n for n in others if n not in dated]
-            self._notes.append(f"The times in {names[index[0]]!r} label the samples.")
+            index = dated + self._time_of_day(dated[0], named)
+            others = [n for n in others if n not in index]
+            self._notes.append(
+                f"The times in {listed([names[n] for n in index])} label the samples."
+            )
         if index:
             column = self._column(index)
             labels.refuse_gaps(column)
@@ -161,7 +170,14 @@ class _Writer:
             else:
                 label = labels.read_plain(self._column([n]), floats=n not in named)
             self._write(self._names[n], label)
-        return [self._names[n] for n in others]
+        return others
+
+    def _time_of_day(self, date: int, named: list[int]) -> list[int]:
+        """The next column, if it gives the time that a column of bare dates lacks."""
+        if date + 1 not in self.roles.labels or date + 1 in named or self._options.date_format:
+            return []
+        is_bare = ":" not in next(self._spill.cells([date])).text[0].as_py()
+        return [date + 1] if is_bare and labels.holds_times_of_day(self._column([date + 1])) else []
 
     def _is_time(self, columns: list[int], *, is_index: bool) -> bool:
         column, date_format = self._column(columns), self._options.date_format

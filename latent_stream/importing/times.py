@@ -195,7 +195,7 @@ def _read_spelt(cells: Cells, order: str | None) -> tuple[np.ndarray, np.ndarray
     month = np.where(orders == "mdy", a, b)
     day = np.select([orders == "dmy", orders == "mdy"], [a, b], c)
     months = ((year - 1970) * 12 + month - 1).astype("M8[M]")
-    days = months.astype("M8[D]") + (day - 1)
+    days = months.astype("M8[D]") + (day - 1).astype("m8[D]")
     valid = fields.matched & (month >= 1) & (month <= 12) & (days.astype("M8[M]") == months)
     seconds, valid_time = _seconds_of_day(fields)
     valid &= valid_time & (year >= 1678) & (year <= 2261)
