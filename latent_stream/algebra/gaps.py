@@ -1,0 +1,243 @@
+"""NIPALS that skips missing cells.
+
+The iteration is a generator that asks for sweeps, so it runs unchanged on rows in memory
+and on rows that are read again for every sweep. Deflation is implicit throughout.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latent_stream.algebra.components import NEGLIGIBLE, Components
+from latent_stream.algebra.methods import Goal, fit_complete
+from latent_stream.algebra.scaling import ratio
+
+
+class Observed:
+    """A matrix with NaN gaps, and the two regressions of NIPALS on what T·Pᵀ leaves of it."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        gaps = np.isnan(values)
+        self.filled = np.where(gaps, 0, values)
+        self.gappy = np.flatnonzero(gaps.any(1))
+        self.seen = (~gaps[self.gappy]).astype(np.float64)
+
+    def _row_sums(self, terms: np.ndarray) -> np.ndarray:
+        sums = np.tile(terms.sum(0), (len(self.filled), 1))
+        sums[self.gappy] = np.dot(self.seen, terms)
+        return sums
+
+    def column_sums(self, terms: np.ndarray) -> np.ndarray:
+        """For each column, the sums of `terms` (n, c) over its observed rows."""
+        complete = np.delete(terms, self.gappy, axis=0).sum(0)
+        return np.dot(self.seen.T, terms[self.gappy]) + complete
+
+    def regress_rows(
+        self, on: np.ndarray, scores: np.ndarray, loadings: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's coefficient on the vector `on`, and the denominator of that."""
+        sums = self._row_sums(np.column_stack([loadings, on]) * on[:, None])
+        cross = np.dot(self.filled, on) - np.vecdot(sums[:, :-1], scores)
+        return ratio(cross, sums[:, -1]), sums[:, -1]
+
+    def regress_columns(
+        self, on: np.ndarray, scores: np.ndarray, loadings: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each column's product with `on`, and its observed sums of on·scores and on²."""
+        sums = self.column_sums(np.column_stack([scores, on]) * on[:, None])
+        return np.dot(on, self.filled) - np.vecdot(sums[:, :-1], loadings), sums
+
+    def scores(
+        self, weights: np.ndarray, loadings: np.ndarray, known: np.ndarray | None = None
+    ) -> np.ndarray:
+        """T, one component after another, continuing from the columns already `known`."""
+        scores = np.zeros((len(self.filled), 0)) if known is None else known
+        for a in range(scores.shape[1], weights.shape[1]):
+            latest = self.regress_rows(weights[:, a], scores, loadings[:, :a])[0]
+            scores = np.column_stack([scores, latest])
+        return scores
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """After removing the components so far, regress X's rows (or Y's) on a direction to get a
+    score vector, and then every column on that vector."""
+
+    weights: np.ndarray
+    loadings: np.ndarray
+    y_loadings: np.ndarray
+    direction: np.ndarray
+    from_y: bool = False
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The answer to a sweep. Sums over different rows add up."""
+
+    x_cross: np.ndarray
+    x_squares: np.ndarray
+    y_cross: np.ndarray
+    y_squares: np.ndarray
+    """(m, a + 1): over each response's observed rows, the vector times every score vector."""
+    squares: float
+    explained: float
+
+    def __add__(self, other: Sums) -> Sums:
+        return Sums(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+
+class Sweeper:
+    """Answers sweeps from rows in memory."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+        self.x, self.y, self.scores = Observed(x), Observed(y), np.zeros((len(x), 0))
+
+    def answer(self, sweep: Sweep) -> Sums:
+        scores = self.scores = self.x.scores(sweep.weights, sweep.loadings, self.scores)
+        side, loadings = (self.y, sweep.y_loadings) if sweep.from_y else (self.x, sweep.loadings)
+        vector, denominators = side.regress_rows(sweep.direction, scores, loadings)
+        x_cross, x_sums = self.x.regress_columns(vector, scores, sweep.loadings)
+        y_cross, y_sums = self.y.regress_columns(vector, scores, sweep.y_loadings)
+        return Sums(
+            x_cross, x_sums[:, -1], y_cross, y_sums, vector @ vector, vector**2 @ denominators
+        )
+
+
+class _Accelerator:
+    """Anderson acceleration towards a fixed point of unit length, steered away from saddles."""
+
+    def __init__(self) -> None:
+        self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=20)
+        self.best = -np.inf
+
+    def next(self, point: np.ndarray, image: np.ndarray, objective: float | None) -> np.ndarray:
+        if objective is not None and objective < self.best * (1 - 1e-13) and len(self.history) > 1:
+            plain = self.history[-1][0]
+            self.history.clear()
+            return plain
+        self.best = objective or 0.0
+        step = image - point
+        if np.linalg.norm(step) > 0.1:
+            self.history.clear()
+        self.history.append((image, step))
+        if len(self.history) == 1:
+            return image
+        images, steps = (np.diff(side, axis=0) for side in zip(*self.history, strict=True))
+        sizes = np.linalg.norm(steps, axis=1, keepdims=True)
+        jump = step - np.linalg.lstsq(ratio(steps, sizes).T, step, rcond=1e-10)[0] @ ratio(
+            images, sizes
+        )
+        # The plain step leads away from a saddle, so a jump against it is turned round.
+        return _unit(point + (jump if jump @ step > 0 else step - jump))
+
+
+def _unit(vector: np.ndarray) -> np.ndarray:
+    return ratio(vector, float(np.linalg.norm(vector)))
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """NIPALS from the starting guesses in `start`, for X and Y with these sums of squares."""
+
+    goal: Goal
+    start: Components
+    x_total: float
+    y_total: float
+    max_sweeps: int
+    tolerance: float
+
+    def run(self) -> Generator[Sweep, Sums, Components]:
+        p, m = len(self.start.weights), len(self.start.y_loadings)
+        done = Sweep(np.zeros((p, 0)), np.zeros((p, 0)), np.zeros((m, 0)), np.zeros(p))
+        answers: list[Sums] = []
+        explained: list[float] = []
+        converged = True
+        while not self.goal.enough(explained):
+            weight, sums, converged = yield from self._component(done, answers)
+            if not converged or sums.squares <= NEGLIGIBLE**2 * self.x_total:
+                break
+            loading = ratio(sums.x_cross, sums.x_squares) if self.goal.is_pls else weight
+            q = ratio(sums.y_cross, sums.y_squares[:, -1]) * self.goal.is_pls
+            grown = zip(
+                (done.weights, done.loadings, done.y_loadings), (weight, loading, q), strict=True
+            )
+            done = Sweep(*map(np.column_stack, grown), weight)  # type: ignore[call-arg, misc]
+            answers.append(sums)
+            explained.append(loading @ (2 * sums.x_cross - loading * sums.x_squares))
+        q, shares, path = self._responses(done, answers)
+        squares = np.array([sums.squares for sums in answers])
+        return Components(
+            done.weights, done.loadings, q, shares, squares, np.array(explained), path, converged
+        )
+
+    def _component(
+        self, done: Sweep, answers: list[Sums]
+    ) -> Generator[Sweep, Sums, tuple[np.ndarray, Sums, bool]]:
+        """Iterate on the weight for PCA, and on the direction in Y for PLS."""
+        a, is_pls = len(answers), self.goal.is_pls
+        guesses = self.start.y_loadings if is_pls else self.start.weights
+        guess = (
+            guesses[:, a]
+            if a < len(self.start)
+            else np.random.default_rng(a).standard_normal(len(guesses))
+        )
+        point, accelerator = _unit(guess), _Accelerator()
+        for _ in range(self.max_sweeps):
+            weight = point
+            if is_pls:
+                sums = yield replace(done, direction=point, from_y=True)
+                weight = _unit(ratio(sums.x_cross, sums.x_squares))
+                if (
+                    sums.x_cross @ sums.x_cross
+                    <= (NEGLIGIBLE / 10) ** 2 * self.x_total * self.y_total
+                ):
+                    return weight, replace(sums, squares=0.0), True
+            sums = yield replace(done, direction=weight)
+            cross, squares = (
+                (sums.y_cross, sums.y_squares[:, -1]) if is_pls else (sums.x_cross, sums.x_squares)
+            )
+            image = _unit(ratio(cross, squares))
+            image *= 1 if image @ point >= 0 else -1
+            rounding = NEGLIGIBLE * np.sqrt(self.x_total / max(sums.squares, 1e-300))
+            if np.linalg.norm(image - point) <= max(self.tolerance, rounding):
+                return weight, sums, True
+            point = accelerator.next(point, image, None if is_pls else sums.explained)
+        return weight, sums, False
+
+    def _responses(
+        self, done: Sweep, answers: list[Sums]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """Q and the shares. Scores with gaps are not orthogonal, so PCR solves for each count."""
+        m, count = done.y_loadings.shape
+        cross, gram = np.zeros((m, count)), np.zeros((m, count, count))
+        for a, sums in enumerate(answers):
+            cross[:, a] = sums.y_cross
+            gram[:, a, : a + 1] = gram[:, : a + 1, a] = sums.y_squares
+        norms = np.sqrt(np.diagonal(gram, axis1=1, axis2=2))
+        if self.goal.is_pls or not (m and count):
+            return done.y_loadings, ratio(cross, norms), None
+        unit = ratio(gram, norms[:, :, None] * norms[:, None]) + NEGLIGIBLE * np.eye(count)
+        inverse = np.linalg.inv(np.linalg.cholesky(unit))
+        shares = np.einsum("mab,mb->ma", inverse, ratio(cross, norms))
+        path = ratio(np.cumsum(inverse.swapaxes(1, 2) * shares[:, None], axis=2), norms[:, :, None])
+        return path[:, :, -1], shares, path
+
+
+def fit_with_gaps(x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
+    """For rows in memory. The fit with zeros in the gaps gives the starting guesses."""
+    sweeper = Sweeper(x, y)
+    x, y = sweeper.x.filled, sweeper.y.filled
+    totals = float(np.vdot(x, x)), float(np.vdot(y, y))
+    iteration = Iteration(goal, fit_complete(x, y, goal), *totals, 20_000, 1e-12).run()
+    try:
+        sweep = next(iteration)
+        while True:
+            sweep = iteration.send(sweeper.answer(sweep))
+    except StopIteration as finished:
+        return finished.value

@@ -1,0 +1,140 @@
+"""Means and centred cross-products of complete rows, tile by tile."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from latent_stream.algebra.products import Probed, Squares, Triangle
+from latent_stream.algebra.scaling import column_squares
+
+Product = TypeVar("Product", Squares, Triangle, Probed)
+_PANEL_CELLS = 2**17
+_RUN = 32
+
+
+def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Write `values` less their column means into `out`, and return the means in float64.
+
+    Taking off the first row beforehand makes a constant column exactly zero, and leaves only
+    small numbers to be summed.
+    """
+    first = values[0].astype(np.promote_types(values.dtype, out.dtype))
+    np.subtract(values, first, out=out)
+    if out.dtype == np.float64:
+        shift = np.matmul(shares, out)
+    else:
+        # Long float32 sums drift, so add short runs in float32 and those in float64.
+        whole, short = len(out) // _RUN * _RUN, shares.astype(np.float32)
+        runs = short[:whole].reshape(-1, 1, _RUN) @ out[:whole].reshape(-1, _RUN, out.shape[1])
+        shift = runs.sum((0, 1), dtype=np.float64) + shares[whole:] @ out[whole:]
+    out -= shift.astype(out.dtype, copy=False)
+    return first + shift
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Complete rows, as matrices side by side. Columns marked `blank` are NaN and count as 0."""
+
+    parts: Sequence[np.ndarray]
+    weights: np.ndarray | None = None
+    blank: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return len(self.parts[0])
+
+    @property
+    def weight(self) -> float:
+        return len(self) if self.weights is None else float(self.weights.sum())
+
+    def pieces(self, step: int) -> Iterator[tuple[slice, np.ndarray]]:
+        start = 0
+        for part in self.parts:
+            for low in range(0, part.shape[1], step):
+                piece = part[:, low : low + step]
+                yield slice(start + low, start + low + piece.shape[1]), piece
+            start += part.shape[1]
+
+
+@dataclass
+class Moments(Generic[Product]):
+    """Chan's rule for joining two groups adds ddᵀ·wₐw_b/(wₐ+w_b), with d the difference of
+    their means. That is the product of one more row, so every accumulator handles it alike."""
+
+    product: Product
+    mean: np.ndarray
+    weight: float = 0.0
+    count: int = 0
+
+    def _link(self, weight: float) -> float:
+        return float(np.sqrt(self.weight * weight / (self.weight + weight))) if weight else 0.0
+
+    def _fill(self, rows: Rows, columns: slice, piece: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """Centred, weighted rows and the linking row into `out`. Returns the rows' means."""
+        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+        mean = centre(piece, weights / rows.weight, out[:-1])
+        if rows.weights is not None:
+            out[:-1] *= np.sqrt(weights).astype(out.dtype)[:, None]
+        out[-1] = self._link(rows.weight) * (mean - self.mean[columns])
+        if rows.blank is not None:
+            np.copyto(out, 0, where=rows.blank[columns])
+            mean[rows.blank[columns]] = 0
+        return mean
+
+    def _whole(self, rows: Rows, dtype: type) -> tuple[np.ndarray, np.ndarray]:
+        out: np.ndarray = np.empty((len(rows) + 1, len(self.mean)), dtype)
+        means = [self._fill(rows, at, piece, out[:, at]) for at, piece in rows.pieces(out.shape[1])]
+        return out, np.concatenate(means)
+
+    def _join(self, mean: np.ndarray, weight: float, count: int) -> None:
+        self.weight, self.count = self.weight + weight, self.count + count
+        self.mean = self.mean + (mean - self.mean) * (weight / self.weight if weight else 0)
+
+    def add(self, rows: Rows, dtype: type = np.float64, *, audit: bool = False) -> None:
+        assert not isinstance(self.product, Probed)
+        centred, mean = self._whole(rows, dtype)
+        self.product.add(centred, audit=audit)
+        self._join(mean, rows.weight, len(rows))
+
+    def probe(self, rows: Rows, probes: np.ndarray, *, diagonal: bool) -> None:
+        """Wide rows go through the cache in panels, once for T = AVᵀ and once for TᵀA."""
+        assert isinstance(self.product, Probed)
+        product, mean = self.product, np.empty_like(self.mean)
+        step = _PANEL_CELLS // len(rows)
+        whole = self._whole(rows, np.float64) if len(mean) <= 4096 else None
+        buffer = np.empty((len(rows) + 1, 0 if whole else step))
+
+        def panels() -> Iterator[tuple[slice, np.ndarray]]:
+            if whole:
+                mean[:] = whole[1]
+                yield slice(None), whole[0]
+            for at, piece in () if whole else rows.pieces(step):
+                panel = buffer[:, : piece.shape[1]]
+                mean[at] = self._fill(rows, at, piece, panel)
+                yield at, panel
+
+        scores = sum(np.matmul(probes[:, at], panel.T) for at, panel in panels())
+        product.squares += np.dot(scores, np.transpose(scores))
+        for at, panel in panels():
+            product.images[:, at] += np.matmul(scores, panel)
+            if diagonal:
+                product.diagonal[at] += column_squares(panel)
+        self._join(mean, rows.weight, len(rows))
+
+    def merge(self, other: Moments[Product], probes: np.ndarray | None = None) -> Moments[Product]:
+        merged = Moments(self.product.merge(other.product), self.mean, self.weight, self.count)
+        link = self._link(other.weight) * (other.mean - self.mean)
+        if isinstance(merged.product, Probed):
+            assert probes is not None
+            scores = probes @ link
+            for image, score in zip(merged.product.images, scores, strict=True):
+                image += score * link
+            merged.product.squares += np.outer(scores, scores)
+            merged.product.diagonal += link**2
+        else:
+            merged.product.add(link[None])
+        merged._join(other.mean, other.weight, other.count)
+        return merged

@@ -1,0 +1,186 @@
+"""Accumulators of AᵀA over stacked rows of A, at three precisions, and its factor."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from latent_stream.algebra.scaling import EPS, column_squares, ratio
+
+MAX_AMPLIFICATION = 1e6
+"""Float64 cross-products are good to about 1e-15 of their diagonal. A model that magnifies this
+by more than a million is fitted again from a QR factor."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    """Rows F with FᵀF = AᵀA, of full rank. The columns `pivots` form an upper triangle."""
+
+    rows: np.ndarray
+    pivots: np.ndarray
+
+    def dual(self, vectors: np.ndarray) -> np.ndarray:
+        """Columns a with F a = `vectors`, so that A a is each vector in A's own row order."""
+        out = np.zeros((self.rows.shape[1], vectors.shape[1]))
+        if len(self.pivots):
+            out[self.pivots] = linalg.solve_triangular(
+                self.rows[:, self.pivots], vectors, check_finite=False
+            )
+        return out
+
+
+@dataclass
+class Rounding:
+    """What is known of the error that float32 tiles left in a sum of products."""
+
+    measured: np.ndarray
+    """float32 minus float64, over the tiles that were computed both ways."""
+    risk: np.ndarray
+    """Sum of the squared diagonals of the float32 tiles: large where one tile has an outlier."""
+    audited_rows: int = 0
+    single_rows: int = 0
+
+    def merge(self, other: Rounding) -> Rounding:
+        return Rounding(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
+
+    def estimate(self, rows: int | None = None) -> np.ndarray:
+        """A plausible error matrix after `rows` float32 rows, on the high side: it takes the
+        measured errors to repeat in every tile rather than to cancel."""
+        noise = np.random.default_rng(0).standard_normal(self.measured.shape)
+        size = self.risk**0.25
+        spread = 1e-7 * (noise + noise.T) * np.outer(size, size)
+        rows = self.single_rows if rows is None else rows
+        return spread + self.measured * rows / max(self.audited_rows, 1)
+
+
+@dataclass
+class Squares:
+    """AᵀA itself, summed in float64."""
+
+    matrix: np.ndarray
+    rounding: Rounding | None = None
+
+    @classmethod
+    def zeros(cls, width: int) -> Squares:
+        return cls(np.zeros((width, width)))
+
+    def add(self, rows: np.ndarray, *, audit: bool = False) -> None:
+        """float32 rows are multiplied in float32. `audit` measures what that would have cost."""
+        product = np.dot(rows.T, rows)
+        self.matrix += product
+        if audit or rows.dtype == np.float32:
+            self.rounding = self.rounding or Rounding(
+                np.zeros_like(self.matrix), np.zeros(len(product))
+            )
+            if audit:
+                with np.errstate(all="ignore"):
+                    single = rows.astype(np.float32)
+                    self.rounding.measured += np.dot(single.T, single) - product
+                self.rounding.audited_rows += len(rows)
+            else:
+                self.rounding.risk += product.diagonal().astype(np.float64) ** 2
+                self.rounding.single_rows += len(rows)
+
+    def merge(self, other: Squares) -> Squares:
+        mine, theirs = self.rounding, other.rounding
+        return Squares(
+            self.matrix + other.matrix, mine.merge(theirs) if mine and theirs else mine or theirs
+        )
+
+    def times(self, factor: float) -> Squares:
+        """Of A · factor."""
+        own, square = self.rounding, factor**2
+        rounding = own and Rounding(
+            own.measured * square, own.risk * square**2, own.audited_rows, own.single_rows
+        )
+        return Squares(self.matrix * square, rounding)
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return self.matrix.diagonal().copy()
+
+    @property
+    def has_single(self) -> bool:
+        return self.rounding is not None and self.rounding.single_rows > 0
+
+    def disturbed(self, rows: int | None = None) -> Squares:
+        """The matrix moved by its estimated float32 error."""
+        return Squares(self.matrix + self.rounding.estimate(rows)) if self.rounding else self
+
+    def factor(self) -> Factor:
+        """Pivoted Cholesky at unit diagonal, which keeps small columns as accurate as large."""
+        norms = np.sqrt(self.diagonal.clip(0))
+        unit = self.matrix * ratio(1, norms)
+        unit *= ratio(1, norms)[:, None]
+        upper, pivots, rank, _ = linalg.lapack.dpstrf(unit.T, overwrite_a=True)
+        rows = np.triu(upper[:rank]).take(np.argsort(pivots), axis=1)
+        rows *= norms
+        return Factor(rows, pivots[:rank] - 1)
+
+
+@dataclass
+class Triangle:
+    """R of A = QR: slower than `Squares`, but it does not square the condition number."""
+
+    matrix: np.ndarray
+    has_single = False
+
+    @classmethod
+    def zeros(cls, width: int) -> Triangle:
+        return cls(np.zeros((0, width)))
+
+    def add(self, rows: np.ndarray, *, audit: bool = False) -> None:
+        self.matrix = np.linalg.qr(np.vstack([self.matrix, rows]), mode="r")
+
+    def merge(self, other: Triangle) -> Triangle:
+        merged = Triangle(self.matrix)
+        merged.add(other.matrix)
+        return merged
+
+    def times(self, factor: float) -> Triangle:
+        return Triangle(self.matrix * factor)
+
+    @property
+    def diagonal(self) -> np.ndarray:
+        return column_squares(self.matrix)
+
+    def factor(self) -> Factor:
+        norms = np.sqrt(self.diagonal)
+        if not norms.any():
+            return Factor(self.matrix[:0], np.zeros(0, int))
+        upper, pivots = linalg.qr(self.matrix * ratio(1, norms), mode="r", pivoting=True)
+        rank = int((np.abs(upper.diagonal()) > 4 * EPS).sum())
+        return Factor(upper[:rank].take(np.argsort(pivots), axis=1) * norms, pivots[:rank])
+
+
+def factor_of(rows: np.ndarray) -> Factor:
+    """A factor of rows in memory, by the quicker way where that loses nothing."""
+    squares = Squares(np.dot(rows.T, rows))
+    factor = squares.factor()
+    kept = factor.rows[np.arange(len(factor.pivots)), factor.pivots] ** 2
+    well_conditioned = (kept * MAX_AMPLIFICATION > squares.diagonal[factor.pivots]).all()
+    if well_conditioned and len(kept) == np.count_nonzero(squares.diagonal):
+        return factor
+    return Triangle(np.linalg.qr(rows, mode="r")).factor()
+
+
+@dataclass
+class Probed:
+    """For probes V (b, d) and T = AVᵀ: `images` TᵀA, `squares` TᵀT, and AᵀA's diagonal."""
+
+    images: np.ndarray
+    squares: np.ndarray
+    diagonal: np.ndarray
+
+    @classmethod
+    def zeros(cls, count: int, width: int) -> Probed:
+        return cls(np.zeros((count, width)), np.zeros((count, count)), np.zeros(width))
+
+    def merge(self, other: Probed) -> Probed:
+        """Uses up `self`."""
+        self.images += other.images
+        return Probed(self.images, self.squares + other.squares, self.diagonal + other.diagonal)

@@ -1,0 +1,38 @@
+"""Scores and residuals of rows under a fitted model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latent_stream.algebra.components import Components
+from latent_stream.algebra.gaps import Observed
+
+
+@dataclass(frozen=True)
+class Projected:
+    prepared: np.ndarray
+    """The centred and scaled rows, with zeros in their gaps."""
+    scores: np.ndarray
+    gaps: np.ndarray | None = None
+    """Which cells were missing, where any was."""
+
+    def residuals(self, model: Components, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
+        """What the model leaves of some rows' observed cells."""
+        residuals = np.dot(self.scores[rows], model.loadings.T)
+        np.subtract(self.prepared[rows], residuals, out=residuals)
+        if self.gaps is not None:
+            np.copyto(residuals, 0, where=self.gaps[rows])
+        return residuals
+
+
+def project(prepared: np.ndarray, model: Components, *, complete: bool = False) -> Projected:
+    """Rows with gaps are scored one component at a time, from their observed cells."""
+    scores = np.dot(prepared, model.projection)
+    gappy = np.zeros(0, int) if complete else np.flatnonzero(np.isnan(prepared.sum(1)))
+    if not gappy.size:
+        return Projected(prepared, scores)
+    scores[gappy] = Observed(prepared[gappy]).scores(model.weights, model.loadings)
+    gaps = np.isnan(prepared)
+    return Projected(np.where(gaps, 0, prepared), scores, gaps)

@@ -1,0 +1,222 @@
+"""The `latent-stream` command. Each subcommand imports what it needs, so that help is instant."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from latent_stream.errors import AccuracyError, BusyError, InputChangedError, InputError
+from latent_stream.importing import command as importing
+from latent_stream.version import VERSION
+
+if TYPE_CHECKING:
+    from latent_stream.config import Compute, Config
+    from latent_stream.pipeline.running import Outcome
+
+Command = Callable[[argparse.Namespace], int]
+FAILED, BAD_INPUT, ALARMS = 1, 2, 3
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(arguments)
+    log = logging.getLogger("latent_stream")
+    handler = logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.WARNING if args.quiet else logging.DEBUG if args.verbose else logging.INFO)
+    try:
+        return args.run(args)
+    except KeyboardInterrupt:
+        print("Interrupted. The next run resumes where it can.", file=sys.stderr)
+        return FAILED
+    except Exception as error:
+        return _explain(error, args.verbose)
+    finally:
+        log.removeHandler(handler)
+
+
+def _explain(error: Exception, verbose: bool) -> int:
+    import traceback
+
+    from latent_stream.storage.faults import is_passing, redact
+
+    expected = InputError | AccuracyError | BusyError | InputChangedError | OSError
+    if verbose or not (isinstance(error, expected) or is_passing(error)):
+        print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
+    print(f"error: {redact(str(error))}", file=sys.stderr)
+    return BAD_INPUT if isinstance(error, InputError) else FAILED
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "latent-stream", description="PCA, PCR and PLS on labelled arrays larger than memory."
+    )
+    parser.add_argument("--version", action="version", version=VERSION)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, run: Command, text: str, *options: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=text, description=text)
+        command.set_defaults(run=run)
+        command.add_argument("-q", "--quiet", action="store_true", help="log only warnings")
+        command.add_argument(
+            "-v", "--verbose", action="store_true", help="log details and tracebacks"
+        )
+        if "config" in options:
+            command.add_argument("config", nargs="?", metavar="CONFIG", help="a TOML file")
+        if "set" in options:
+            command.add_argument(
+                "--set", action="append", default=[], metavar="KEY=VALUE",
+                help="override a config key, such as compute.memory=2GiB",
+            )  # fmt: skip
+        for flag, meaning in _FLAGS.items():
+            if flag in options:
+                command.add_argument(f"--{flag}", action="store_true", help=meaning)
+        return command
+
+    demo = add("demo", _demo, "generate a store with planted patterns, and fit it through the flow")
+    demo.add_argument("folder", nargs="?", default="latent-stream-demo", metavar="DIR")
+    add(
+        "plan", _plan, "show the solver, passes, reads and memory of a fit", "config", "set", "json"
+    )
+    add("fit", _fit, "fit a model and write its result store", "config", "set", *_JOB_FLAGS)
+    apply = add(
+        "apply", _apply, "score new samples: scores, predictions, alarms", "set", *_JOB_FLAGS
+    )
+    for name in ("model", "input", "output"):
+        apply.add_argument(name, metavar=name.upper())
+    apply.add_argument("--y", metavar="STORE", help="the true responses, for test-set errors")
+    rebuild = add("reconstruct", _reconstruct, "rebuild the data from the stored scores", "set")
+    rebuild.add_argument("model", metavar="MODEL")
+    rebuild.add_argument("output", metavar="OUTPUT")
+    rebuild.add_argument("--n-components", type=int, metavar="K", help="use only the first K")
+    add("info", _info, "summarise a result", "json").add_argument("result", metavar="RESULT")
+    report = add("report", _report, "write a result's plots as one HTML page")
+    report.add_argument("result", metavar="RESULT")
+    report.add_argument("-o", "--output", required=True, metavar="FILE.html")
+    importing.add_arguments(
+        add("import", importing.run, "turn CSV, TSV, Parquet or NetCDF into Zarr")
+    )
+    serve = add("serve", _serve, "run each config on its [schedule] under Prefect", "set")
+    serve.add_argument("configs", nargs="+", metavar="CONFIG")
+    return parser
+
+
+_FLAGS = {
+    "json": "print JSON",
+    "prefect": "run the stages as a Prefect flow",
+    "full": "ignore saved progress",
+    "fail-on-alarm": "exit with status 3 if this run raised alarms",
+}
+_JOB_FLAGS = ("prefect", "full", "fail-on-alarm")
+
+
+def _config(args: argparse.Namespace) -> Config:
+    from latent_stream.config_file import load_config
+
+    return load_config(getattr(args, "config", None), args.set)
+
+
+def _compute(args: argparse.Namespace) -> Compute:
+    if others := [text for text in args.set if not text.strip().startswith("compute.")]:
+        key = others[0].partition("=")[0]
+        raise InputError(f"The model fixes '{key}'. This command takes only compute.* with --set.")
+    return _config(args).compute
+
+
+def _finish(outcome: Outcome, args: argparse.Namespace) -> int:
+    from latent_stream.results.summary import headline
+
+    if outcome.changed:
+        print("\n".join([*headline(outcome.header), f"Wrote {outcome.output}"]))
+    else:
+        print(f"Nothing has changed: {outcome.output} is up to date.")
+    return ALARMS if getattr(args, "fail_on_alarm", False) and outcome.n_alarms else 0
+
+
+def _fit(args: argparse.Namespace) -> int:
+    config = _config(args)
+    if args.prefect:
+        from latent_stream.flows.local import fit_as_flow
+
+        return _finish(fit_as_flow(args.config, args.set, full=args.full), args)
+    from latent_stream.pipeline.fit import run_fit
+
+    return _finish(run_fit(config, full=args.full), args)
+
+
+def _apply(args: argparse.Namespace) -> int:
+    paths, compute = (args.model, args.input, args.output), _compute(args)
+    if args.prefect:
+        from latent_stream.flows.local import apply_as_flow
+
+        return _finish(apply_as_flow(*paths, y=args.y, compute=compute, full=args.full), args)
+    from latent_stream.pipeline.apply import run_apply
+
+    return _finish(run_apply(*paths, y=args.y, compute=compute, full=args.full), args)
+
+
+def _reconstruct(args: argparse.Namespace) -> int:
+    from latent_stream.pipeline.reconstruct import run_reconstruct
+
+    outcome = run_reconstruct(
+        args.model, args.output, n_components=args.n_components, compute=_compute(args)
+    )
+    return _finish(outcome, args)
+
+
+def _plan(args: argparse.Namespace) -> int:
+    from latent_stream.engine.progress import show_bytes
+    from latent_stream.pipeline.fit import plan_fit
+
+    plan = plan_fit(_config(args))
+    if args.json:
+        print(json.dumps(plan, indent=2))
+        return 0
+    print(
+        f"Shape:   {plan['n_samples']:,} samples × {plan['n_features']:,} features, {plan['n_responses']:,} response(s)"
+    )
+    print(f"Solver:  {plan['solver']} ({plan['reason']})")
+    print(f"Passes:  {plan['passes']}, decoding {show_bytes(plan['bytes_to_read'])}")
+    if plan["scratch_bytes"]:
+        print(
+            f"Scratch: {show_bytes(plan['scratch_bytes'])}, because the chunks lie across the passes"
+        )
+    print(
+        f"Memory:  about {show_bytes(plan['peak_memory'])} of {show_bytes(plan['memory_budget'])}"
+    )
+    print(f"Threads: {plan['threads']} on each of {plan['workers']} worker(s)")
+    return 0
+
+
+def _info(args: argparse.Namespace) -> int:
+    from latent_stream.results.store import open_result
+    from latent_stream.results.summary import render, summarise
+
+    summary = summarise(open_result(args.result))
+    print(json.dumps(summary, indent=2) if args.json else render(summary))
+    return 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    from latent_stream.report.page import write_report
+
+    write_report(args.result, args.output)
+    print(f"Wrote {args.output}")
+    return 0
+
+
+def _demo(args: argparse.Namespace) -> int:
+    from latent_stream.demo import run_demo
+
+    run_demo(args.folder)
+    return 0
+
+
+def _serve(args: argparse.Namespace) -> int:
+    from latent_stream.flows.serving import serve_configs
+
+    serve_configs(args.configs, args.set)
+    return 0

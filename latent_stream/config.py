@@ -1,0 +1,238 @@
+"""The settings of a job: their names, defaults and checks."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    field_validator,
+    model_validator,
+)
+
+Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Method = Literal["pca", "pcr", "pls", "plsda"]
+Solver = Literal["covariance", "gram", "stream"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Climatology(Section):
+    """Subtract each feature's mean for the month, day of the year or hour."""
+
+    step: Literal["climatology"]
+    by: Literal["month", "dayofyear", "hour"] = Field("month", description="The grouping.")
+    time: str | None = Field(None, description="The time coordinate. Default: the only one.")
+
+    @field_validator("by", mode="before")
+    @classmethod
+    def _spelling(cls, by: Any) -> Any:
+        return by.replace("_", "").replace(" ", "") if isinstance(by, str) else by
+
+
+class Detrend(Section):
+    """Subtract each feature's least-squares line in time."""
+
+    step: Literal["detrend"]
+    time: str | None = Field(None, description="A time or numeric sample coordinate.")
+
+
+class Scatter(Section):
+    """Standard normal variate (`snv`) or multiplicative scatter correction (`msc`)."""
+
+    step: Literal["snv", "msc"]
+    dim: str | None = Field(
+        None, description="The spectral dimension. Default: all features of each variable."
+    )
+
+
+class Savgol(Section):
+    """SciPy's Savitzky-Golay filter, with polynomial edges and derivatives per index step."""
+
+    step: Literal["savgol"]
+    window: int = Field(
+        11,
+        validation_alias=AliasChoices("window", "window_length"),
+        description="Points in the window; odd.",
+    )
+    polyorder: int = Field(2, ge=0, description="Degree of the polynomial.")
+    deriv: int = Field(0, ge=0, description="Order of the derivative.")
+    dim: str | None = Field(None, description="The spectral dimension. Default: the only one.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.window % 2 == 0 or not self.deriv <= self.polyorder < self.window:
+            raise ValueError("savgol needs an odd window, and deriv <= polyorder < window")
+        return self
+
+
+Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="step")]
+
+
+class Variables(Section):
+    store: str | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
+    variables: Names | None = Field(None, min_length=1, description="Default: the only one.")
+    select: dict[str, Any] = Field(
+        {}, description="Per dimension: a label, a list of labels, or `{ from, to }`."
+    )
+    absent_chunks: Literal["auto", "missing"] = Field(
+        "auto",
+        description="`auto` reads an absent chunk of unpacked data as the array's fill value.",
+    )
+
+
+class X(Variables):
+    """The predictors, or the data that PCA decomposes."""
+
+    sample_dims: Names | None = Field(
+        None, min_length=1, description="Default: `time` or `sample`. A store grows on the first."
+    )
+    scale: Literal["none", "std", "block"] = Field(
+        "none", description="`block` gives each variable a total variance of 1."
+    )
+    area_weights: str = Field("none", description="`none`, `coslat`, or a cell-area variable.")
+    sample_weights: str | None = Field(None, description="A variable over the sample dimensions.")
+    preprocess: list[Step] = Field([], description="Steps, applied in order before centring.")
+
+
+class Y(Variables):
+    """The responses or classes. `store` defaults to `x.store`."""
+
+    scale: Literal["none", "std"] = Field("none", description="Scaling of the responses.")
+    match: Literal["exact", "day", "month", "year"] = Field(
+        "exact", description="How time labels pair with those of x."
+    )
+
+
+class Model(Section):
+    """What to fit."""
+
+    method: Method = Field("pca", description="The model.")
+    n_components: int | float = Field(
+        10, description="A count; for `pca` and `pcr` also a variance fraction such as 0.95."
+    )
+    solver: Literal["auto", "covariance", "gram", "stream"] = Field(
+        "auto", description="`auto` takes the cheapest that fits the memory budget."
+    )
+    missing: Literal["nipals", "drop", "error"] = Field(
+        "nipals", description="Scattered gaps: skip the cells, drop the samples, or refuse."
+    )
+    rotation: Literal["none", "varimax"] = Field("none", description="For `pca`.")
+
+    @field_validator("n_components", mode="before")
+    @classmethod
+    def _count_or_fraction(cls, n: Any) -> Any:
+        n = n.item() if hasattr(n, "item") else n
+        if (type(n) is int and n >= 1) or (type(n) is float and 0 < n < 1):
+            return n
+        raise ValueError("give a whole number from 1, or a fraction between 0 and 1")
+
+    @model_validator(mode="after")
+    def _suits_method(self) -> Self:
+        if self.n_components < 1 and self.method not in ("pca", "pcr"):
+            raise ValueError(f"{self.method} takes n_components as a count, not a fraction")
+        if self.rotation != "none" and self.method != "pca":
+            raise ValueError(f"rotation is for pca; remove it for {self.method}")
+        return self
+
+
+class Groups(Section):
+    by: str
+
+
+class Validation(Section):
+    """Cross-validation, for `pcr`, `pls` and `plsda`."""
+
+    folds: int | Literal["loo"] | Groups = Field(
+        10, description='A count, `"loo"`, or `{ by = "specimen" }` or `{ by = "time.year" }`.'
+    )
+    scheme: Literal["consecutive", "interleaved", "random"] = Field(
+        "consecutive", description="How a count of folds divides the samples."
+    )
+    seed: int = Field(0, ge=0, description="For `random`.")
+    choose: Literal["one-sigma", "min"] | None = Field(
+        None, description="Keep the count that this rule picks. Unset, it is only recommended."
+    )
+
+    @field_validator("folds", mode="before")
+    @classmethod
+    def _usable(cls, folds: Any) -> Any:
+        counted = type(folds) is int and folds >= 2
+        if counted or folds == "loo" or isinstance(folds, Groups):
+            return folds
+        if isinstance(folds, dict) and set(folds) == {"by"}:
+            return folds
+        raise ValueError('give a count from 2, "loo", or { by = "name" }')
+
+
+class Limits(Section):
+    """Control limits."""
+
+    confidence: float = Field(0.95, gt=0, lt=1, description="Of the T² and Q limits.")
+
+
+class Compute(Section):
+    """Resources."""
+
+    memory: ByteSize | None = Field(
+        None,
+        gt=0,
+        description="Peak resident memory of the process, or of each worker, such as `2GiB`. "
+        "Default: half of what is available.",
+    )
+    threads: int | None = Field(None, ge=1, description="Default: the usable cores.")
+    scheduler: str | None = Field(None, description="Address of a dask.distributed scheduler.")
+
+
+class Output(Section):
+    """The result."""
+
+    store: str | None = Field(None, description="Path or URL of the result store.")
+    scores: bool = Field(True, description="`false` skips the per-sample variables and their pass.")
+
+
+class Schedule(Section):
+    """For `serve`."""
+
+    cron: str = Field(description="A cron expression.")
+    timezone: str = Field("UTC", description="An IANA time zone.")
+
+
+class Apply(Section):
+    """A growing store that the scheduled flow scores after each fit."""
+
+    input: str = Field(description="The store to score.")
+    output: str = Field(description="Where its scores and alarms go.")
+
+
+class Config(Section):
+    """One job."""
+
+    x: X = Field(default_factory=X)
+    y: Y | None = None
+    model: Model = Field(default_factory=Model)
+    validation: Validation | None = None
+    limits: Limits = Field(default_factory=Limits)
+    compute: Compute = Field(default_factory=Compute)
+    output: Output = Field(default_factory=Output)
+    schedule: Schedule | None = None
+    apply: Apply | None = None
+
+    @model_validator(mode="after")
+    def _sections_suit_method(self) -> Self:
+        method = self.model.method
+        if method != "pca" and self.y is None:
+            raise ValueError(f"{method} needs responses: name them in y.variables")
+        for name in ("y", "validation"):
+            if method == "pca" and getattr(self, name) is not None:
+                raise ValueError(
+                    f"pca takes no [{name}]: remove it, or set model.method to pcr, pls or plsda"
+                )
+        return self

@@ -1,0 +1,138 @@
+"""From a TOML file and `--set` overrides to a checked `Config`, and back to plain values."""
+
+from __future__ import annotations
+
+import copy
+import difflib
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from latent_stream.config import Config, Section
+from latent_stream.errors import InputError
+from latent_stream.storage.location import Location
+
+_PATHS = (
+    ("x", "store"),
+    ("y", "store"),
+    ("output", "store"),
+    ("apply", "input"),
+    ("apply", "output"),
+)
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
+
+
+def load_config(source: ConfigSource, overrides: Sequence[str] = ()) -> Config:
+    """Read a job from a TOML file or a mapping, then apply overrides such as "x.scale=std".
+
+    Paths in a file are relative to it; all others are relative to the working directory.
+    """
+    if isinstance(source, Config):
+        values = source.model_dump(exclude_none=True)
+    elif source is None or isinstance(source, Mapping):
+        values = copy.deepcopy(dict(source or {}))
+    else:
+        values = _read(Path(source))
+    for override in overrides:
+        _override(values, override)
+    _anchor(values, Path.cwd())
+    return check_config(values)
+
+
+def check_config(values: Mapping[str, Any]) -> Config:
+    """Turn plain values into a `Config`, or say what is wrong with them."""
+    try:
+        return Config.model_validate(values)
+    except ValidationError as error:
+        raise InputError(" ".join(_explain(e) for e in error.errors())) from None
+
+
+def public_values(config: Config) -> dict[str, Any]:
+    """The config as JSON values, with any credential taken out of its URLs."""
+    values = config.model_dump(exclude_none=True)
+    for section, key in (*_PATHS, ("compute", "scheduler")):
+        if "://" in values.get(section, {}).get(key, ""):
+            values[section][key] = str(Location.parse(values[section][key]))
+    return plain_values(values)
+
+
+def plain_values(value: Any) -> Any:
+    """Anything as JSON values; what has no such form becomes text."""
+    if isinstance(value, slice):
+        value = {"from": value.start, "to": value.stop}
+    if isinstance(value, dict):
+        return {key: plain_values(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain_values(item) for item in value]
+    if getattr(getattr(value, "dtype", None), "kind", "M") != "M":
+        return plain_values(value.tolist())
+    return value if isinstance(value, str | int | float | None) else str(value)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{path} is not valid TOML in UTF-8: {error}.") from None
+    _anchor(values, path.absolute().parent)
+    return values
+
+
+def _anchor(values: dict[str, Any], folder: Path) -> None:
+    for section, key in _PATHS:
+        table = values.get(section)
+        if isinstance(table, dict) and isinstance(table.get(key), str | os.PathLike):
+            text = os.path.expanduser(table[key])
+            table[key] = text if "://" in text else os.path.normpath(folder / text)
+
+
+def _override(values: dict[str, Any], override: str) -> None:
+    name, equals, text = (part.strip() for part in override.partition("="))
+    if not equals:
+        raise InputError(f"--set takes KEY=VALUE, such as model.n_components=5, not '{name}'.")
+    *parents, key = name.split(".")
+    for parent in parents:
+        values = values.setdefault(parent, {})
+        if not isinstance(values, dict):
+            raise InputError(f"Cannot set {name}: '{parent}' is a value, not a table.")
+    try:
+        values[key] = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        # A shell strips the quotes from "std" and from ["u", "v"].
+        is_list = text.startswith("[") and text.endswith("]")
+        values[key] = [item.strip() for item in text[1:-1].split(",")] if is_list else text
+
+
+def _explain(error: ErrorDetails) -> str:
+    path = ".".join(str(part) for part in error["loc"])
+    if error["type"] == "extra_forbidden":
+        return f"Unknown config key '{path}'. {_nearest_key(error['loc'])}"
+    reason = error["msg"].removeprefix("Value error, ")
+    shown = isinstance(error["input"], str | int | float) and "://" not in str(error["input"])
+    given = f" = {error['input']!r}" if shown else ""
+    return f"Config {path}{given}: {reason}." if path else f"Config: {reason}."
+
+
+def _nearest_key(path: tuple[int | str, ...]) -> str:
+    sections = {name: _section(name) for name in Config.model_fields}
+    keys = [f"{name}.{key}" for name, cls in sections.items() for key in cls.model_fields]
+    if len(path) > 2:
+        cls = _section("scatter" if path[-2] in ("snv", "msc") else str(path[-2]))
+        return f"This step takes: {', '.join(cls.model_fields)}."
+    elsewhere = [key for key in keys if key.endswith(f".{path[-1]}")]
+    candidates = keys if len(path) == 2 else list(sections)
+    close = elsewhere or difflib.get_close_matches(".".join(map(str, path)), candidates, 1, 0)
+    return f"Did you mean '{close[0]}'?"
+
+
+def _section(name: str) -> type[Section]:
+    from latent_stream import config
+
+    return getattr(config, name.capitalize())

@@ -1,0 +1,90 @@
+"""The CF rules that turn stored numbers into physical values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+ATTRIBUTES = (
+    "scale_factor",
+    "add_offset",
+    "_FillValue",
+    "missing_value",
+    "valid_range",
+    "valid_min",
+    "valid_max",
+    "_Unsigned",
+)
+
+
+@dataclass(frozen=True)
+class Packing:
+    scale: float = 1.0
+    offset: float = 0.0
+    sentinels: tuple[float, ...] = ()
+    valid: tuple[float, float] | None = None
+    """Bounds on the stored numbers; values outside are missing."""
+    wrap: int = 0
+    """Added to negative stored numbers that stand for unsigned ones."""
+
+    @classmethod
+    def of(cls, attrs: Mapping[Any, Any], dtype: np.dtype) -> Packing:
+        marks = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
+        unsigned = dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
+        packing = cls(
+            float(np.ravel(attrs.get("scale_factor", 1))[0]),
+            float(np.ravel(attrs.get("add_offset", 0))[0]),
+            tuple(sorted({float(v) for v in marks if not np.isnan(float(v))})),
+            wrap=2 ** (8 * dtype.itemsize) if unsigned else 0,
+        )
+        return cls(**{**vars(packing), "valid": packing._stored_range(attrs, dtype)})
+
+    def _stored_range(
+        self, attrs: Mapping[Any, Any], dtype: np.dtype
+    ) -> tuple[float, float] | None:
+        """CF gives the range in stored units. One in other units is not ours to guess at.
+
+        Floats keep their values: an unpacked or anomaly field often inherits a stale range.
+        """
+        given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
+        low, high = np.ravel(given) if np.size(given) == 2 else (None, None)
+        bounds = [bound for bound in (low, high) if bound is not None]
+        if dtype.kind not in "iu" or self.wrap or not bounds:
+            return None
+        if not all(isinstance(bound, int | np.integer) for bound in bounds):
+            return None
+        return (-np.inf if low is None else float(low), np.inf if high is None else float(high))
+
+    @property
+    def is_packed(self) -> bool:
+        return (self.scale, self.offset) != (1, 0)
+
+    def decoded_dtype(self, stored: np.dtype) -> np.dtype:
+        """The narrowest float that holds the physical values exactly."""
+        return np.dtype(np.float64) if self.is_packed else exact_float(stored)
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        """Physical values, NaN where missing. May be `stored` itself, which is never changed."""
+        dtype = self.decoded_dtype(stored.dtype)
+        if self == Packing():
+            return stored.astype(dtype, copy=False)
+        values = stored.astype(dtype)
+        if self.wrap:
+            values[stored < 0] += self.wrap
+        for sentinel in self.sentinels:
+            whole = stored.dtype.kind in "iu" and sentinel.is_integer()
+            np.copyto(values, np.nan, where=stored == (int(sentinel) if whole else sentinel))
+        if self.valid:
+            np.copyto(values, np.nan, where=(stored < self.valid[0]) | (stored > self.valid[1]))
+        if self.is_packed:
+            values *= self.scale
+            values += self.offset
+        return values
+
+
+def exact_float(dtype: np.dtype) -> np.dtype:
+    """float32 where that holds every value of `dtype`, else float64."""
+    return np.dtype(np.float32 if np.can_cast(dtype, np.float32) else np.float64)

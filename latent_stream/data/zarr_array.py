@@ -1,0 +1,168 @@
+"""A Zarr array, read chunk by chunk and checked against the listing of its files."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import math
+import re
+import threading
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.buffer.cpu import NDBuffer
+from zarr.storage import LocalStore
+
+from latent_stream.data.arrays import Selection, Stored, overlap, regular_edges, selected_shape
+from latent_stream.data.packing import exact_float
+from latent_stream.errors import InputError
+from latent_stream.storage.faults import is_passing
+from latent_stream.storage.location import Location
+from latent_stream.storage.state import digest
+
+_CONFIG_LOCK = threading.Lock()
+_CHUNK_KEY = re.compile(r"(?:c[./]?)?((?:\d+[./]?)*)")
+_ABSENT, _UNSTAMPED = 0, 1
+
+
+class ZarrArray(Stored):
+    """Reads are pinned to the shape and the files that were there when it was first listed."""
+
+    def __init__(
+        self, array: zarr.Array, location: Location | None, *, absent_is_missing: bool = False
+    ) -> None:
+        self.array, self.location, self.shape = array, location, array.shape
+        self.absent_is_missing = absent_is_missing
+        self.file_shape = array.shards or array.chunks
+        self.edges = tuple(map(regular_edges, array.shape, array.chunks))
+        self.is_remote = location is not None and not location.is_local
+        self.concurrency = 1 if self._suits_zarrs else zarr.config.get("async.concurrency")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs neither the reader nor the stamps, only which files are absent."""
+        state = {k: v for k, v in vars(self).items() if k not in ("_reader", "_stamps")}
+        return state | {"_lost": self._lost}
+
+    @property
+    def dtype(self) -> np.dtype:  # type: ignore[override]
+        native = self.array.dtype.newbyteorder("=")
+        return native if self._lost is None else exact_float(native)
+
+    @property
+    def _suits_zarrs(self) -> bool:
+        array = self.array
+        plain = array.dtype.isnative and array.dtype.kind in "iuf" and array.order == "C"
+        return plain and type(array.store) is LocalStore
+
+    @cached_property
+    def _reader(self) -> zarr.Array:
+        """zarrs decodes local chunks without the interpreter; it is bound when an array is made."""
+        if not self._suits_zarrs:
+            return self.array
+        settings = {
+            "codec_pipeline.path": "zarrs.ZarrsCodecPipeline",
+            "codec_pipeline.chunk_concurrent_minimum": 1,
+            "codec_pipeline.chunk_concurrent_maximum": 1,
+        }
+        with _CONFIG_LOCK, zarr.config.set(settings), warnings.catch_warnings(action="ignore"):
+            return zarr.Array(zarr.AsyncArray(self.array.metadata, self.array.store_path))
+
+    def read(self, selection: Selection) -> np.ndarray:
+        try:
+            values = self._decode(selection)
+        except Exception as error:
+            if not is_passing(error) and not isinstance(error, MemoryError | PermissionError):
+                self._name_damage(selection)
+            raise
+        if self._lost is not None:
+            for index in self._files(selection):
+                if self._lost[index]:
+                    spans = zip(selection, self._region(index), strict=True)
+                    values[tuple(overlap(s, r.start, r.stop)[0] for s, r in spans)] = np.nan
+        return values
+
+    def _decode(self, selection: Selection) -> np.ndarray:
+        if not all(isinstance(s, slice) for s in selection):
+            return np.asarray(self.array.get_orthogonal_selection(selection), self.dtype)
+        if not (self._suits_zarrs and selection):
+            return np.asarray(self.array[selection], self.dtype)
+        # Zarr would first fill a new array with the fill value.
+        out = np.empty(selected_shape(selection), self.array.dtype)
+        buffer = NDBuffer.from_numpy_array(out)
+        self._reader.get_basic_selection(selection, out=buffer)  # type: ignore[arg-type]
+        return out.astype(self.dtype, copy=False)
+
+    def _name_damage(self, selection: Selection) -> None:
+        """Raise an error that names the first file of the selection that cannot be decoded."""
+        for index in self._files(selection):
+            try:
+                self._reader[self._region(index)]
+            except Exception as error:
+                if is_passing(error):
+                    raise
+                key = self.array.metadata.encode_chunk_key(index)
+                raise InputError(
+                    f"The chunk {self.location or self.array.path}/{key} is damaged ({error}). "
+                    "Restore it or write it again."
+                ) from error
+
+    def _files(self, selection: Selection) -> itertools.product[tuple[int, ...]]:
+        return itertools.product(
+            *(
+                range(s.start // n, -(-s.stop // n))
+                if isinstance(s, slice)
+                else np.unique(s // n).tolist()
+                for s, n in zip(selection, self.file_shape, strict=True)
+            )
+        )
+
+    def _region(self, index: tuple[int, ...]) -> tuple[slice, ...]:
+        return tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, self.file_shape, strict=True))
+
+    def _list(self) -> np.ndarray:
+        """A number per file that follows its content, on the grid of files."""
+        grid = tuple(math.ceil(n / s) for n, s in zip(self.shape, self.file_shape, strict=True))
+        if self.location is None:
+            return np.full(grid, _UNSTAMPED, np.uint64)
+        stamps = np.full(grid, _ABSENT, np.uint64)
+        for key, stamp in self.location.listing():
+            if match := _CHUNK_KEY.fullmatch(key):
+                index = tuple(map(int, re.findall(r"\d+", match[1])))[: len(grid)]
+                if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
+                    hashed = hashlib.blake2b(str(stamp).encode(), digest_size=8).digest()
+                    stamps[index] = _UNSTAMPED if stamp is None else int.from_bytes(hashed) | 2
+        return stamps
+
+    @cached_property
+    def _stamps(self) -> np.ndarray:
+        return self._list()
+
+    @cached_property
+    def _lost(self) -> np.ndarray | None:
+        return self._stamps == _ABSENT if self.absent_is_missing and self.n_absent else None
+
+    @property
+    def n_absent(self) -> int:
+        return int((self._stamps == _ABSENT).sum())
+
+    def stamp(self, axis: int = 0, stop: int | None = None) -> str | None:
+        if (self._stamps == _UNSTAMPED).any():
+            return None
+        metadata = self.array.metadata.to_dict()
+        if stop is None:
+            return digest(repr(metadata), self._stamps)
+        layout = {k: repr(v) for k, v in metadata.items() if k not in ("shape", "attributes")}
+        count = math.ceil(stop / self.file_shape[axis])
+        return digest(layout, self.absent_is_missing, self._stamps.take(range(count), axis))
+
+    def settled(self, axis: int) -> int:
+        return self.shape[axis] // self.file_shape[axis] * self.file_shape[axis]
+
+    def was_rewritten(self, axis: int) -> bool:
+        full = range(self.settled(axis) // self.file_shape[axis])
+        before, now = self._stamps.take(full, axis), self._list().take(full, axis)
+        ignored = before == _ABSENT if self.absent_is_missing else False
+        return bool(((before != now) & ~np.asarray(ignored)).any())

@@ -1,0 +1,203 @@
+"""What each solver needs: memory and passes, and seconds as a means to compare them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from latent_stream.config import Config, Solver
+from latent_stream.data.inputs import Inputs
+from latent_stream.data.table import probe_rows, product_rows
+from latent_stream.engine.reduction import ROWS
+
+FLOPS = 6e10
+"""Per second and thread, of a float64 matrix product."""
+SWEEP_RATE = 3e9
+"""Cells per second and thread, of one elementwise operation."""
+MAX_COEFFICIENTS = 5_000_000
+"""Variables over features × responses are left out of the result past this many values."""
+MAX_PROBED_RESPONSES = 64
+SPREAD_PROBES = 16
+_FRACTION_GUESS = 24
+_KRYLOV_PASSES = 6
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The sizes that costs depend on."""
+
+    inputs: Inputs
+    config: Config
+
+    @property
+    def n(self) -> int:
+        return self.inputs.table.n_samples
+
+    @property
+    def p(self) -> int:
+        return self.inputs.table.n_features
+
+    @property
+    def m(self) -> int:
+        return self.inputs.table.n_responses
+
+    @property
+    def count(self) -> int:
+        wanted = self.config.model.n_components
+        return max(min(int(wanted) or _FRACTION_GUESS, self.n - 1, self.p), 1)
+
+    @property
+    def is_pls(self) -> bool:
+        return self.config.model.method in ("pls", "plsda")
+
+    @property
+    def folds(self) -> int:
+        return self.inputs.folds.count if self.inputs.folds else 0
+
+    @property
+    def learning_steps(self) -> int:
+        return sum(step.n_sums > 0 for step in self.inputs.steps)
+
+    @property
+    def probes_all_responses(self) -> bool:
+        return self.is_pls and self.m <= MAX_PROBED_RESPONSES
+
+    @property
+    def probes(self) -> int:
+        """Probes in one streamed pass."""
+        if self.probes_all_responses:
+            return max(self.m, self.count)
+        return 2 * self.count if self.is_pls else self.count + 10
+
+    @property
+    def min_basis(self) -> int:
+        return 3 * self.probes + (self.m if self.probes_all_responses else 0)
+
+    def tile_bytes(self, rows: int, copies: float) -> int:
+        copies += bool(self.inputs.steps) + (not self.is_plain)
+        return int(8 * copies * min(rows, self.n) * (self.p + self.m))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether tiles are views of the blocks."""
+        x = self.inputs.table.x
+        return len(x) == 1 and x[0].dtype.kind == "f" and x[0].packing == type(x[0].packing)()
+
+    @property
+    def fit_bytes(self) -> int:
+        """One fitted model, with its statistics and what its steps learned."""
+        sums = sum(step.n_sums for step in self.inputs.steps)
+        return 8 * (self.p + self.m) * (3 * self.count + 12 + sums)
+
+    @property
+    def result_bytes(self) -> int:
+        """The labelled result, and the copies made on the way to it."""
+        cells = self.p * self.m if self.p * self.m <= MAX_COEFFICIENTS else 0
+        choosing = self.config.validation is not None and self.config.validation.choose
+        return 3 * self.fit_bytes + 8 * cells * (5 + (4 * self.count if choosing else 0))
+
+    @property
+    def sample_bytes(self) -> int:
+        """What scoring holds for each sample of a block."""
+        return 16 * (3 * self.count + self.m + 10)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Memory in bytes and work in seconds on one thread, for the fits that share their passes."""
+
+    lane: int
+    """Memory of each thread in a pass, besides its block."""
+    resident: int
+    """Memory beside the threads' in a pass."""
+    solve: int
+    """Memory between passes."""
+    passes: dict[int, float]
+    """By `Reduction.along`."""
+    work: float
+    serial_work: float
+    extra_bytes: dict[int, int] = field(default_factory=dict)
+    """Memory per row or column of a block."""
+
+
+def covariance(shape: Shape, batch: int, basis: int) -> Needs:
+    d, folds = shape.p + shape.m, shape.folds
+    square, rounds = 8 * d * d, _rounds(shape, batch)
+    shared = not shape.learning_steps
+    mixed = uses_mixed_precision(shape)
+    groups = (batch + 1 if folds else 1) * (2 if mixed else 1)
+    sweeps = rounds if shared else folds + 1
+    return Needs(
+        lane=(groups + 2) * square + shape.tile_bytes(product_rows(d), 2.5),
+        resident=2 * groups * square,
+        solve=(groups + 6 + (math.ceil(math.log2(batch + 1)) if folds else 0)) * square,
+        passes={ROWS: rounds + (rounds if folds and not _errors_from_moments(shape) else 0)},
+        work=sweeps * shape.n * d * (d * (0.5 if mixed else 1) / FLOPS + 4 / SWEEP_RATE),
+        serial_work=(folds + 1)
+        * (d**3 * (2 if shape.is_pls else 8) / FLOPS + 40 * d * d / SWEEP_RATE),
+    )
+
+
+def _errors_from_moments(shape: Shape) -> bool:
+    return not shape.learning_steps and shape.config.model.method != "plsda"
+
+
+def uses_mixed_precision(shape: Shape) -> bool:
+    """Whether float32 products could save more than checking their accuracy costs."""
+    d = shape.p + shape.m
+    return d >= 128 and shape.n >= 200 * d and shape.n * d * d >= 2e10 and not shape.learning_steps
+
+
+def gram(shape: Shape, batch: int, basis: int) -> Needs:
+    n, table, fits = shape.n, shape.inputs.table, shape.folds + 1
+    rounds, at_once = _rounds(shape, batch), min(batch + 1, fits)
+    narrow = sum(f.width for f in table.fields if f.width <= n)
+    wide = sum(f.width for f in table.fields if f.width > n)
+    square, matrix = 8 * n * n * (wide > 0), 8 * n * (narrow + 2 * n * (wide > 0))
+    passes = {i: rounds * (1 + (f.width > n)) for i, f in enumerate(table.fields)}
+    gathers = any(step.needs_whole_rows for step in shape.inputs.steps)
+    side = min(n, shape.p)
+    return Needs(
+        lane=(at_once + 2) * square
+        + 8 * 3 * n * min(product_rows(n), max(f.width for f in table.fields)),
+        resident=at_once * (2 * square + 16 * n * narrow + 2 * shape.fit_bytes),
+        solve=at_once * (matrix + shape.fit_bytes) + 3 * matrix + 24 * side**2,
+        passes={**passes, ROWS: rounds if shape.folds else 0},
+        work=fits * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
+        serial_work=fits
+        * (n * side**2 * (3 if shape.is_pls else 8) / FLOPS + 60 * n * side / SWEEP_RATE),
+        extra_bytes={i: 8 * n for i in range(len(table.x)) if gathers},
+    )
+
+
+def stream(shape: Shape, batch: int, basis: int) -> Needs:
+    d, fits = shape.p + shape.m, shape.folds + 1
+    rounds, at_once = _rounds(shape, batch), min(batch + 1, fits)
+    probes = shape.probes + (0 if shape.config.output.scores else SPREAD_PROBES)
+    passes = (
+        shape.count + 1 if shape.probes_all_responses else _KRYLOV_PASSES * (1 + 2 * shape.is_pls)
+    )
+    per_pass = min(shape.m, shape.count) if shape.probes_all_responses else shape.probes
+    vectors = min(basis, passes * per_pass)
+    return Needs(
+        lane=at_once * 8 * d * (probes + 6)
+        + shape.tile_bytes(probe_rows(d), 0.75 if d > 4096 else 2.5),
+        resident=at_once * 8 * d * (2 * basis + 3 * probes + 12),
+        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + basis + 4 * probes),
+        passes={ROWS: rounds * (passes + bool(shape.folds))},
+        work=fits * passes * shape.n * d * (8 * per_pass / FLOPS + 5 / SWEEP_RATE),
+        serial_work=fits * passes * (d * vectors * 12 / SWEEP_RATE + 2e-3),
+    )
+
+
+def _rounds(shape: Shape, batch: int) -> int:
+    """How many groups the folds are fitted in."""
+    return max(math.ceil(shape.folds / batch), 1)
+
+
+NEEDS: dict[Solver, Callable[[Shape, int, int], Needs]] = {
+    "covariance": covariance,
+    "gram": gram,
+    "stream": stream,
+}

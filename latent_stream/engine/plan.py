@@ -1,0 +1,276 @@
+"""Choosing the solver, the blocks and the threads that fit the memory budget."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from latent_stream.config import Solver
+from latent_stream.data.table import Table, tile_rows
+from latent_stream.engine.costs import NEEDS, SWEEP_RATE, Needs, Shape
+from latent_stream.engine.driver import Layout
+from latent_stream.engine.progress import show_bytes
+from latent_stream.engine.reduction import ROWS
+from latent_stream.engine.resources import MIB, Resources
+from latent_stream.engine.routes import Reader, Route
+from latent_stream.errors import InputError
+
+_RESERVE, _RESERVE_PER_LANE = 40 * MIB, 12 * MIB
+"""For modules not yet imported, BLAS's buffers and what the allocator keeps."""
+_MAX_BATCH = 256
+COLLECT_BYTES = 16 * MIB
+"""Per-sample results up to this size are gathered in memory, not written block by block."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    solver: Solver
+    layout: Layout
+    passes: int
+    """Expected, for data without gaps that is not badly conditioned."""
+    bytes_to_read: int
+    peak_memory: int
+    seconds: float
+    """A rough figure, good for comparing plans."""
+    batch: int
+    """Folds that share their passes."""
+    basis: int
+    """Vectors that the stream solver may hold."""
+    gap_rows: int = 0
+    """Rows with gaps, or as many cells of columns, that one fit may hold in memory."""
+    reason: str = ""
+    fallback: Solver | None = None
+    """Takes over where streaming would need more than `patience` further passes."""
+    patience: float = math.inf
+
+    def describe(self, table: Table, resources: Resources) -> dict[str, Any]:
+        copies = any(route.copy_walks for route in self.layout.routes.values())
+        return {
+            "n_samples": table.n_samples,
+            "n_features": table.n_features,
+            "n_responses": table.n_responses,
+            "solver": self.solver,
+            "reason": self.reason,
+            "passes": self.passes,
+            "bytes_to_read": self.bytes_to_read,
+            "scratch_bytes": sum(f.nbytes for f in table.x) if copies else 0,
+            "peak_memory": self.peak_memory,
+            "memory_budget": int(resources.memory),
+            "threads": self.layout.lanes,
+            "workers": resources.workers,
+        }
+
+
+def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf) -> Plan:
+    """The cheapest plan within the budget, or an error with the budget that one needs."""
+    asked = shape.config.model.solver
+    solvers: list[Solver] = list(NEEDS) if asked == "auto" else [asked]
+
+    def plans(resources: Resources) -> dict[Solver, Plan | None]:
+        return {s: _Planner(shape, resources, scratch_room).best(s) for s in solvers}
+
+    found = plans(resources)
+    ranked = sorted(filter(None, found.values()), key=lambda plan: _preference(plan, shape))
+    if not ranked:
+        _refuse(resources, lambda more: any(plans(more).values()), asked)
+    plan = ranked[0]
+    others = [
+        f"{s} would take about {other.seconds / plan.seconds:.1f} times as long"
+        if other
+        else f"{s} does not fit the budget"
+        for s, other in found.items()
+        if other is not plan
+    ]
+    plan = replace(plan, reason="; ".join(others) or "set by model.solver")
+    return _with_fallback(plan, ranked[1]) if plan.solver == "stream" and ranked[1:] else plan
+
+
+def _preference(plan: Plan, shape: Shape) -> float:
+    """Moments of tall data serve the next run too, and streaming's passes are only a guess."""
+    tall = shape.n >= shape.p + shape.m
+    return plan.seconds * {"covariance": 0.5 if tall else 1, "gram": 1, "stream": 1.2}[plan.solver]
+
+
+def _with_fallback(plan: Plan, direct: Plan) -> Plan:
+    if (direct.layout.lanes, direct.batch) < (
+        plan.layout.lanes,
+        plan.batch,
+    ) or direct.batch < plan.batch:
+        return plan
+    routes = plan.layout.routes | direct.layout.routes
+    return replace(
+        plan,
+        layout=replace(
+            plan.layout, routes=routes, hold=plan.layout.hold if direct.layout.hold else {}
+        ),
+        peak_memory=max(plan.peak_memory, direct.peak_memory),
+        gap_rows=min(plan.gap_rows, direct.gap_rows),
+        fallback=direct.solver,
+        patience=direct.seconds / plan.seconds * plan.passes,
+    )
+
+
+def _refuse(
+    resources: Resources, fits: Callable[[Resources], bool], solver: str = "auto"
+) -> NoReturn:
+    needed = resources.memory
+    while not fits(replace(resources, memory=needed)):
+        needed = math.ceil(1.06 * needed / MIB) * MIB
+    remedy = "store the data in smaller chunks" if solver == "auto" else 'set model.solver = "auto"'
+    raise InputError(
+        f"This job needs about {math.ceil(needed / MIB) + 8}MiB of memory "
+        f"({show_bytes(resources.baseline)} is in use already), and the budget is "
+        f"{show_bytes(resources.memory)}. Raise compute.memory, or {remedy}."
+    )
+
+
+def _lane_counts(table: Table, resources: Resources) -> Iterator[int]:
+    """Waiting on a network takes no core, so remote data gets more threads than cores."""
+    remote = any(f.array.is_remote for f in table.x) and not resources.threads_are_set
+    lanes = resources.threads * (4 if remote else 1)
+    yield lanes
+    while lanes > 1 and resources.client is None:
+        yield (lanes := lanes // 2)
+
+
+def _room(resources: Resources, lanes: int) -> int:
+    return resources.memory - resources.baseline - _RESERVE - lanes * _RESERVE_PER_LANE
+
+
+@dataclass(frozen=True)
+class _Planner:
+    shape: Shape
+    resources: Resources
+    scratch_room: float
+
+    def best(self, solver: Solver) -> Plan | None:
+        plans = []
+        for lanes in _lane_counts(self.shape.inputs.table, self.resources):
+            options = (self._plan(solver, lanes, *sizes) for sizes in self._sizes(solver))
+            if plan := next(filter(None, options), None):
+                plans.append(plan)
+                if plan.peak_memory < self.resources.memory / 2:
+                    break
+        return min(plans, key=lambda plan: plan.seconds, default=None)
+
+    def _sizes(self, solver: Solver) -> Iterator[tuple[int, int]]:
+        """Folds at once and basis vectors, from the most to the least."""
+        batch, least = max(min(self.shape.folds, _MAX_BATCH), 1), self.shape.min_basis
+        is_fraction = self.shape.config.model.n_components < 1
+        multiples = (64, 16, 8, 4, 2, 1.5, 1) if is_fraction else (4, 2, 1.5, 1)
+        while True:
+            for multiple in multiples if solver == "stream" else (1,):
+                yield batch, int(least * multiple)
+            if batch == 1:
+                return
+            batch = math.ceil(batch / 2)
+
+    def _plan(self, solver: Solver, lanes: int, batch: int, basis: int) -> Plan | None:
+        shape, resources, table = self.shape, self.resources, self.shape.inputs.table
+        needs = self._with_other_passes(NEEDS[solver](shape, batch, basis), batch)
+        room = _room(resources, lanes) - self._gap_reserve()
+        reader = Reader(
+            table, (room - needs.resident) // lanes - needs.lane, lanes, self.scratch_room
+        )
+        if needs.solve > room or reader.room <= 0:
+            return None
+        extra = {ROWS: shape.sample_bytes, **needs.extra_bytes}
+        found = {a: reader.route(a, n, extra.get(a, 0)) for a, n in needs.passes.items()}
+        routes = {along: route for along, route in found.items() if route}
+        if len(routes) < len(found):
+            return None
+        passes = dict(needs.passes)
+        passes[ROWS] += sum(passes[along] * routes[along].walk.count for along in needs.extra_bytes)
+        reading = max(route.memory for route in routes.values())
+        used = max(needs.resident + lanes * (needs.lane + reading), needs.solve)
+        seconds = sum(routes[along].cost(n) for along, n in passes.items() if n)
+        decoded = sum(
+            r.decoded * (min(passes[a], 1) if r.copy_walks else passes[a])
+            for a, r in routes.items()
+        )
+        layout = Layout(routes, lanes)
+        if held := self._held(reader, room - used, seconds):
+            layout = Layout(
+                {a: replace(r, copy_walks=None) for a, r in routes.items()},
+                lanes,
+                {i: r.walk for i, r in held.items()},
+            )
+            used += sum(table.fields[i].nbytes for i in held)
+            seconds, decoded = (
+                2 * sum(r.seconds for r in held.values()),
+                sum(r.decoded for r in held.values()),
+            )
+        busy = min(lanes, resources.threads)
+        seconds = (seconds / lanes + needs.work / busy) / resources.workers + needs.serial_work
+        spare = room - used + self._gap_reserve()
+        fits_at_once = batch + 1 if shape.folds else 1
+        return Plan(
+            solver,
+            layout,
+            passes=math.ceil(
+                needs.passes[ROWS] + max(needs.passes.get(i, 0) for i in range(len(table.x)))
+            ),
+            bytes_to_read=int(decoded),
+            peak_memory=resources.memory - spare,
+            seconds=seconds + 1e-3 * sum(needs.passes.values()),
+            batch=batch,
+            basis=basis,
+            gap_rows=spare // (8 * table.width * (5 + lanes) * fits_at_once),
+        )
+
+    def _gap_reserve(self) -> int:
+        """Room for a few rows with gaps, so that a full budget does not make them costly."""
+        wanted = 8 * self.shape.inputs.table.width * 7 * 12
+        return min(wanted, max(_room(self.resources, 1), 0) // 6)
+
+    def _with_other_passes(self, needs: Needs, batch: int) -> Needs:
+        """Add fitting the steps before the solver's passes, and scoring after them."""
+        shape, scores = self.shape, self.shape.config.output.scores
+        sums = 16 * shape.p * max((step.n_sums for step in shape.inputs.steps), default=0)
+        fits = batch + 1 if shape.folds else 1
+        rounds = max(math.ceil(shape.folds / batch), 1)
+        collected = 2 * min(shape.n * shape.sample_bytes, COLLECT_BYTES) * scores
+        row_passes = needs.passes.get(ROWS, 0) + rounds * shape.learning_steps + scores
+        return replace(
+            needs,
+            lane=max(
+                needs.lane, (fits + 1) * sums + shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
+            ),
+            resident=max(needs.resident, shape.result_bytes + collected)
+            + fits * (shape.fit_bytes // 3 + sums),
+            solve=max(needs.solve + fits * sums, shape.result_bytes + collected),
+            passes={**needs.passes, ROWS: row_passes},
+            work=needs.work + scores * shape.n * shape.p * 6 / SWEEP_RATE,
+        )
+
+    def _held(self, reader: Reader, spare: int, seconds: float) -> dict[int, Route]:
+        """The routes that bring the data into memory, if it fits and that saves time."""
+        fields = {i: f for i, f in enumerate(reader.table.fields) if not f.array.in_memory}
+        if self.resources.client or sum(f.nbytes for f in fields.values()) > 0.8 * spare:
+            return {}
+        routes = {i: route for i, f in fields.items() if (route := reader.native(f))}
+        worthwhile = 2.5 * sum(route.seconds for route in routes.values()) < seconds
+        return routes if worthwhile and len(routes) == len(fields) else {}
+
+
+def plan_one_pass(
+    table: Table,
+    resources: Resources,
+    *,
+    width: int,
+    row_bytes: int,
+    scratch_room: float = math.inf,
+) -> Layout:
+    """For a pass over rows with tiles `width` wide, that holds `row_bytes` more per sample."""
+
+    def layout(resources: Resources) -> Layout | None:
+        for lanes in _lane_counts(table, resources):
+            room = _room(resources, lanes) // lanes - 8 * 6 * tile_rows(width) * width
+            reader = Reader(table, room, lanes, scratch_room)
+            if room > 0 and (route := reader.route(ROWS, 1, row_bytes)):
+                return Layout({ROWS: route}, lanes)
+        return None
+
+    return layout(resources) or _refuse(resources, lambda more: layout(more) is not None)

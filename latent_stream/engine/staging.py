@@ -1,0 +1,86 @@
+"""Copies of a variable's stored numbers, in memory or in scratch files, for cheaper passes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from latent_stream.data.arrays import MemoryArray, Selection, Stored, overlap, selected_shape
+from latent_stream.data.field import Field
+from latent_stream.data.table import Block, Table
+from latent_stream.data.walk import Walk
+from latent_stream.engine.reduction import Reduction
+from latent_stream.storage.location import Location
+
+
+class Pieces(Stored):
+    """Uncompressed files, cut both where they are written and where they will be read."""
+
+    def __init__(self, folder: Location, field: Field, written: Walk, read: Walk) -> None:
+        self.folder, self.dtype = folder, field.dtype
+        self.shape = tuple(map(len, field.picks.values()))
+        self.cuts = [
+            np.union1d(cuts, read.bounds.get(dim, 0)) for dim, cuts in written.bounds.items()
+        ]
+        self.edges = tuple(self.cuts)
+
+    def _pieces(self, selection: Selection) -> Iterator[tuple[Location, list[int], list[tuple]]]:
+        sides = []
+        for cuts, chosen in zip(self.cuts, selection, strict=True):
+            assert isinstance(chosen, slice)
+            first = int(np.searchsorted(cuts, chosen.start, side="right")) - 1
+            numbers = range(first, int(np.searchsorted(cuts, chosen.stop)))
+            sides.append(
+                [(i, cuts[i + 1] - cuts[i], overlap(chosen, *cuts[i : i + 2])) for i in numbers]
+            )
+        for piece in itertools.product(*sides):
+            numbers, shape, parts = zip(*piece, strict=True)
+            yield (
+                self.folder / "/".join(map(str, numbers)),
+                list(shape),
+                list(zip(*parts, strict=True)),
+            )
+
+    def write(self, selection: Selection, values: np.ndarray) -> None:
+        for file, _, (where, _) in self._pieces(selection):
+            file.write_bytes(np.ascontiguousarray(values[where], self.dtype).data.cast("B"))
+
+    def read(self, selection: Selection) -> np.ndarray:
+        out = np.empty(selected_shape(selection), self.dtype)
+        for file, shape, (where, own) in self._pieces(selection):
+            out[where] = np.frombuffer(file.read_bytes(), self.dtype).reshape(shape)[own]
+        return out
+
+
+class Held(MemoryArray):
+    def __init__(self, field: Field) -> None:
+        super().__init__(np.empty(tuple(map(len, field.picks.values())), field.dtype))
+
+    def write(self, selection: Selection, values: np.ndarray) -> None:
+        self.values[selection] = values
+
+
+@dataclass(frozen=True)
+class Copy(Reduction[None]):
+    index: int
+    target: Pieces | Held
+    walk: Walk
+
+    label = "copying"
+    counts_as_pass = resumable = False
+
+    @property
+    def own_walk(self) -> Walk:
+        return self.walk
+
+    def start(self, table: Table) -> None:
+        return None
+
+    def add(self, summary: None, block: Block) -> None:
+        self.target.write(tuple(block.box.values()), block.read(self.index, as_matrix=False))
+
+    def merge(self, first: None, second: None) -> None:
+        return None

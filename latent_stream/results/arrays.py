@@ -1,0 +1,106 @@
+"""Zarr arrays over the sample dimensions, which a pass fills block by block."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+import zarr
+
+from latent_stream.data.field import Box
+from latent_stream.data.walk import Walk
+from latent_stream.storage.location import Location
+
+_CHUNK_BYTES = 2**23
+
+
+@dataclass(frozen=True)
+class SampleArrays:
+    """Each box of `walk` is one chunk of every array, so tasks never share a chunk."""
+
+    location: Location
+    arrays: dict[str, zarr.Array]
+    walk: Walk
+    offset: int = 0
+    """How many samples on the leading dimension come before the table's first."""
+
+    @classmethod
+    def create(
+        cls,
+        location: Location,
+        templates: Mapping[str, xr.Variable],
+        sizes: Mapping[str, int],
+        steps: Mapping[str, int],
+        offset: int = 0,
+    ) -> SampleArrays:
+        """`templates` hold one blank sample each, and `sizes` are the table's.
+
+        Arrays that a dead run left here keep their chunks.
+        """
+        store, k = location.zarr_store(read_only=False), len(sizes)
+        lead, *others = sizes
+        shape = (sizes[lead] + offset, *(sizes[dim] for dim in others))
+        arrays = {}
+        for name, template in templates.items():
+            (location / name / "zarr.json").remove()
+            is_text, blank = template.dtype == object, template.values.flat[0]
+            with warnings.catch_warnings(action="ignore"):
+                arrays[name] = zarr.create_array(
+                    store,
+                    name=name,
+                    shape=shape + template.shape[k:],
+                    chunks=(*steps.values(), *template.shape[k:]),
+                    dtype=str if is_text else template.dtype,
+                    fill_value=blank,
+                    # The low bits of scores are noise, which does not compress.
+                    compressors=None
+                    if template.dtype.kind == "f" and "_top_" not in name
+                    else zarr.codecs.ZstdCodec(level=1),
+                    dimension_names=list(map(str, template.dims)),
+                    attributes=dict(template.attrs),
+                    config={"write_empty_chunks": True},
+                )
+        walk = Walk.regular({**sizes, lead: shape[0]}, steps)
+        bounds = {**walk.bounds, lead: np.unique((walk.lead - offset).clip(0))}
+        return cls(location, arrays, Walk(bounds), offset)
+
+    def _region(self, box: Box) -> tuple[slice, ...]:
+        lead, *others = box.values()
+        return slice(lead.start + self.offset, lead.stop + self.offset), *others
+
+    def write(self, box: Box, values: Mapping[str, np.ndarray]) -> None:
+        sides = [side.stop - side.start for side in box.values()]
+        for name, flat in values.items():
+            array = self.arrays[name]
+            array[self._region(box)] = flat.reshape(*sides, *array.shape[len(sides) :])
+
+    def read(self, box: Box, name: str) -> Any:
+        return self.arrays[name][self._region(box)]
+
+    @property
+    def dims(self) -> dict[str, int]:
+        named = ((a.metadata.dimension_names, a.shape) for a in self.arrays.values())  # type: ignore[union-attr]
+        return {
+            str(dim): n for dims, shape in named for dim, n in zip(dims or (), shape, strict=True)
+        }
+
+    def move_to(self, target: Location) -> None:
+        for name in self.arrays:
+            keys = [
+                key for key, _ in (self.location / name).listing() if not key.endswith(".partial")
+            ]
+            (self.location / name).copy_keys(keys, target / name)
+
+
+def chunk_steps(read: Walk, row_bytes: int, lanes: int) -> dict[str, int]:
+    """Whole numbers of the blocks that are read, so that chunks are not tiny, yet enough to share."""
+    lead, *_ = steps = read.steps
+    multiple = min(
+        _CHUNK_BYTES // (math.prod(steps.values()) * row_bytes), read.count // (8 * lanes)
+    )
+    return {**steps, lead: steps[lead] * max(multiple, 1)}

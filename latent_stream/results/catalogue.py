@@ -1,0 +1,91 @@
+"""Every variable that a result can hold. The reference in the docs is checked against this.
+
+F stands for the feature dimensions, S for the sample dimensions and R for the response dimensions.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    dims: tuple[str, ...]
+    meaning: str
+
+
+def _entries(*rows: tuple[str, str, str]) -> dict[str, Entry]:
+    return {name: Entry(tuple(dims.split()), meaning) for name, dims, meaning in rows}
+
+
+VARIABLES = _entries(
+    ("loadings", "component F", "X loadings P, in the scaled and weighted space"),
+    ("weights", "component F", "PLS weights W, of unit length"),
+    ("projection", "component F", "Z, with scores = (prepared X) Z"),
+    ("explained_variance", "component", "variance of X that each component explains"),
+    ("explained_variance_ratio", "component", "fraction of the variance of X explained"),
+    ("score_variance", "component", "variance of the training scores"),
+    ("component_drift", "component", "angle in degrees from the result that this one replaced"),
+    ("x_mean", "F", "mean of X, after any preprocessing"),
+    ("x_scale", "F", "what centred X is divided by"),
+    ("area_weight", "F", "what scaled X is multiplied by"),
+    ("climatology", "step_group F", "mean by month, day or hour, as a climatology step learned it"),
+    ("detrend", "step_term F", "value at the time `origin`, and slope per day or coordinate unit"),
+    ("msc", "step_term F", "reference spectrum of an MSC step"),
+    ("north_error", "component", "North's sampling error of the eigenvalue"),
+    ("patterns", "component F", "change in physical units per standard deviation of the score"),
+    ("correlations", "component F", "correlation of each feature with the score"),
+    ("rotated_loadings", "component F", "varimax-rotated loadings, of unit length"),
+    ("rotated_patterns", "component F", "varimax-rotated patterns, in physical units"),
+    ("rotated_explained_variance", "component", "variance explained after rotation"),
+    ("rotated_explained_variance_ratio", "component", "fraction explained after rotation"),
+    ("rotation_matrix", "component rotated_component", "turns standardised scores to rotated"),
+    ("y_mean", "R", "mean of Y"),
+    ("y_scale", "R", "what centred Y is divided by"),
+    ("y_loadings", "component R", "Y loadings Q"),
+    ("y_loadings_by_count", "n_components component R", "Q of each smaller PCR model, with gaps"),
+    ("y_explained_variance_ratio", "component R", "fraction of the variance of Y explained"),
+    ("coefficients", "F R", "regression coefficients, in raw units"),
+    ("intercept", "R", "prediction = X · coefficients + intercept"),
+    ("coefficients_se", "F R", "jackknife standard error of the coefficients"),
+    ("vip", "F", "variable importance in projection"),
+    ("selectivity_ratio", "F R", "explained over residual variance after target projection"),
+    ("rmse", "n_components R", "root mean squared error; of the test set in `apply --y`"),
+    ("r2", "n_components R", "coefficient of determination; of the test set in `apply --y`"),
+    ("rmsecv", "n_components R", "cross-validated root mean squared error"),
+    ("q2", "n_components R", "cross-validated coefficient of determination"),
+    ("confusion", "class predicted", "held-out samples by true and predicted class"),
+    ("t2_limit", "", "control limit of T²"),
+    ("q_limit", "", "control limit of Q"),
+    ("scores", "S component", "scores T, not normalised"),
+    ("rotated_scores", "S component", "scores of the varimax-rotated components"),
+    ("y_scores", "S component", "PLS scores U of Y"),
+    ("predictions", "S R", "predicted Y"),
+    ("observed", "S R", "Y as given, for up to 100 responses"),
+    (
+        "predicted_class",
+        "S",
+        "class with the largest prediction; empty or below every class if skipped",
+    ),
+    ("fold", "S", "cross-validation fold, from 1; 0 if in none"),
+    ("t2", "S", "Hotelling's T²"),
+    ("q", "S", "residual sum of squares Q"),
+    ("alarm", "S", "whether T² or Q is over its limit"),
+    (
+        "t2_top_features",
+        "S rank",
+        "flat positions of the features that add most to a high T², else -1",
+    ),
+    ("t2_top_shares", "S rank", "their shares of T²"),
+    (
+        "q_top_features",
+        "S rank",
+        "flat positions of the features that add most to a high Q, else -1",
+    ),
+    ("q_top_shares", "S rank", "their shares of Q"),
+)
+
+RESERVED = frozenset(
+    {*VARIABLES, "response", "_progress"}
+    | {dim for entry in VARIABLES.values() for dim in entry.dims} - {"F", "R", "S"}
+)
+"""An input dimension or coordinate with one of these names is stored with a suffix."""

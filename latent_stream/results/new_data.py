@@ -1,0 +1,180 @@
+"""New samples, lined up with a model's features by label."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from latent_stream.data import labels, steps
+from latent_stream.data.field import Field
+from latent_stream.data.frame import Columns, Frame
+from latent_stream.data.inputs import Inputs, count_absent, sample_frame, with_responses
+from latent_stream.data.preprocessing import step_times
+from latent_stream.data.responses import class_responses, line_up, numeric_responses
+from latent_stream.data.selection import Selected
+from latent_stream.data.source import Source
+from latent_stream.data.table import Table
+from latent_stream.errors import InputError
+from latent_stream.results.model import Model
+
+log = logging.getLogger(__name__)
+
+
+def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -> Inputs:
+    """Every dimension that is not one of the model's features counts samples."""
+    settings, trained = model.config.x, model.naming
+    x, names = _matched(
+        x_source, trained.features, settings.select, settings.absent_chunks, trained.samples.dims
+    )
+    first = next(iter(trained.features.frames.values()))
+    dims = [dim for dim in x.sizes(names[0]) if dim not in first.dims]
+    if not dims:
+        raise InputError(f"'{names[0]}' has no dimension left to count samples along. Add one.")
+    dims.sort(key=lambda dim: (*trained.samples.dims, dim).index(dim))
+    samples = sample_frame(x, names, dims)
+    fields = tuple(
+        _field(x, n, f, samples)
+        for n, f in zip(names, trained.features.frames.values(), strict=True)
+    )
+    table = Table(samples.sizes, fields, extras=times_for(model, samples))
+    inputs = Inputs(
+        table, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)
+    )
+    return inputs if y_source is None else _with_y(model, inputs, x, y_source)
+
+
+def times_for(model: Model, samples: Frame) -> dict[str, Field]:
+    """What the model's steps need to know of each sample."""
+    times = step_times(model.config.x.preprocess, samples)
+    for step, setting in zip(model.steps, model.config.x.preprocess, strict=True):
+        if isinstance(step, steps.Climatology):
+            known = step.groups[~np.isnan(step.parameters).all(1)]
+            unknown = np.setdiff1d(times[step.extra].read_stored({}), known)
+            if unknown.size:
+                raise InputError(
+                    f"The model's climatology has no {getattr(setting, 'by', '')} {unknown[0]}, "
+                    "because no training sample had it. Fit on a longer period."
+                )
+    return times
+
+
+def check_calendar(model: Model, trained_on: str | None, samples: Frame) -> None:
+    """Days mean different things in different calendars; months and hours do not."""
+    by_day = any(
+        s.step == "detrend" or getattr(s, "by", "") == "dayofyear"
+        for s in model.config.x.preprocess
+    )
+    if by_day and calendar_of(samples) != trained_on:
+        raise InputError(
+            f"The model's preprocessing counts days in the {trained_on} calendar, and the new data "
+            f"has {calendar_of(samples)}. Convert it."
+        )
+
+
+def calendar_of(samples: Frame) -> str | None:
+    for coord in samples.coords.values():
+        if labels.is_time(coord):
+            return labels.calendar(coord[(slice(1),) * coord.ndim].values)
+    return None
+
+
+def _matched(
+    source: Source,
+    columns: Columns,
+    select: dict[str, object],
+    absent: str,
+    sample_dims: tuple[str, ...],
+) -> tuple[Selected, list[str]]:
+    """The source's variables for these columns, with their dimensions in the columns' order."""
+    names = list(columns.frames)
+    if len(names) == 1 and names[0] not in source.variables and len(source.data_variables) == 1:
+        names = source.data_variables
+    for name in names:
+        source.require(name, "one of the model's")
+    have = {str(d): n for name in names for d, n in source.variables[name].sizes.items()}
+    sizes = {d: n for frame in columns.frames.values() for d, n in frame.sizes.items()}
+    # Pairing by label finds selected features again. A dropped or unlabelled dimension it cannot.
+    again = {
+        dim: choice
+        for dim, choice in select.items()
+        if dim in have and dim not in sample_dims
+        if dim not in sizes or (dim not in source.variables and have[dim] != sizes[dim])
+    }
+    selected = Selected.of(source, again, absent)
+    lined = selected
+    for name, frame in zip(names, columns.frames.values(), strict=True):
+        if lacking := [dim for dim in frame.dims if dim not in selected.sizes(name)]:
+            raise InputError(
+                f"The model needs the dimension '{lacking[0]}', and '{name}' has: "
+                f"{', '.join(selected.sizes(name))}. Rename it."
+            )
+        own = selected.paired(name, frame, f"'{name}' with the model")
+        lined = replace(
+            lined, picks=lined.picks | {d: p for d, p in own.picks.items() if d in frame.dims}
+        )
+        _check_same(lined, name, frame, select)
+    return lined, names
+
+
+def _check_same(data: Selected, name: str, frame: Frame, select: dict[str, object]) -> None:
+    for dim in frame.dims:
+        pick, wanted = data.picks.get(dim), frame.labels(dim)
+        if isinstance(pick, np.ndarray) and wanted is not None and pick.min() < 0:
+            raise InputError(
+                f"'{name}' lacks {int((pick < 0).sum())} of the model's labels of '{dim}', such as "
+                f"{labels.show(wanted[pick.argmin()])}. Bring the data onto the model's grid."
+            )
+    for key, coord in frame.coords.items():
+        locates = any(frame.labels(str(d)) is None for d in coord.dims) or key in select
+        if locates and key not in frame.dims and key in data.source.variables:
+            offered = data.values(key)
+            same = set(offered.dims) == set(coord.dims)
+            if same and coord.dtype.kind == "f" and offered.dtype.kind in "iuf":
+                same = np.allclose(
+                    offered.transpose(*coord.dims).values, coord.values, 1e-6, 0, True
+                )
+            elif same:
+                same = offered.transpose(*coord.dims).equals(coord)
+            if not same:
+                raise InputError(
+                    f"The coordinate '{key}' of '{name}' is not the model's. Bring the data onto the model's grid."
+                )
+    units = frame.attrs.get("units"), data.source.variables[name].attrs.get("units")
+    if None not in units and str(units[0]) != str(units[1]):
+        log.warning(
+            "The model was fitted in units of '%s', and '%s' is in '%s'.", units[0], name, units[1]
+        )
+
+
+def _field(data: Selected, name: str, frame: Frame, samples: Frame) -> Field:
+    if extra := set(data.sizes(name)) - {*frame.dims, *samples.dims}:
+        raise InputError(
+            f"'{name}' has the dimension '{extra.pop()}', which the model does not know."
+        )
+    return data.field(name, samples.sizes, frame.dims)
+
+
+def _with_y(model: Model, inputs: Inputs, x: Selected, source: Source) -> Inputs:
+    settings, trained, samples = model.config.y, model.naming, inputs.samples
+    if settings is None:
+        raise InputError(
+            "A pca model predicts nothing, so it has no test-set errors. Leave out --y."
+        )
+    classifies = model.classes is not None
+    columns = (
+        Columns(dict.fromkeys(trained.responses.frames, Frame({}, {})))
+        if classifies
+        else trained.responses
+    )
+    y, names = _matched(
+        source, columns, settings.select, settings.absent_chunks, trained.samples.dims
+    )
+    y = line_up(y, x, names, samples, settings.match)
+    if classifies:
+        return with_responses(inputs, class_responses(y, names, samples, model.classes))
+    fields = tuple(
+        _field(y, n, f, samples) for n, f in zip(names, columns.frames.values(), strict=True)
+    )
+    return with_responses(inputs, replace(numeric_responses(y, names, samples), fields=fields))

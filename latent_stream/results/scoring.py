@@ -1,0 +1,156 @@
+"""The passes that produce the per-sample variables."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import xarray as xr
+
+from latent_stream.algebra.prediction_errors import Errors
+from latent_stream.algebra.scaling import ColumnStats
+from latent_stream.data.frame import Frame
+from latent_stream.data.table import Block, Table
+from latent_stream.data.walk import Walk
+from latent_stream.engine.reduction import Reduction
+from latent_stream.results.arrays import SampleArrays
+from latent_stream.results.naming import Naming
+from latent_stream.results.samples import Scorer
+from latent_stream.solvers.training import Subset
+
+
+@dataclass
+class Scored:
+    q: ColumnStats
+    """Of the samples that train, or that could."""
+    errors: Errors | None
+
+    rows: list[np.ndarray] = field(default_factory=list)
+    values: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """Of each of `rows`, where they are gathered rather than written."""
+
+    def gathered(self, scorer: Scorer, table: Table) -> dict[str, np.ndarray]:
+        out = {name: c.blanks(table.n_samples) for name, c in scorer.columns(table).items()}
+        while self.rows:
+            rows = self.rows.pop()
+            for name, values in self.values.pop().items():
+                out[name][rows] = values
+        return out
+
+
+@dataclass(frozen=True)
+class Scoring(Reduction[Scored]):
+    scorer: Scorer = field(compare=False)
+    identity: str
+    """Of the model and the destination."""
+    read: Walk = field(compare=False)
+    target: SampleArrays | None = field(default=None, compare=False)
+    gather: bool = False
+    begin: int = 0
+    label = "scores"
+
+    @property
+    def resumable(self) -> bool:  # type: ignore[override]
+        return not (self.gather and self.scorer.model.classes is not None)
+
+    @property
+    def own_walk(self) -> Walk:
+        return self.target.walk if self.target else self.read
+
+    @property
+    def first(self) -> int:
+        return self.begin
+
+    def start(self, table: Table) -> Scored:
+        model, tests = self.scorer.model, bool(table.y) and not self.scorer.training
+        errors = (
+            Errors.zeros(
+                len(model.components), table.n_responses, classes=model.classes is not None
+            )
+            if tests
+            else None
+        )
+        return Scored(ColumnStats.empty(1), errors)
+
+    def add(self, summary: Scored, block: Block) -> Scored:
+        out = {k: c.blanks(len(block.rows)) for k, c in self.scorer.columns(block.table).items()}
+        for part in block.others(self.read.within(block.box).boxes()):
+            values, first = (
+                self.scorer.score(part, summary.errors),
+                int(np.searchsorted(block.rows, part.rows[0])),
+            )
+            at = (
+                slice(first, first + len(part.rows))
+                if len(block.box) == 1
+                else np.searchsorted(block.rows, part.rows)
+            )
+            for name, own in values.items():
+                out[name][at] = own
+            if "q" in values:
+                self._tally(summary, part, values)
+            del part
+        if self.target:
+            self.target.write(
+                block.box,
+                {k: v for k, v in out.items() if k != "alarm" or not self.scorer.training},
+            )
+        elif self.gather:
+            summary.rows.append(block.rows)
+            summary.values.append(out)
+        return summary
+
+    def _tally(self, summary: Scored, block: Block, values: dict[str, np.ndarray]) -> None:
+        scored = np.isfinite(values["q"])
+        if (q := values["q"][scored & Subset().allows(block) & block.has_y]).size:
+            summary.q = summary.q.merge(ColumnStats.of(q[:, None], np.ones(len(q))))
+
+    def merge(self, first: Scored, second: Scored) -> Scored:
+        return Scored(
+            first.q.merge(second.q),
+            first.errors and second.errors and first.errors + second.errors,
+            first.rows + second.rows,
+            first.values + second.values,
+        )
+
+
+@dataclass(frozen=True)
+class Alarms(Reduction[int]):
+    """Writes `alarm` from the stored T² and Q, once the Q limit is known. Counts them."""
+
+    target: SampleArrays
+    t2_limit: float
+    q_limit: float
+    label = "alarms"
+    counts_as_pass = resumable = False
+
+    @property
+    def own_walk(self) -> Walk:
+        return self.target.walk
+
+    def start(self, table: Table) -> int:
+        return 0
+
+    def add(self, summary: int, block: Block) -> int:
+        t2, q = (self.target.read(block.box, name) for name in ("t2", "q"))
+        alarm = (t2 > self.t2_limit) | (q > self.q_limit)
+        self.target.write(block.box, {"alarm": alarm})
+        return summary + int(alarm.sum())
+
+    def merge(self, first: int, second: int) -> int:
+        return first + second
+
+
+def templates(scorer: Scorer, table: Table, naming: Naming) -> dict[str, xr.Variable]:
+    """One blank sample of each variable, labelled."""
+    one = Naming(
+        Frame(dict.fromkeys(naming.samples.dims, 1), naming.samples.coords),
+        naming.features,
+        naming.responses,
+        naming.classifies,
+    )
+    columns = scorer.columns(table)
+    return {k: v for name, c in columns.items() for k, v in one.variable(name, c.blanks(1)).items()}
+
+
+def row_bytes(scorer: Scorer, table: Table) -> int:
+    return sum(column.blanks(1).nbytes for column in scorer.columns(table).values())

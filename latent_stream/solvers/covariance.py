@@ -1,0 +1,147 @@
+"""The solver for tall data: centred moments of [X Y] in one pass, and the model from a factor."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from latent_stream.algebra.limits import Spread
+from latent_stream.algebra.narrowing import fit_rows
+from latent_stream.algebra.products import MAX_AMPLIFICATION, Squares
+from latent_stream.algebra.projector import project
+from latent_stream.engine.costs import uses_mixed_precision
+from latent_stream.engine.reduction import Passes
+from latent_stream.errors import InputError
+from latent_stream.solvers.rows import (
+    REST,
+    Groups,
+    Precision,
+    RowMoments,
+    RowSummary,
+    summarise_rows,
+)
+from latent_stream.solvers.training import Fit, Problem, Subset
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+SINGLE_TOLERANCE = 5e-7
+"""float32 products serve only while their overestimated error moves the model less than this."""
+
+
+class Imprecise(Exception):
+    """The moments are not accurate enough for the model. Carries the precision that is."""
+
+
+def fit_covariance(problem: Problem, subset: Subset) -> Passes[Fit]:
+    def solved(request: RowMoments, groups: Groups) -> Fit:
+        return solve(problem, subset, groups[REST], is_main=subset.held_out is None)
+
+    return (yield from with_moments(problem, subset, range(0), solved))
+
+
+def with_moments(
+    problem: Problem, subset: Subset, folds: range, use: Callable[[RowMoments, Groups], T]
+) -> Passes[T]:
+    """Accumulate moments as cheaply as `use` will accept."""
+    request = RowMoments(
+        subset,
+        "pilot" if uses_mixed_precision(problem.shape) else "double",
+        folds=folds,
+        capacity=problem.plan.gap_rows * (problem.config.model.missing == "nipals"),
+        allows_single=partial(_allows_single, problem, subset),
+    )
+    while True:
+        request, groups = yield from summarise_rows(request)
+        try:
+            return use(request, groups)
+        except Imprecise as imprecise:
+            request = replace(request, precision=imprecise.args[0])
+        del groups
+        log.info("The data is badly conditioned, so it is read again at a higher precision.")
+
+
+def solve(problem: Problem, subset: Subset, summary: RowSummary, *, is_main: bool) -> Fit:
+    """The model of a summary, or `Imprecise`."""
+    product = summary.moments.product
+    if product.has_single and not np.isfinite(product.diagonal).all():
+        raise Imprecise("double")
+    fit, rank = _solve(problem, subset, summary, wants_spread=is_main)
+    needed: Precision | None = None
+    if isinstance(product, Squares):
+        prepared, model = fit.prepared, fit.components
+        full_rank = min(summary.moments.count - 1, np.count_nonzero(product.diagonal))
+        cut_short = rank < full_rank and not prepared.goal(problem).enough(model.x_explained)
+        if cut_short or model.amplification(prepared.squares[: prepared.p]) > MAX_AMPLIFICATION:
+            needed = "qr"
+        elif is_main and product.has_single and not _tolerates(problem, subset, summary, None, fit):
+            needed = "double"
+    if needed:
+        raise Imprecise(needed)
+    return fit
+
+
+def _solve(
+    problem: Problem, subset: Subset, summary: RowSummary, *, wants_spread: bool = False
+) -> tuple[Fit, int]:
+    prepared = summary.prepare(problem, subset)
+    rows = summary.moments.product.factor().rows
+    rank, p = len(rows), prepared.p
+    rows *= prepared.factor
+    with_gaps = summary.aside.n_gappy > 0 and problem.config.model.missing == "nipals"
+    if with_gaps:
+        rows = np.vstack([rows, prepared.rows(*summary.other_rows())])
+    model = fit_rows(rows[:, :p], rows[:, p:], prepared.goal(problem)).above_noise(prepared.noise)
+    fit = Fit("covariance", prepared, model, is_draft=with_gaps and not summary.holds_all_gaps)
+    if wants_spread:
+        residuals = project(rows[:, :p], model).residuals(model)
+        squares = (
+            np.dot(residuals.T, residuals) if len(rows) > p else np.dot(residuals, residuals.T)
+        )
+        spread = Spread.if_normal(
+            squares.trace(), np.vdot(squares, squares), prepared.census.n_samples, p
+        )
+        fit = replace(fit, spread=spread)
+    return fit, rank
+
+
+def _tolerates(
+    problem: Problem, subset: Subset, summary: RowSummary, rows: int | None, fit: Fit | None = None
+) -> bool:
+    """Whether the model stays put when the moments move by the error of float32 products."""
+    moments = summary.moments
+    moved = replace(summary, moments=replace(moments, product=moments.product.disturbed(rows)))
+    if not np.isfinite(moved.moments.product.matrix).all():
+        return False
+    fit = fit or _solve(problem, subset, summary)[0]
+    distance = fit.components.distance(_solve(problem, subset, moved)[0].components)
+    log.debug("float32 products would move the model by at most about %.1g.", distance)
+    return distance < SINGLE_TOLERANCE
+
+
+def _allows_single(problem: Problem, subset: Subset, summary: RowSummary) -> bool:
+    try:
+        return _tolerates(
+            problem.with_model(missing="drop"), subset, summary, summary.moments.count
+        )
+    except InputError:  # the first blocks alone may be empty or constant
+        return False
+
+
+def leaving_out(
+    request: RowMoments, groups: Groups, folds: Sequence[int], others: RowSummary | None
+) -> Iterator[tuple[int, RowSummary]]:
+    """Each fold with the merged summary of all other rows. "Total minus fold" would cancel."""
+    if len(folds) == 1:
+        assert others is not None
+        yield folds[0], others
+        return
+    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+    for half, opposite in (halves, halves[::-1]):
+        rest = request.joined(filter(None, [others, *(groups[fold] for fold in opposite)]))
+        yield from leaving_out(request, groups, half, rest)

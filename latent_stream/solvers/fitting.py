@@ -1,0 +1,153 @@
+"""A whole fit: the steps, the solver, and cross-validation that shares their passes."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from latent_stream.algebra.prediction_errors import Errors, Jackknife
+from latent_stream.algebra.scaling import ratio
+from latent_stream.config import Solver
+from latent_stream.engine.costs import MAX_COEFFICIENTS
+from latent_stream.engine.reduction import Passes, single, together
+from latent_stream.solvers import covariance
+from latent_stream.solvers.gram import fit_gram
+from latent_stream.solvers.held_out import FoldErrors, errors_from_moments
+from latent_stream.solvers.learning import learn_steps
+from latent_stream.solvers.rows import REST, Groups, RowMoments
+from latent_stream.solvers.stream import fit_stream
+from latent_stream.solvers.sweeps import settle
+from latent_stream.solvers.training import Fit, Problem, Subset
+
+log = logging.getLogger(__name__)
+
+_SOLVERS: dict[Solver, Callable[[Problem, Subset], Passes[Fit | None]]] = {
+    "covariance": covariance.fit_covariance,
+    "gram": fit_gram,
+    "stream": fit_stream,
+}
+
+
+@dataclass
+class CrossValidation:
+    errors: Errors
+    y_variance: np.ndarray
+    """The mean squared deviation of each response, with which Q² compares the errors."""
+    jackknife: dict[int, Jackknife] = field(default_factory=dict)
+    """By component count, of the coefficients in raw units."""
+
+    @classmethod
+    def of(cls, problem: Problem, main: Fit) -> CrossValidation:
+        count, prepared = len(main.components), main.prepared
+        y_variance = (
+            ratio(prepared.y_squares, prepared.observed[prepared.p :]) * prepared.y.scale**2
+        )
+        shape, settings = problem.shape, problem.config.validation
+        errors = Errors.zeros(count, shape.m, classes=problem.config.model.method == "plsda")
+        counts = range(1 if settings and settings.choose else count, count + 1)
+        fits = shape.p * shape.m <= MAX_COEFFICIENTS
+        return cls(errors, y_variance, {count: Jackknife() for count in counts if fits})
+
+    def add(self, fit: Fit, errors: Errors) -> None:
+        self.errors += errors
+        x, y = fit.prepared.x, fit.prepared.y
+        for count, jackknife in self.jackknife.items():
+            jackknife.add(fit.components.raw_coefficients(count, x, y))
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """Models fitted on shared passes. A fold's errors come with it where they cost no pass."""
+
+    main: Fit
+    folds: dict[int, Fit]
+    errors: dict[int, Errors]
+
+
+def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
+    if problem.inputs.folds is None:
+        return (yield from _fit_subset(problem, None)), None
+    from_moments = problem.plan.solver == "covariance" and not problem.shape.learning_steps
+    main, validation, model = None, None, problem.config.model
+    for folds in _batches(problem):
+        batch = yield from (_from_moments if from_moments else _refitted)(problem, folds, main)
+        main, count = batch.main, len(batch.main.components)
+        validation = validation or CrossValidation.of(problem, main)
+        lacking = [fold for fold in batch.folds if fold not in batch.errors]
+        requests = [
+            single(
+                FoldErrors(
+                    batch.folds[fold], fold, count, model.method == "plsda", model.missing == "drop"
+                )
+            )
+            for fold in lacking
+        ]
+        errors = batch.errors | dict(zip(lacking, (yield from together(requests)), strict=True))
+        for fold, fit in batch.folds.items():
+            validation.add(fit, errors[fold])
+    assert main is not None
+    return main, validation
+
+
+def _batches(problem: Problem) -> Iterator[range]:
+    count, size = problem.shape.folds, problem.plan.batch
+    return (range(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def _fit_subset(problem: Problem, held_out: int | None) -> Passes[Fit]:
+    subset = yield from learn_steps(problem, held_out)
+    fit = yield from _SOLVERS[problem.plan.solver](problem, subset)
+    if fit is None:
+        assert problem.plan.fallback is not None
+        log.info(
+            "The spectrum is too flat for streaming; the %s solver takes over.",
+            problem.plan.fallback,
+        )
+        fit = yield from _SOLVERS[problem.plan.fallback](problem, subset)
+    assert fit is not None
+    return (yield from settle(problem, subset, fit))
+
+
+def _as_many_as(problem: Problem, main: Fit) -> Problem:
+    return problem.with_model(n_components=max(len(main.components), 1))
+
+
+def _refitted(problem: Problem, folds: range, main: Fit | None) -> Passes[_Batch]:
+    """Every fold is a fit of its own, from the steps on. Only the reading is shared."""
+    if main is None and problem.config.model.n_components < 1:
+        main = yield from _fit_subset(problem, None)
+    problem = problem if main is None else _as_many_as(problem, main)
+    held_out = [*folds, *([None] if main is None else [])]
+    fits = yield from together([_fit_subset(problem, fold) for fold in held_out])
+    return _Batch(main or fits[-1], dict(zip(folds, fits, strict=False)), {})
+
+
+def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[_Batch]:
+    """One pass gives each fold's moments, and merging those gives every training set's."""
+    subset, model = Subset(problem.inputs.steps), problem.config.model
+
+    def solved(request: RowMoments, groups: Groups) -> _Batch:
+        whole = main or covariance.solve(
+            problem, subset, request.joined(groups.values()), is_main=True
+        )
+        batch, each = _Batch(whole, {}, {}), _as_many_as(problem, whole)
+        with_gaps = model.missing == "nipals"
+        has_all_rows = not with_gaps or all(group.holds_all_gaps for group in groups.values())
+        for fold, others in covariance.leaving_out(request, groups, folds, groups.get(REST)):
+            batch.folds[fold] = covariance.solve(each, subset, others, is_main=False)
+            if model.method != "plsda" and has_all_rows:
+                count = len(whole.components)
+                batch.errors[fold] = errors_from_moments(
+                    batch.folds[fold], groups[fold], count, with_gaps
+                )
+        return batch
+
+    batch = yield from covariance.with_moments(problem, subset, folds, solved)
+    drafts = {None: batch.main, **batch.folds}
+    fits = yield from together(
+        [settle(problem, Subset(subset.steps, fold), fit) for fold, fit in drafts.items()]
+    )
+    return _Batch(fits[0], dict(zip(batch.folds, fits[1:], strict=True)), batch.errors)

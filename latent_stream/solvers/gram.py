@@ -1,0 +1,203 @@
+"""The solver for wide data: XXᵀ over slabs of columns, and a second pass for the loadings."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from latent_stream.algebra.components import Components
+from latent_stream.algebra.limits import Spread
+from latent_stream.algebra.narrowing import Narrowed, fit_rows, stacked_vectors, with_vectors
+from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor
+from latent_stream.algebra.projector import project
+from latent_stream.algebra.scaling import ColumnStats
+from latent_stream.data.table import WEIGHT, Block
+from latent_stream.engine.reduction import ROWS, Passes
+from latent_stream.solvers.columns import ColumnProducts, ColumnSummary, Slabs, TurnBack
+from latent_stream.solvers.training import Census, Fit, Prepared, Problem, Subset
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """Every field's summary over the rows that train, and who was left out on the way."""
+
+    slabs: list[Slabs]
+    summaries: list[ColumnSummary]
+    census: Census
+
+
+def fit_gram(problem: Problem, subset: Subset) -> Passes[Fit]:
+    small = yield from _fit_narrowed(problem, subset, exact=False)
+    if small is None:
+        log.info("The data is badly conditioned, so it is read again for a QR factor.")
+        small = yield from _fit_narrowed(problem, subset, exact=True)
+    assert small is not None
+    model = yield from _turn_back(problem, small)
+    kept = model.above_noise(small.prepared.noise)
+    spread = small.spread if len(kept) == len(model) else None
+    return Fit("gram", small.prepared, kept, spread, small.is_draft)
+
+
+@dataclass(frozen=True)
+class _Small:
+    """The model of the narrowed X and Y, and what turning it back needs."""
+
+    prepared: Prepared
+    model: Components
+    sides: list[Narrowed]
+    wide: list[Slabs]
+    spread: Spread
+    is_draft: bool
+
+
+def _fit_narrowed(problem: Problem, subset: Subset, *, exact: bool) -> Passes[_Small | None]:
+    """None where the Gram matrix is not accurate enough for the model."""
+    survey = yield from _survey(problem, subset, exact)
+    stats = _stats(problem, survey.summaries)
+    prepared = Prepared.of(problem, subset.steps, stats, survey.census)
+    wide = [own for own in survey.slabs if survey.summaries[own.index].product is not None]
+    n_x, n_fields = len(problem.inputs.table.x), len(survey.slabs)
+    sides = [_narrowed(problem, prepared, survey, f) for f in (range(n_x), range(n_x, n_fields))]
+    x, goal = sides[0].matrix, prepared.goal(problem)
+    model = fit_rows(x, sides[1].matrix, goal)
+    if not (exact or _is_accurate(sides[0], model, goal.enough(model.x_explained) is not None)):
+        return None
+    weights, residuals = survey.slabs[0].weights, project(x, model).residuals(model)
+    spread = Spread.of(np.vecdot(residuals, residuals) * weights.mean() / weights)
+    return _Small(prepared, model, sides, wide, spread, any(s.n_lost for s in survey.summaries))
+
+
+def _turn_back(problem: Problem, small: _Small) -> Passes[Components]:
+    prepared, sides = small.prepared, small.sides
+    vectors = stacked_vectors(small.model, problem.shape.is_pls)
+    turned = [
+        np.zeros((n, v.shape[1]))
+        for n, v in zip((prepared.p, problem.shape.m), vectors, strict=True)
+    ]
+    mean = np.concatenate([prepared.x.mean, prepared.y.mean])
+    for slabs in small.wide:
+        side = int(slabs.index >= len(problem.inputs.table.x))
+        duals = sides[side].duals(vectors[side]) * np.sqrt(slabs.weights)[:, None]
+        for piece in (yield TurnBack(slabs, mean, duals)):
+            values = np.nan_to_num(piece.values) * prepared.factor[piece.columns, None]
+            turned[side][piece.columns - side * prepared.p] = values
+    x, y = (side.finish(*parts) for side, *parts in zip(sides, vectors, turned, strict=True))
+    gappy = small.is_draft or any(np.isnan(side.values).any() for side in sides)
+    return with_vectors(small.model, x, y, orthogonal=not gappy)
+
+
+def _survey(problem: Problem, subset: Subset, exact: bool) -> Passes[_Survey]:
+    """Summarise Y and then X, starting again whenever some rows turn out not to train."""
+    table, config = problem.inputs.table, problem.config
+    everything = Block(table, {})
+    weights = everything.extras.get(WEIGHT, np.ones(table.n_samples)).astype(np.float64)
+    rows, n_x = np.flatnonzero(subset.allows(everything)), len(table.x)
+    census = Census(len(rows), 0.0, n_zero_weight=int((weights == 0).sum()))
+    while True:
+        census = replace(census, n_samples=len(rows), weight=float(weights[rows].sum()))
+        if len(rows) < 2:
+            Prepared.of(problem, (), ColumnStats.empty(table.width), census)
+        walk = problem.plan.layout.routes[ROWS].walk
+        slabs = [
+            Slabs(i, rows, weights[rows], subset.steps if i < n_x else (), walk)
+            for i in range(len(table.fields))
+        ]
+        of_y = yield from _summarise(problem, slabs[n_x:], exact)
+        if of_y and not (present := sum(s.observed for s in of_y) > 0).all():
+            rows, census = (
+                rows[present],
+                replace(census, n_without_y=census.n_without_y + int((~present).sum())),
+            )
+            continue
+        summaries = (yield from _summarise(problem, slabs[:n_x], exact)) + of_y
+        if not (present := sum(s.observed for s in summaries[:n_x]) > 0).all():
+            rows, census = (
+                rows[present],
+                replace(census, n_empty=census.n_empty + int((~present).sum())),
+            )
+            del summaries
+            continue
+        lacking = sum(len(columns) for s in summaries for columns, _ in s.stats) - sum(
+            s.observed for s in summaries
+        )
+        if np.any(lacking):
+            first = min((s.first_gap[0], s.first_gap[1]) for s in summaries if s.first_gap)
+            census = replace(
+                census,
+                n_gappy=int(np.count_nonzero(lacking)),
+                n_gaps=int(np.sum(lacking)),
+                first_gap=first,
+            )
+            if config.model.missing == "drop":
+                rows = rows[lacking == 0]
+                del summaries
+                continue
+        return _Survey(slabs, summaries, census)
+
+
+def _summarise(problem: Problem, slabs: list[Slabs], exact: bool) -> Passes[list[ColumnSummary]]:
+    table, config, summaries = problem.inputs.table, problem.config, []
+    capacity = problem.plan.gap_rows * table.width // table.n_samples
+    for own in slabs:
+        is_x = own.index < len(table.x)
+        settings = config.x if is_x else config.y
+        assert settings is not None
+        area = problem.inputs.area if is_x else None
+        summaries.append(
+            (yield ColumnProducts(own, settings.scale == "std", area, exact, capacity))
+        )
+        if summaries[-1].product is not None:
+            capacity -= summaries[-1].n_kept
+    return summaries
+
+
+def _stats(problem: Problem, summaries: list[ColumnSummary]) -> ColumnStats:
+    stats = ColumnStats.empty(problem.inputs.table.width)
+    for summary in summaries:
+        for columns, own in summary.stats:
+            for name, values in vars(own).items():
+                getattr(stats, name)[columns] = values
+    return stats
+
+
+def _narrowed(problem: Problem, prepared: Prepared, survey: _Survey, fields: range) -> Narrowed:
+    """X or Y as a factor of its wide fields' Gram matrix, beside its kept columns."""
+    table, weights = problem.inputs.table, survey.slabs[0].weights
+    is_x, n = fields.start == 0, len(weights)
+    products, pieces = [], [piece for i in fields for piece in survey.summaries[i].kept]
+    for i in fields:
+        if (product := survey.summaries[i].product) is not None:
+            block = (
+                prepared.x.scale[table.offset(i)]
+                if is_x and problem.config.x.scale == "block"
+                else 1
+            )
+            products.append(product.times(np.sqrt(n / weights.sum()) / block))
+            survey.summaries[i].product = None
+    factor = Factor(np.zeros((0, n)), np.zeros(0, int))
+    if products:
+        factor = functools.reduce(lambda a, b: a.merge(b), products).factor()  # type: ignore[arg-type]
+    columns = np.concatenate([np.zeros(0, int), *(piece.columns for piece in pieces)])
+    values = np.hstack([np.zeros((n, 0)), *(piece.values for piece in pieces)])
+    return Narrowed(
+        factor, columns - (0 if is_x else prepared.p), prepared.rows(values, weights, columns)
+    )
+
+
+def _is_accurate(x: Narrowed, model: Components, is_full: bool) -> bool:
+    """XXᵀ is good to rounding of its diagonal; see how far the model magnifies that."""
+    factor = x.factor
+    rank, n = factor.rows.shape
+    if not rank:
+        return True
+    diagonal = np.einsum("ij,ij->j", factor.rows, factor.rows)
+    magnified = max(
+        (diagonal @ x.duals(model.projection) ** 2).max(initial=0),
+        diagonal.mean() / model.score_squares.min(initial=np.inf),
+    )
+    return (is_full or rank >= n - 1) and magnified <= MAX_AMPLIFICATION

@@ -1,0 +1,103 @@
+"""Errors of a model on samples that did not train it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latent_stream.algebra.components import Components
+from latent_stream.algebra.prediction_errors import Errors
+from latent_stream.algebra.projector import project
+from latent_stream.algebra.scaling import Scaling
+from latent_stream.data.table import FOLD, Block, Table, Tile
+from latent_stream.engine.reduction import Reduction
+from latent_stream.solvers.rows import RowSummary
+from latent_stream.solvers.training import Fit, Subset, weights_of
+
+
+def _add(
+    errors: Errors,
+    model: Components,
+    scaling: Scaling,
+    x: np.ndarray,
+    y: np.ndarray,
+    roots: np.ndarray,
+) -> None:
+    """`x` is prepared and `y` centred, and both are multiplied by the column `roots`."""
+    scores = project(x, model).scores
+    for count in range(len(errors.squares)):
+        predicted = scores[:, :count] @ model.y_loadings_of(count).T * scaling.scale
+        errors.add(count, y - predicted, roots[:, 0])
+        if errors.confusion.size:
+            true, chosen = ((v / roots + scaling.mean).argmax(1) for v in (y, predicted))
+            np.add.at(errors.confusion[count], (true, chosen), 1)
+
+
+def add_errors(
+    errors: Errors,
+    model: Components,
+    scalings: tuple[Scaling, Scaling],
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Of rows in physical units."""
+    roots, prepared = np.sqrt(weights)[:, None], scalings[0].prepare(x)
+    prepared *= roots
+    _add(errors, model, scalings[1], prepared, (y - scalings[1].mean) * roots, roots)
+
+
+def errors_from_moments(fit: Fit, held_out: RowSummary, count: int, with_gaps: bool) -> Errors:
+    """Rows with the fold's cross-products have its errors too, so no pass is needed."""
+    x, y, p = fit.prepared.x, fit.prepared.y, fit.prepared.p
+    errors = Errors.zeros(count, len(y.mean), classes=False)
+    rows = held_out.moments.product.factor().rows
+    _add(errors, fit.components, y, rows[:, :p] * x.factor, rows[:, p:], np.zeros((len(rows), 1)))
+    rows, weights = held_out.other_rows(with_gaps)
+    add_errors(errors, fit.components, (x, y), rows[:, :p], rows[:, p:], weights)
+    return errors
+
+
+def scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> slice | np.ndarray:
+    """The rows that a model can score: not empty, and without gaps where those are dropped."""
+    if tile.complete:
+        return slice(None)
+    gaps = np.isnan(tile.x)
+    skipped = (gaps | x.masked).all(1)
+    if drop:
+        skipped |= (gaps & ~x.masked).any(1)
+    if drop and tile.y.size:
+        gaps = np.isnan(tile.y)
+        skipped |= (gaps & ~y.masked).any(1) & ~gaps.all(1)
+    return np.flatnonzero(~skipped) if skipped.any() else slice(None)
+
+
+@dataclass(frozen=True)
+class FoldErrors(Reduction[Errors]):
+    fit: Fit
+    fold: int
+    count: int
+    classes: bool
+    drop: bool
+    label = "validation"
+
+    def start(self, table: Table) -> Errors:
+        return Errors.zeros(self.count, table.n_responses, classes=self.classes)
+
+    def add(self, summary: Errors, block: Block) -> Errors:
+        x, y = self.fit.prepared.x, self.fit.prepared.y
+        for tile in Subset(self.fit.prepared.steps).tiles(block, block.extras[FOLD] == self.fold):
+            keep = scorable(tile, x, y, drop=self.drop)
+            add_errors(
+                summary,
+                self.fit.components,
+                (x, y),
+                tile.x[keep],
+                tile.y[keep],
+                weights_of(tile)[keep],
+            )
+        return summary
+
+    def merge(self, first: Errors, second: Errors) -> Errors:
+        return first + second

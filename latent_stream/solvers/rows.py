@@ -1,0 +1,254 @@
+"""The pass over rows behind the covariance and stream solvers.
+
+Complete rows go into moments. Rows with scattered gaps are set aside, and kept while they fit.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from latent_stream.algebra.moments import Moments, Rows
+from latent_stream.algebra.products import Probed, Squares, Triangle
+from latent_stream.algebra.scaling import ColumnStats
+from latent_stream.data.table import (
+    FOLD,
+    WEIGHT,
+    Block,
+    Table,
+    Tile,
+    probe_rows,
+    product_rows,
+    tile_rows,
+)
+from latent_stream.engine.reduction import Passes, Reduction
+from latent_stream.solvers.training import Census, Prepared, Problem, Subset, weights_of
+
+Precision = Literal["pilot", "single", "double", "qr"]
+REST = -1
+"""The group of the rows that are in none of the folds asked for."""
+_AUDIT_EVERY = 40
+
+
+@dataclass
+class Aside:
+    """Rows that are not in the moments."""
+
+    stats: ColumnStats | None = None
+    """Of the rows with gaps."""
+    kept: list[np.ndarray] = field(default_factory=list)
+    """Some or all of them, each row followed by its weight."""
+    weight: float = 0.0
+    first_gap: tuple[int, int] | None = None
+    n_gappy: int = 0
+    n_empty: int = 0
+    n_without_y: int = 0
+    n_zero_weight: int = 0
+
+    @property
+    def n_kept(self) -> int:
+        return sum(map(len, self.kept))
+
+    def merge(self, other: Aside, capacity: int) -> Aside:
+        mine, theirs, kept, room = self.stats, other.stats, list(self.kept), capacity - self.n_kept
+        for rows in other.kept:
+            if room > 0:
+                kept.append(rows[:room])
+                room -= len(rows)
+        gaps = [(g[0], g[1]) for g in (self.first_gap, other.first_gap) if g]
+        return Aside(
+            mine.merge(theirs) if mine and theirs else mine or theirs,
+            kept,
+            self.weight + other.weight,
+            min(gaps, default=None),
+            self.n_gappy + other.n_gappy,
+            self.n_empty + other.n_empty,
+            self.n_without_y + other.n_without_y,
+            self.n_zero_weight + other.n_zero_weight,
+        )
+
+
+@dataclass
+class RowSummary:
+    moments: Moments[Any]
+    seen: np.ndarray
+    """Per column, how many rows of the moments have a value there."""
+    aside: Aside = field(default_factory=Aside)
+
+    @property
+    def blank(self) -> np.ndarray:
+        """The columns without any value."""
+        return self.seen + (self.aside.stats.count if self.aside.stats else 0) == 0
+
+    @property
+    def holds_all_gaps(self) -> bool:
+        return self.aside.n_kept == self.aside.n_gappy
+
+    def prepare(self, problem: Problem, subset: Subset) -> Prepared:
+        moments, aside = self.moments, self.aside
+        weight = (self.seen > 0) * moments.weight
+        stats = ColumnStats(self.seen, weight, moments.mean, moments.product.diagonal)
+        census = Census(
+            moments.count, moments.weight, aside.n_empty, aside.n_without_y, aside.n_zero_weight
+        )
+        if aside.stats:
+            n_gaps = int((aside.n_gappy - aside.stats.count)[~self.blank].sum())
+            census = replace(
+                census, n_gappy=aside.n_gappy, n_gaps=n_gaps, first_gap=aside.first_gap
+            )
+            if problem.config.model.missing != "drop":
+                stats = stats.merge(aside.stats)
+                census = replace(
+                    census,
+                    n_samples=moments.count + aside.n_gappy,
+                    weight=moments.weight + aside.weight,
+                )
+        return Prepared.of(problem, subset.steps, stats, census)
+
+    def other_rows(self, with_gaps: bool = True) -> tuple[np.ndarray, np.ndarray]:
+        """The rows, and their weights, that complete the centred product: its mean, which
+        stands for all its rows' weight, and the rows with gaps."""
+        mean = np.append(self.moments.mean, self.moments.weight)
+        rows = np.vstack([mean, *(self.aside.kept if with_gaps else [])])
+        return rows[:, :-1], rows[:, -1]
+
+
+Groups = dict[int, RowSummary]
+
+
+@dataclass(frozen=True)
+class RowMoments(Reduction[Groups]):
+    """A summary for each of `folds`, and one for the rest."""
+
+    subset: Subset
+    precision: Precision = "double"
+    probes: np.ndarray | None = None
+    """Where given, only the product with these is accumulated."""
+    folds: range = range(0)
+    blank: np.ndarray | None = None
+    """The columns without any value. Until that is known, each tile guesses from itself."""
+    survey: bool = True
+    """False where an earlier pass gave the statistics and the rows with gaps."""
+    capacity: int = field(default=0, compare=False)
+    """Rows with gaps that each summary may keep."""
+    allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return (
+            "products" if self.probes is not None else "QR" if self.precision == "qr" else "moments"
+        )
+
+    @property
+    def cumulative(self) -> bool:
+        return self.probes is None and not any(step.n_sums for step in self.subset.steps)
+
+    @property
+    def is_pilot(self) -> bool:
+        return self.precision == "pilot"
+
+    def tuned(self, summary: Groups) -> RowMoments:
+        assert self.allows_single is not None
+        single = bool(summary) and self.allows_single(self.joined(summary.values()))
+        return replace(self, precision="single" if single else "double")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"allows_single": None}
+
+    def start(self, table: Table) -> Groups:
+        return {}
+
+    def _empty(self, width: int) -> RowSummary:
+        kind = Triangle if self.precision == "qr" else Squares
+        product: Any = (
+            kind.zeros(width) if self.probes is None else Probed.zeros(*self.probes.shape)
+        )
+        return RowSummary(Moments(product, np.zeros(width)), np.zeros(width, np.int64))
+
+    def add(self, summary: Groups, block: Block) -> Groups:
+        width, groups = block.table.width, np.full(len(block.rows), REST)
+        if self.folds:
+            fold = block.extras[FOLD].astype(int)
+            groups = np.where((fold >= self.folds.start) & (fold < self.folds.stop), fold, REST)
+        rows = product_rows(width) if self.probes is None else probe_rows(width)
+        for group in np.unique(groups).tolist() if self.folds else [REST]:
+            own = summary[group] = summary.get(group) or self._empty(width)
+            among = groups == group
+            weighted = block.extras[WEIGHT] > 0 if WEIGHT in block.extras else np.True_
+            own.aside.n_zero_weight += int((among & ~weighted).sum())
+            own.aside.n_without_y += int((among & weighted & ~block.has_y).sum())
+            for tile in self.subset.tiles(block, among, rows):
+                if complete := self._screen(own, tile, block.rows[tile.at]):
+                    self._accumulate(own, complete)
+        return summary
+
+    def _screen(self, summary: RowSummary, tile: Tile, numbers: np.ndarray) -> Rows | None:
+        """The tile's complete rows. The others are counted, and set aside."""
+        weights = weights_of(tile) if WEIGHT in tile.extras else None
+        if tile.complete:
+            return Rows((tile.x, tile.y), weights)
+        gaps = np.isnan(tile.x)
+        empty = gaps.all(1)
+        gaps = np.hstack([gaps, np.isnan(tile.y)]) if tile.y.size else gaps
+        gaps[empty] = True
+        blank = gaps.all(0) if self.blank is None else self.blank
+        gappy = (gaps != blank).any(1) & ~empty
+        summary.aside.n_empty += int(empty.sum())
+        if self.survey:
+            places, step = np.flatnonzero(gappy), tile_rows(len(blank), 1)
+            for at in (places[i : i + step] for i in range(0, len(places), step)):
+                first = int(numbers[at[0]]), int((gaps[at[0]] & ~blank).argmax())
+                rows = np.column_stack([tile.x[at], tile.y[at], weights_of(tile)[at]])
+                stats = ColumnStats.of(rows[:, :-1], rows[:, -1])
+                found = Aside(stats, [rows], rows[:, -1].sum(), first, len(rows))
+                summary.aside = summary.aside.merge(found, self.capacity)
+        good = ~(gappy | empty)
+        keep = slice(None) if good.all() else good
+        weights = None if weights is None else weights[keep]
+        return Rows((tile.x[keep], tile.y[keep]), weights, blank if blank.any() else None)
+
+    def _accumulate(self, summary: RowSummary, rows: Rows) -> None:
+        moments = summary.moments
+        summary.seen += len(rows) if rows.blank is None else len(rows) * ~rows.blank
+        if self.probes is not None:
+            moments.probe(rows, self.probes, diagonal=self.survey)
+        elif self.precision == "single":
+            done = moments.product.rounding
+            due = done is not None and done.single_rows > _AUDIT_EVERY * (
+                done.audited_rows + len(rows)
+            )
+            with np.errstate(over="ignore", invalid="ignore"):
+                moments.add(rows, np.float64 if due else np.float32, audit=due)
+        else:
+            moments.add(rows, audit=self.is_pilot)
+
+    def join(self, first: RowSummary, second: RowSummary) -> RowSummary:
+        return RowSummary(
+            first.moments.merge(second.moments, self.probes),
+            first.seen + second.seen,
+            first.aside.merge(second.aside, self.capacity * (len(self.folds) + 1)),
+        )
+
+    def joined(self, summaries: Iterable[RowSummary]) -> RowSummary:
+        return functools.reduce(self.join, summaries)
+
+    def merge(self, first: Groups, second: Groups) -> Groups:
+        for group in list(second):
+            other = second.pop(group)
+            first[group] = self.join(first[group], other) if group in first else other
+        return first
+
+
+def summarise_rows(request: RowMoments) -> Passes[tuple[RowMoments, Groups]]:
+    """Run the pass; a second time if a column that some tiles lacked has values elsewhere."""
+    groups: Groups = yield request
+    blank = np.all([summary.blank for summary in groups.values()], axis=0)
+    if any((summary.seen[~blank] < summary.moments.count).any() for summary in groups.values()):
+        del groups
+        request = replace(request, blank=blank)
+        groups = yield request
+    return replace(request, blank=blank), groups

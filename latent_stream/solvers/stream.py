@@ -1,0 +1,269 @@
+"""The solver for data that is large both ways: products with a few vectors, pass after pass.
+
+PLS takes one pass per component. PCA and PCR run block Krylov iteration until the measured
+residual of every component is small. `algebra.sketch` explains why one loop does both.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from latent_stream.algebra.components import NEGLIGIBLE, Components
+from latent_stream.algebra.limits import Spread, fourth_moment
+from latent_stream.algebra.methods import Goal
+from latent_stream.algebra.narrowing import fit_rows
+from latent_stream.algebra.products import Probed
+from latent_stream.algebra.scaling import ratio
+from latent_stream.algebra.sketch import Sketch
+from latent_stream.engine.costs import SPREAD_PROBES
+from latent_stream.engine.reduction import Passes
+from latent_stream.errors import AccuracyError, InputError
+from latent_stream.solvers.rows import REST, RowMoments, summarise_rows
+from latent_stream.solvers.training import Fit, Prepared, Problem, Subset
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1e-8
+"""On the estimated error of each component's direction."""
+MAX_PASSES = 2000
+_MAX_GROWTH = 1e3
+
+
+def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
+    """None where the plan has another solver that would be quicker than going on."""
+    shape, generator = problem.shape, np.random.default_rng(0)
+    keeps_gaps = problem.config.model.missing == "nipals"
+    probes = (
+        _response_probes(problem)
+        if shape.probes_all_responses
+        else _random(problem, shape.probes, generator)
+    )
+    request = RowMoments(subset, probes=probes, capacity=problem.plan.gap_rows * keeps_gaps)
+    request, groups = yield from summarise_rows(request)
+    summary = groups.pop(REST)
+    prepared = summary.prepare(problem, subset)
+    with_gaps = summary.aside.n_gappy > 0 and keeps_gaps
+    is_draft = with_gaps and not summary.holds_all_gaps
+    others = prepared.rows(*summary.other_rows()) if with_gaps else probes[:0].copy()
+    search = _Search(problem, prepared, others, generator, Sketch.empty(probes.shape[1]))
+    search.absorb(ratio(probes, prepared.factor), summary.moments.product)
+    request = replace(request, survey=False, probes=None)
+    del summary, probes
+    model = yield from search.run(request, drafting=is_draft)
+    return model and Fit("stream", prepared, model, search.spread(model), is_draft)
+
+
+def _response_probes(problem: Problem) -> np.ndarray:
+    return np.eye(problem.shape.m, problem.shape.p + problem.shape.m, problem.shape.p)
+
+
+def _random(problem: Problem, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Over X's columns, and for PLS every other one over Y's."""
+    p, probes = problem.shape.p, generator.random((count, problem.shape.p + problem.shape.m))
+    probes -= 0.5
+    on_y = np.arange(count) % 2 * problem.shape.is_pls > 0
+    probes[on_y, :p] = probes[~on_y, p:] = 0
+    return probes
+
+
+@dataclass
+class _Search:
+    problem: Problem
+    prepared: Prepared
+    others: np.ndarray
+    """The rows that are in memory rather than in the sketch."""
+    generator: np.random.Generator
+    sketch: Sketch
+    width: int = 0
+    """Probes per pass, where they are more than the model's own directions."""
+    earlier: np.ndarray | None = None
+    """The last pass's directions, as coordinates in the sketch."""
+    spread_images: tuple[np.ndarray, np.ndarray] | None = None
+    residuals: list[np.ndarray] = field(default_factory=list)
+
+    def absorb(self, probes: np.ndarray, answer: Probed, lengths: np.ndarray | float = 0) -> None:
+        answer.images *= self.prepared.factor
+        rounding = np.sqrt(np.einsum("ij,ij,j->i", probes, probes, self.prepared.squares))
+        floors = np.where(rounding > 0, NEGLIGIBLE * np.maximum(rounding, lengths), np.inf)
+        self.sketch = self.sketch.extended(probes, answer, floors)
+
+    def run(self, request: RowMoments, *, drafting: bool) -> Passes[Components | None]:
+        goal, shape = self.prepared.goal(self.problem), self.problem.shape
+        self.width, counts = 0 if shape.probes_all_responses else shape.probes, [0]
+        for step in range(MAX_PASSES):
+            model, wanted, lengths = self._directions(goal)
+            counts.append(len(model))
+            # A model with too few components gets two more passes to find the others.
+            exhausted = not self.width or (len(counts) > 3 and counts[-1] <= counts[-3])
+            full = exhausted or goal.enough(model.x_explained) is not None
+            if (full and self._has_converged(lengths, goal)) or (drafting and step == 2):
+                return model
+            if self._remaining_passes() > self.problem.plan.patience:
+                return None
+            if not full and goal.explained is not None and step:
+                self._widen()
+            probes, asked = self._probes(wanted, lengths, afresh=step == 0 and self.width > 0)
+            if full and not asked.size:
+                return model
+            del model, wanted
+            yield from self._ask(request, probes, asked, lengths, with_spread=step == 0)
+            del probes
+        raise AccuracyError(
+            f"The stream solver did not converge in {MAX_PASSES} passes. "
+            "Raise compute.memory, so that it can hold more vectors or another solver fits."
+        )
+
+    def _directions(self, goal: Goal) -> tuple[Components, np.ndarray, np.ndarray]:
+        """The model so far; the directions to probe, its own first; and its own ones' lengths."""
+        p, rows, width = self.prepared.p, self.sketch.rows, self.sketch.rows.shape[1]
+        spare = None if goal.is_pls else fit_rows(rows[:, :p], rows[:, p:], Goal(False, self.width))
+        if spare is not None and not len(self.others):
+            model = spare.first(goal.enough(spare.x_explained) or len(spare))
+        else:
+            rows = np.vstack([rows, self.others]) if len(self.others) else rows
+            model = fit_rows(
+                rows[:, :p], rows[:, p:], replace(goal, count=min(goal.count, len(rows)))
+            )
+        model = model.above_noise(self.prepared.noise)
+        count, lengths = len(model), np.sqrt(model.score_squares)
+        with_y = goal.is_pls and self.width > 0
+        extra = count if with_y else 0 if spare is None else max(len(spare) - count, 0)
+        wanted = np.zeros((count + extra, width))
+        wanted[:count, :p] = model.projection.T
+        if with_y:
+            wanted[count:, p:] = model.y_loadings.T
+            lengths = np.append(
+                lengths, lengths * np.vecdot(model.y_loadings.T, model.y_loadings.T)
+            )
+        elif spare is not None:
+            wanted[count:, :p] = spare.weights[:, count:].T
+        return model, wanted, lengths
+
+    def _probes(
+        self, wanted: np.ndarray, lengths: np.ndarray, *, afresh: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What the sketch lacks of the directions, and which of the model's own are among them."""
+        shape, own = self.problem.shape, len(lengths)
+        if len(wanted) < self.width:
+            wanted = np.vstack(
+                [wanted, _random(self.problem, self.width - len(wanted), self.generator)]
+            )
+        wanted *= self.prepared.factor > 0
+        self._make_room(wanted)
+        probes = wanted if afresh else self.sketch.remainder(wanted)
+        sizes = np.linalg.norm(probes, axis=1)
+        # Random starts, and in time rounding, leave parts in the basis that X does not see.
+        if afresh or (sizes > _MAX_GROWTH * np.linalg.norm(wanted, axis=1)).any():
+            self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
+            responses = [_response_probes(self.problem)] if shape.probes_all_responses else []
+            return np.vstack([wanted, *responses]) if responses else wanted, np.arange(own)
+        open_ = np.ones(len(probes), bool)
+        p, squares = self.prepared.p, self.prepared.squares
+        bound = sum(
+            np.linalg.norm(probes[:own, s], axis=1) * np.sqrt(squares[s].sum())
+            for s in (slice(p), slice(p, None))
+        )
+        open_[:own] = bound > TOLERANCE / 100 * lengths
+        return probes if open_.all() else probes[open_], np.flatnonzero(open_[:own])
+
+    def _make_room(self, wanted: np.ndarray) -> None:
+        """A full sketch keeps this pass's directions and the last one's, as LOBPCG does."""
+        rows, earlier = self.sketch.rows, self.earlier
+        self.earlier = rows @ wanted.T
+        if len(rows) + len(wanted) > self.problem.plan.basis:
+            keep = [rows[:, self.prepared.p :]] if self.problem.shape.probes_all_responses else []
+            keep.append(self.earlier)
+            if earlier is not None:
+                keep.append(np.pad(earlier, ((0, len(rows) - len(earlier)), (0, 0))))
+            self.sketch = self.sketch.restricted(np.hstack(keep))
+            self.earlier = self.sketch.rows @ wanted.T
+
+    def _ask(
+        self,
+        request: RowMoments,
+        probes: np.ndarray,
+        asked: np.ndarray,
+        lengths: np.ndarray,
+        *,
+        with_spread: bool,
+    ) -> Passes[None]:
+        count, prepared = len(probes), self.prepared
+        is_main = request.subset.held_out is None
+        if with_spread and is_main and not self.problem.config.output.scores:
+            probes = np.vstack([probes, self._spread_probes()])
+        answer: Probed = (yield replace(request, probes=probes * prepared.factor))[
+            REST
+        ].moments.product
+        if len(probes) > count:
+            self.spread_images = (
+                probes[count:].astype(np.float32),
+                answer.images[count:] * prepared.factor,
+            )
+        answer = Probed(answer.images[:count], answer.squares[:count, :count], answer.diagonal)
+        residuals, scales = np.zeros(len(lengths)), np.zeros(count)
+        scales[: len(asked)] = lengths[asked]
+        residuals[asked] = np.sqrt(answer.squares.diagonal()[: len(asked)]) / lengths[asked]
+        self.residuals.append(residuals)
+        log.debug("Largest residual: %.1e", residuals.max(initial=0))
+        self.absorb(probes[:count], answer, scales)
+
+    def _has_converged(self, lengths: np.ndarray, goal: Goal) -> bool:
+        """A pass measures the residuals of the model before it, and improves on that model."""
+        if not self.residuals or len(self.residuals[-1]) < len(lengths):
+            return False
+        last, before = self.residuals[-1][: len(lengths)], self.residuals[-2:][0][: len(lengths)]
+        done = last <= np.maximum(
+            TOLERANCE / 100, NEGLIGIBLE * np.sqrt(self.prepared.x_total) / lengths
+        )
+        if not goal.is_pls and len(before) == len(last):
+            rate = ratio(last, before)
+            done |= (
+                (last < 1e-5)
+                & (rate < 1)
+                & (before > 0)
+                & (last * rate <= TOLERANCE * (1 - rate) ** 2)
+            )
+        return bool(done.all())
+
+    def _remaining_passes(self) -> float:
+        """At the last pass's rate. PLS with few responses ends by itself."""
+        if len(self.residuals) < 3 or not self.width:
+            return 0
+        before, last = (max(r.max(initial=0), TOLERANCE) for r in self.residuals[-2:])
+        return math.log(TOLERANCE / last) / math.log(min(last / before, 0.9))
+
+    def _widen(self) -> None:
+        most = self.problem.plan.basis // 3
+        if (
+            self.width >= most
+            and len(self.residuals) > 3
+            and self.width < self.prepared.goal(self.problem).count
+        ):
+            raise InputError(
+                f"The variance fraction takes more than the {most} components that fit the memory "
+                "budget. Lower model.n_components, or raise compute.memory."
+            )
+        self.width = min(2 * self.width, most)
+
+    def _spread_probes(self) -> np.ndarray:
+        """Probes V with VᵀV ≈ I on X's columns."""
+        p, width = self.prepared.p, len(self.prepared.factor)
+        if p <= 2 * SPREAD_PROBES:
+            return np.eye(p, width)
+        signs = self.generator.integers(2, size=(SPREAD_PROBES, width), dtype=np.int8) * 2 - 1
+        signs[:, p:] = 0
+        return signs / math.sqrt(SPREAD_PROBES)
+
+    def spread(self, model: Components) -> Spread | None:
+        if self.spread_images is None:
+            return None
+        p, prepared = self.prepared.p, self.prepared
+        probes, images = (part[:, :p] for part in self.spread_images)
+        others = np.nan_to_num(self.others[:, :p])
+        fourth = fourth_moment(images + probes @ others.T @ others, probes, model)
+        squares = max(prepared.x_total - model.x_explained.sum(), 0)
+        return Spread.if_normal(squares, fourth, prepared.census.n_samples, p)
