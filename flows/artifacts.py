@@ -1,0 +1,91 @@
+"""What a run shows in Prefect: progress, a summary, its alarms, and an event for automations."""
+
+from __future__ import annotations
+
+import logging
+import re
+from uuid import UUID
+
+from prefect.artifacts import (
+    create_markdown_artifact,
+    create_progress_artifact,
+    update_progress_artifact,
+)
+from prefect.events import emit_event
+
+from latent_stream.flows import markdown
+from latent_stream.pipeline.running import Outcome
+from latent_stream.results.store import open_result
+from latent_stream.results.summary import component_table, headline, summarise, worst_alarms
+from latent_stream.storage.faults import redact
+from latent_stream.storage.location import Location
+from latent_stream.storage.state import digest
+
+log = logging.getLogger(__name__)
+
+ALARM_EVENT = "latent-stream.alarms.raised"
+_SHOWN_ROWS = 20
+
+
+class ProgressBar:
+    """One progress artifact, which follows the current pass of a job."""
+
+    def __init__(self, job: str) -> None:
+        self.job, self.lost = job, False
+        self.id = create_progress_artifact(0.0, description=f"{job}: starting")
+
+    def show(self, name: str, fraction: float) -> None:
+        if self.lost or not isinstance(self.id, UUID):
+            return
+        try:
+            update_progress_artifact(self.id, 100 * fraction, description=f"{self.job}: {name}")
+        except Exception as error:  # a server that is away must not cost, or slow, a long pass
+            self.lost = True
+            log.warning("Prefect no longer shows this job's progress: %s", redact(str(error)))
+
+
+def output_key(output: Location) -> str:
+    """Names an output in the letters that artifact keys allow, alike from run to run."""
+    words = re.findall("[a-z0-9]+", output.name.lower().removesuffix(".zarr")[:60])
+    return "-".join([*words, digest(str(output))[:6]])
+
+
+def announce_alarms(outcome: Outcome) -> None:
+    """Emit the alarm event, if this run raised any."""
+    if not outcome.n_alarms:
+        return
+    emit_event(
+        ALARM_EVENT,
+        resource={
+            "prefect.resource.id": f"latent-stream.output.{output_key(outcome.output)}",
+            "prefect.resource.name": outcome.output.name,
+            "latent-stream.kind": outcome.header["kind"],
+        },
+        payload={
+            "output": str(outcome.output),
+            "n_alarms": outcome.n_alarms,
+            "n_samples": outcome.header.get("n_new_samples", outcome.header["n_samples"]),
+        },
+    )
+
+
+def show_result(outcome: Outcome) -> None:
+    """Create the summary artifact, and the one for alarms if this run raised any."""
+    result, key = open_result(outcome.output), output_key(outcome.output)
+    place = markdown.code(str(outcome.output))
+    parts = [
+        f"Wrote {place}." if outcome.changed else f"Nothing has changed: {place} is up to date.",
+        markdown.block(headline(outcome.header)),
+        markdown.table(component_table(summarise(result))[:_SHOWN_ROWS]),
+    ]
+    create_markdown_artifact("\n\n".join(parts), f"{key}-summary", "Summary")
+    if outcome.n_alarms:
+        worst = worst_alarms(result, _SHOWN_ROWS, outcome.first_new)
+        limits = {name: float(result[f"{name}_limit"]) for name in ("t2", "q")}
+        text = (
+            f"**{outcome.n_alarms:,} alarm(s)** in {place}. The limits are {limits['t2']:.5g} for "
+            f"t2 and {limits['q']:.5g} for q. These {len(worst)} are furthest over a limit:"
+        )
+        create_markdown_artifact(
+            f"{text}\n\n{markdown.table(worst)}", f"{key}-alarms", f"{outcome.n_alarms:,} alarm(s)"
+        )

@@ -1,0 +1,99 @@
+"""The three flows. Their parameters are plain values, so a deployment can store them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from prefect import flow
+from prefect.logging import get_run_logger
+
+from latent_stream.config import Compute, Config
+from latent_stream.config_file import check_config, load_config
+from latent_stream.flows.logs import forwarding_logs
+from latent_stream.flows.privacy import reveal, standing_in
+from latent_stream.flows.stages import TaskRunner
+from latent_stream.pipeline.apply import run_apply
+from latent_stream.pipeline.fit import run_fit
+from latent_stream.pipeline.running import Outcome
+from latent_stream.version import VERSION
+
+
+@flow(name="latent-stream-fit", version=VERSION, persist_result=False)
+def fit_flow(
+    config: str | None = None, overrides: list[str] | None = None, full: bool = False
+) -> Outcome:
+    """Fit the model that a config file describes.
+
+    Args:
+        config: Path of the TOML file.
+        overrides: Settings such as `model.n_components=5`.
+        full: Ignore saved progress.
+    """
+    with _flow_run():
+        return _fit(_load(config, overrides), full)
+
+
+@flow(name="latent-stream-apply", version=VERSION, persist_result=False)
+def apply_flow(
+    model: str,
+    input: str,
+    output: str,
+    y: str | None = None,
+    compute: dict[str, Any] | None = None,
+    full: bool = False,
+) -> Outcome:
+    """Score the samples that the output lacks.
+
+    Args:
+        model: The result store of a fit.
+        input: The store to score.
+        output: Where its scores, predictions and alarms go.
+        y: The true responses, for test-set errors.
+        compute: Keys of the config's `[compute]` section.
+        full: Start the output afresh.
+    """
+    with _flow_run():
+        values = {k: reveal(v) if isinstance(v, str) else v for k, v in (compute or {}).items()}
+        resources = check_config({"compute": values}).compute
+        stores = reveal(model), reveal(input), reveal(output)
+        return _apply(stores, y and reveal(y), resources, full)
+
+
+@flow(name="latent-stream-scheduled", version=VERSION, persist_result=False)
+def scheduled_flow(
+    config: str, overrides: list[str] | None = None, full: bool = False
+) -> list[Outcome]:
+    """Bring the model up to date, then score the config's `[apply]` input if it has one.
+
+    Args:
+        config: Path of the TOML file, which each run reads afresh.
+        overrides: Settings such as `model.n_components=5`.
+        full: Ignore saved progress.
+    """
+    with _flow_run():
+        job = _load(config, overrides)
+        fitted = _fit(job, full)
+        if job.apply is None:
+            return [fitted]
+        stores = fitted.output.url, job.apply.input, job.apply.output
+        return [fitted, _apply(stores, None, job.compute, full)]
+
+
+@contextmanager
+def _flow_run() -> Iterator[None]:
+    with forwarding_logs(), standing_in(get_run_logger()):
+        yield
+
+
+def _load(config: str | None, overrides: list[str] | None) -> Config:
+    return load_config(config and reveal(config), [reveal(text) for text in overrides or ()])
+
+
+def _fit(config: Config, full: bool) -> Outcome:
+    return TaskRunner("fit").run(lambda runner: run_fit(config, full=full, runner=runner))
+
+
+def _apply(stores: tuple[str, str, str], y: str | None, compute: Compute, full: bool) -> Outcome:
+    return TaskRunner("apply").run(
+        lambda runner: run_apply(*stores, y=y, compute=compute, full=full, runner=runner)
+    )

@@ -1,0 +1,50 @@
+"""Show the package's log lines in the flow run."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from prefect.context import FlowRunContext
+from prefect.logging import get_run_logger
+
+from latent_stream.flows.privacy import original
+from latent_stream.storage.faults import redact
+
+
+class _Forwarder(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.run, self.run_log = FlowRunContext.get(), get_run_logger()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        run = FlowRunContext.get()  # None on the threads that read chunks
+        if run is None or run is self.run:
+            run_log = self.run_log if run is None else get_run_logger()
+            run_log.log(record.levelno, "%s", redact(self.format(record)))
+
+
+def _trim(record: logging.LogRecord) -> bool:
+    """Drop the traceback of a stand-in, which shows only Prefect's own frames."""
+    if record.exc_info and (error := record.exc_info[1]) and original(error) is not error:
+        record.exc_info = None
+    return True
+
+
+@contextmanager
+def forwarding_logs() -> Iterator[None]:
+    """Send each line through the run's logger, from where it reaches the root logger once."""
+    for name in ("prefect.flow_runs", "prefect.task_runs"):
+        logging.getLogger(name).addFilter(_trim)
+    package, handler = logging.getLogger("latent_stream"), _Forwarder()
+    level, propagate = package.level, package.propagate
+    package.setLevel(level or logging.INFO)
+    package.propagate = False
+    package.addHandler(handler)
+    try:
+        yield
+    finally:
+        package.removeHandler(handler)
+        package.setLevel(level)
+        package.propagate = propagate

@@ -1,0 +1,151 @@
+"""Run configs on their cron schedules."""
+
+from __future__ import annotations
+
+import logging
+import os
+import zoneinfo
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import permutations
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from prefect._vendor.croniter import croniter
+from prefect.schedules import Schedule as PrefectSchedule
+from prefect.settings import get_current_settings
+
+from latent_stream.config import Schedule
+from latent_stream.config_file import load_config
+from latent_stream.errors import InputError
+from latent_stream.flows.privacy import conceal
+from latent_stream.flows.server import prefect_server
+from latent_stream.storage.location import Location
+
+if TYPE_CHECKING:
+    from prefect.deployments.runner import RunnerDeployment
+
+log = logging.getLogger(__name__)
+
+_BARRED_FROM_NAMES = "%&<>"
+
+
+@dataclass(frozen=True)
+class _Job:
+    path: Path
+    schedule: PrefectSchedule
+    next_run: datetime
+    outputs: tuple[Location, ...]
+
+    @property
+    def name(self) -> str:
+        return self.path.stem
+
+
+def serve_configs(paths: Sequence[str], overrides: Sequence[str] = ()) -> None:
+    """Serve one deployment of the scheduled flow per config, until Ctrl-C or SIGTERM."""
+    jobs = [_read_job(Path(os.path.abspath(path)), overrides) for path in paths]
+    _refuse_clashes(jobs)
+    concealed = [conceal(text) for text in overrides]
+    with prefect_server(temporary=False) as server:
+        from prefect import serve
+
+        deployments = [_deployment(job, concealed) for job in jobs]
+        logging.getLogger("latent_stream").propagate = False  # Prefect would print each line again
+        server.wait()
+        for deployment in deployments:
+            _refuse_takeover(deployment)
+        for job in jobs:
+            print(f"Serving {job.name}: '{job.schedule.cron}', next at {job.next_run}")
+        print(f"Prefect's UI: {get_current_settings().ui_url}\nCtrl-C stops it.", flush=True)
+        serve(*deployments, print_starting_message=False)
+
+
+def _read_job(path: Path, overrides: Sequence[str]) -> _Job:
+    config = load_config(path, overrides)
+    if config.schedule is None:
+        raise InputError(f'{path} has no [schedule]. Add one, with a line like cron = "0 3 * * *".')
+    if config.x.store is None or config.output.store is None:
+        raise InputError(
+            f"{path} must name its input and its result: set x.store and output.store."
+        )
+    if set(path.stem) & set(_BARRED_FROM_NAMES):
+        raise InputError(
+            f"{path} names its deployment, so rename it without any of {_BARRED_FROM_NAMES}."
+        )
+    stores = [config.output.store, *([config.apply.output] if config.apply else [])]
+    outputs = tuple(Location.parse(store).resolve() for store in stores)
+    return _Job(path, *_checked_schedule(path, config.schedule), outputs)
+
+
+def _checked_schedule(path: Path, given: Schedule) -> tuple[PrefectSchedule, datetime]:
+    """The schedule, and when it next fires."""
+    if given.timezone not in zoneinfo.available_timezones():
+        raise InputError(
+            f"{path}: schedule.timezone = {given.timezone!r} is unknown. "
+            "Give an IANA name, such as UTC or Europe/Oslo."
+        )
+    now = datetime.now(zoneinfo.ZoneInfo(given.timezone))
+    try:
+        schedule = PrefectSchedule(cron=given.cron, timezone=given.timezone, active=True)
+        return schedule, croniter(given.cron, now).get_next(datetime)
+    except ValueError:
+        raise InputError(
+            f"{path}: schedule.cron = {given.cron!r} is not valid, or never fires. Give the minute, "
+            'hour, day, month and weekday, such as "0 3 * * *" for 03:00 every day.'
+        ) from None
+
+
+def _refuse_clashes(jobs: Sequence[_Job]) -> None:
+    for first, second in permutations(jobs, 2):
+        if first.name == second.name:
+            raise InputError(
+                f"{first.path} and {second.path} would both be the deployment '{first.name}'. "
+                "Rename one of the files."
+            )
+    written = [(job.path, output) for job in jobs for output in job.outputs]
+    for (path, output), (other_path, other) in permutations(written, 2):
+        if f"{other}/".startswith(f"{output}/"):
+            raise InputError(
+                f"The output {output} of {path} clashes with the output {other} of {other_path}. "
+                "Give each a store of its own."
+            )
+
+
+def _deployment(job: _Job, overrides: list[str]) -> RunnerDeployment:
+    from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+    from prefect.deployments.runner import RunnerDeployment
+    from prefect.types.entrypoint import EntrypointType
+
+    from latent_stream.flows.jobs import scheduled_flow
+
+    return RunnerDeployment.from_flow(
+        scheduled_flow,
+        name=job.name,
+        schedule=job.schedule,
+        paused=False,
+        parameters={"config": str(job.path), "overrides": overrides},
+        concurrency_limit=ConcurrencyLimitConfig(
+            limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+        ),
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
+
+
+def _refuse_takeover(deployment: RunnerDeployment) -> None:
+    """Prefect would replace another config's deployment of this name, and so end its schedule."""
+    from prefect.client.orchestration import get_client
+    from prefect.exceptions import ObjectNotFound
+
+    with get_client(sync_client=True) as client:
+        try:
+            known = client.read_deployment_by_name(deployment.full_name)
+        except ObjectNotFound:
+            return
+    ours, theirs = deployment.parameters["config"], known.parameters.get("config")
+    if theirs != ours and not known.paused and any(s.active for s in known.schedules):
+        raise InputError(
+            f"The deployment '{deployment.name}' is already scheduled for {theirs}. "
+            f"Rename {ours}, or pause or delete that deployment in Prefect."
+        )

@@ -1,0 +1,104 @@
+"""Run a job's stages as Prefect tasks, and try again after passing faults."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from prefect.states import State
+
+from latent_stream.errors import InputChangedError
+from latent_stream.flows.artifacts import ProgressBar, announce_alarms, show_result
+from latent_stream.flows.privacy import original, stand_in
+from latent_stream.pipeline.running import Outcome, Runner
+from latent_stream.storage.faults import is_passing, redact
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+RETRY_DELAYS = (5.0, 20.0, 60.0)
+
+
+def _deserves_retry(error: BaseException) -> bool:
+    # A changed input must be opened afresh, which the job sees to by starting again.
+    return is_passing(error) and not isinstance(error, InputChangedError)
+
+
+class _Call(Generic[T]):
+    """Carries an action in and its value out. Prefect would walk or copy a dataclass."""
+
+    value: T
+
+    def __init__(self, action: Callable[[], T]) -> None:
+        self.action = action
+        self.error: Exception | None = None
+
+
+def _should_retry(_task: Any, _run: Any, state: State) -> bool:
+    return isinstance(state.data, Exception) and _deserves_retry(original(state.data))
+
+
+@task(cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_should_retry)
+def _stage(call: _Call[Any]) -> None:
+    if call.error is not None:
+        _log_retry(call.error)
+    try:
+        call.value, call.error = call.action(), None
+    except Exception as error:
+        call.error = error
+        raise stand_in(error) from None
+
+
+def _log_retry(error: Exception) -> None:
+    log.warning("Trying again after a passing fault: %s", redact(str(error)))
+
+
+class TaskRunner(Runner):
+    """Runs one job inside the current flow run. Its tasks are named `job: stage`."""
+
+    def __init__(self, job: str) -> None:
+        self.job, self.bar = job, ProgressBar(job)
+        self.finished: list[State] = []
+        self.given_up: BaseException | None = None
+
+    def run(self, job: Callable[[Runner], Outcome]) -> Outcome:
+        """Run `job`, then show what it made and announce its alarms."""
+        outcome = self._retrying(job)
+        announce_alarms(outcome)
+        self.stage("report", lambda: show_result(outcome))
+        self.bar.show("done", 1.0)
+        return outcome
+
+    def _retrying(self, job: Callable[[Runner], Outcome]) -> Outcome:
+        """A fault can also fall between the stages, as when the output is being locked."""
+        for delay in RETRY_DELAYS:
+            try:
+                return job(self)
+            except Exception as error:
+                if error is self.given_up or not _deserves_retry(error):
+                    raise
+                time.sleep(delay)
+                _log_retry(error)
+        return job(self)
+
+    def stage(self, name: str, action: Callable[[], T]) -> T:
+        call = _Call(action)
+        stage = _stage.with_options(
+            name=f"{self.job}: {name}",
+            retries=len(RETRY_DELAYS),
+            retry_delay_seconds=list(RETRY_DELAYS),
+        )
+        state = stage(call, wait_for=self.finished[-1:], return_state=True)  # type: ignore[call-overload]
+        if call.error is not None:
+            self.given_up = call.error
+            raise call.error  # the job tidies up according to the real error
+        state.result()
+        self.finished.append(state)
+        return call.value
+
+    def progress(self, name: str, fraction: float) -> None:
+        self.bar.show(name, fraction)
