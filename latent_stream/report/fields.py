@@ -1,0 +1,95 @@
+"""Panels of values over a frame: maps, lines or bars, whichever suits its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from latent_stream.data.frame import Frame
+from latent_stream.report import style
+from latent_stream.report.axis import Axis, axis_of, tick_labels
+from latent_stream.report.maps import Grid, Places, long_dims, map_of
+from latent_stream.report.thinning import Series, extremes
+
+MAX_NAMED_BARS = 40
+MAX_NUMBERED_BARS = 12
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    values: xr.Variable
+    """Over the frame's dimensions, in its order."""
+    units: str = ""
+    errors: xr.Variable | None = None
+    """Half the height of an error band. Maps leave it out."""
+    baseline: float | None = 0.0
+    """The level that values are compared with. Maps about 0 are blue below and red above."""
+
+
+def draw_fields(frame: Frame, fields: Sequence[Panel]) -> Figure:
+    shape, count = map_of(frame), len(fields)
+    if shape is None:
+        columns = 2 if frame.size <= MAX_NUMBERED_BARS else 1
+        figure, axes = style.panels(count, columns, 2.5 if count < 3 else 1.9)
+        for ax, panel in zip(axes, fields, strict=True):
+            _draw_along(ax, frame, panel)
+        return figure
+    figure, axes = map_panels(count, shape.aspect)
+    for ax, panel in zip(axes, fields, strict=True):
+        _draw_map(ax, shape, panel)
+    return figure
+
+
+def map_panels(count: int, aspect: float) -> tuple[Figure, list[Axes]]:
+    columns = min(1 if aspect < 0.3 else 2 if aspect < 0.9 or count == 4 else 3, count)
+    return style.panels(count, columns, min((style.WIDTH / columns - 1.35) * aspect, 3.6) + 0.75)
+
+
+def _draw_map(ax: Axes, shape: Grid | Places, panel: Panel) -> None:
+    values, place = shape.pick(panel.values)
+    if panel.baseline == 0:
+        reach = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+        drawn = shape.draw(ax, values, cmap="RdBu_r", vmin=-reach, vmax=reach)
+    else:
+        drawn = shape.draw(ax, values, cmap="viridis")
+    style.add_colourbar(ax, drawn, panel.units)
+    style.set_title(ax, panel.title + (f"\nat {style.plain(place, 44)}" if place else ""))
+
+
+def _draw_along(ax: Axes, frame: Frame, panel: Panel) -> None:
+    dim = (long_dims(frame) or frame.dims)[0]
+    key = tuple(slice(None) if d == dim else 0 for d in frame.dims)
+    series = extremes(panel.values[key])[0]
+    errors = None if panel.errors is None else panel.errors[key][series.positions].values
+    axis = axis_of(frame, dim, series.positions)
+    named = dim in frame.coords and frame.coords[dim].dtype.kind in "OUST" and axis.ticks
+    if frame.size <= (MAX_NAMED_BARS if named else MAX_NUMBERED_BARS):
+        if dim in frame.coords:
+            axis = Axis(series.positions, axis.title, tick_labels(frame.coords[dim], frame.size))
+        lines = {"ecolor": style.INK, "elinewidth": 1}
+        ax.bar(axis.values, series.values, 0.7, color=style.BLUE, yerr=errors, error_kw=lines)
+    else:
+        draw_line(ax, axis, series)
+        if errors is not None:
+            low, high = series.values - errors, series.values + errors
+            ax.fill_between(axis.values, low, high, color=style.BLUE, alpha=0.22, linewidth=0)
+    ax.axhline(panel.baseline or 0, color=style.GREY, linewidth=0.7, zorder=0)
+    axis.label(ax.xaxis)
+    ax.set_ylabel(panel.units)
+    style.set_title(ax, panel.title)
+
+
+def draw_line(ax: Axes, axis: Axis, series: Series) -> None:
+    """A value between two gaps has no line to either side, so it gets a dot."""
+    known = np.pad(np.isfinite(series.values), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]
+    width = 1.2 if len(series.values) < 600 else 0.7
+    ax.plot(axis.values, series.values, color=style.BLUE, linewidth=width)
+    ax.plot(axis.values[alone], series.values[alone], ".", color=style.BLUE, markersize=3)
+    ax.margins(x=0.01)

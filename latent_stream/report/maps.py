@@ -1,0 +1,169 @@
+"""Values over two or more dimensions, or at scattered places, as a map or an image."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from latent_stream.data.frame import Frame
+from latent_stream.report.axis import Axis, axis_of, geographic
+from latent_stream.report.style import MASK
+from latent_stream.report.thinning import spread
+
+MAX_CELLS = 300
+"""Along each side. A cell is then at least one pixel of the page."""
+MAX_SLICES = 24
+MAX_PLACES = 5000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Two of a frame's dimensions, thinned to fit a panel."""
+
+    frame: Frame
+    dims: tuple[str, str]
+    """Upward, then across."""
+    steps: tuple[int, int]
+    y: Axis
+    x: Axis
+    downward: bool
+    aspect: float
+    """Height over width."""
+
+    @property
+    def axes(self) -> list[int]:
+        return [self.frame.dims.index(dim) for dim in self.dims]
+
+    def pick(self, variable: xr.Variable) -> tuple[np.ndarray, str]:
+        """The values to draw. With further dimensions, the strongest slice and its labels."""
+        rest = {d: n for d, n in self.frame.sizes.items() if d not in self.dims}
+        others = Frame(rest, self.frame.coords)
+        strides = {d: slice(None, None, s) for d, s in zip(self.dims, self.steps, strict=True)}
+
+        def read(position: int) -> tuple[np.ndarray, int]:
+            index = zip(rest, map(int, np.unravel_index(position, others.shape)), strict=True)
+            key = strides | dict(index)
+            values = variable[tuple(key[dim] for dim in self.frame.dims)].values
+            return (values if self.axes[0] < self.axes[1] else values.T), position
+
+        slices = map(read, spread(others.size, MAX_SLICES))
+        values, position = max(slices, key=lambda found: np.nansum(found[0] ** 2))
+        return values, others.describe(position) if others.size > 1 else ""
+
+    def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
+        mesh = ax.pcolormesh(
+            self.x.values, self.y.values, values, shading="nearest", rasterized=True, **colours
+        )
+        ax.set_facecolor(MASK if self.x.values.ndim == 1 else "#e4e6e9")
+        _frame_map(ax, self)
+        ax.yaxis.set_inverted(self.downward)
+        return mesh
+
+
+@dataclass(frozen=True)
+class Places:
+    """Stations or mesh cells: one dimension, with a latitude and a longitude along it."""
+
+    positions: np.ndarray
+    y: Axis
+    x: Axis
+    aspect: float
+
+    def pick(self, variable: xr.Variable) -> tuple[np.ndarray, str]:
+        key = tuple(self.positions if n > 1 else 0 for n in variable.shape)
+        return variable[key].values, ""
+
+    def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
+        size = np.clip(20_000 / len(values), 6, 60)
+        ax.set_facecolor("#e4e6e9")
+        _frame_map(ax, self)
+        return ax.scatter(self.x.values, self.y.values, size, values, linewidths=0, **colours)
+
+
+def _frame_map(ax: Axes, shape: Grid | Places) -> None:
+    shape.x.label(ax.xaxis)
+    shape.y.label(ax.yaxis)
+    ax.set_box_aspect(shape.aspect)
+
+
+def long_dims(frame: Frame) -> list[str]:
+    return [dim for dim, size in frame.sizes.items() if size > 1]
+
+
+def map_of(frame: Frame) -> Grid | Places | None:
+    """None where the frame is better drawn along one axis."""
+    dims = long_dims(frame)
+    if len(dims) > 1:
+        return grid_of(frame)
+    latitude, longitude = geographic(frame, "latitude"), geographic(frame, "longitude")
+    if latitude is None or longitude is None or not latitude.ndim == longitude.ndim == 1:
+        return None
+    at = spread(frame.size, MAX_PLACES)
+    y, x = _degrees(latitude[at].values, longitude[at].values)
+    return Places(at, y, x, _geographic_aspect(y.values, x.values))
+
+
+def grid_of(frame: Frame) -> Grid:
+    latitude, longitude = geographic(frame, "latitude"), geographic(frame, "longitude")
+    up, across = dims = _map_dims(frame, latitude, longitude)
+    steps = math.ceil(frame.sizes[up] / MAX_CELLS), math.ceil(frame.sizes[across] / MAX_CELLS)
+    y, x = (axis_of(frame, dim, spread(frame.sizes[dim], MAX_CELLS), 16) for dim in dims)
+    coord = frame.coords.get(up)
+    downward = coord is None or bool(y.ticks) or _points_down(coord)
+    aspect = float(np.clip(frame.sizes[up] / frame.sizes[across], 0.4, 1.2))
+    if latitude is not None and longitude is not None:
+        if (latitude.dims, longitude.dims) == ((up,), (across,)) and not (y.ticks or x.ticks):
+            aspect = _geographic_aspect(y.values, x.values)
+        elif set(latitude.dims) == set(longitude.dims) == set(dims):
+            north, east = (
+                c.transpose(*dims)[:: steps[0], :: steps[1]].values for c in (latitude, longitude)
+            )
+            downward = bool(np.nansum(north[0] - north[-1]) > 0)
+            unbroken = (e for e in (east, east % 360) if _is_smooth(e) and _is_smooth(north))
+            if (whole := next(unbroken, None)) is not None:
+                y, x = _degrees(north, whole)
+                downward, aspect = False, _geographic_aspect(north, whole)
+    return Grid(frame, dims, steps, y, x, downward, aspect)
+
+
+def _map_dims(
+    frame: Frame, latitude: xr.Variable | None, longitude: xr.Variable | None
+) -> tuple[str, str]:
+    """Latitude and longitude, or else y and x, or else the two longest dimensions."""
+    dims = long_dims(frame)
+    if latitude is not None and longitude is not None:
+        spanned = [d for d in dict.fromkeys((*latitude.dims, *longitude.dims)) if d in dims]
+        if len(spanned) == 2:
+            dims = [str(dim) for dim in spanned]
+            return ("y", "x") if dims == ["x", "y"] else (dims[0], dims[1])
+    if {"x", "y"} <= set(dims):
+        return "y", "x"
+    longest = sorted(dims, key=frame.sizes.__getitem__)[-2:]
+    up, across = (dim for dim in dims if dim in longest)
+    return up, across
+
+
+def _points_down(coord: xr.Variable) -> bool:
+    pressure = str(coord.attrs.get("units")) in ("Pa", "hPa", "mbar", "millibars", "dbar")
+    return pressure or str(coord.attrs.get("positive")).lower() == "down"
+
+
+def _is_smooth(degrees: np.ndarray) -> bool:
+    """Without gaps or a seam, across which cells would be smeared over the map."""
+    return all((np.abs(np.diff(degrees, axis=axis)) < 90).all() for axis in (0, 1))
+
+
+def _degrees(north: np.ndarray, east: np.ndarray) -> tuple[Axis, Axis]:
+    return Axis(north, "latitude (°N)"), Axis(east, "longitude (°E)")
+
+
+def _geographic_aspect(north: np.ndarray, east: np.ndarray) -> float:
+    """True to scale at the middle latitude, short of a sliver that nobody could read."""
+    (south, top), (west, right) = ((np.nanmin(v), np.nanmax(v)) for v in (north, east))
+    width = float(right - west) * math.cos(math.radians((south + top) / 2))
+    return float(np.clip((top - south) / width, 0.14, 1.3)) if width > 0 else 1.0

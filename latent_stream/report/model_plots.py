@@ -1,0 +1,111 @@
+"""Plots of what a model learned: variance, loadings, coefficients and VIP."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.ticker import PercentFormatter
+
+from latent_stream.report import style
+from latent_stream.report.axis import whole_numbers
+from latent_stream.report.fields import Panel, draw_fields
+from latent_stream.report.maps import long_dims
+from latent_stream.report.style import Plot
+from latent_stream.report.subject import Block, Subject
+
+_PER_COMPONENT = {
+    "loadings": ("Loadings", "What each component is made of, after scaling and weighting."),
+    "patterns": ("Patterns", "The change in the data for one standard deviation of the score."),
+    "rotated_patterns": ("Rotated patterns", "The same after varimax rotation."),
+    "weights": ("Weights", "The directions that covary most with what is left of the responses."),
+}
+
+
+def scree(subject: Subject) -> Iterator[Plot]:
+    if "explained_variance_ratio" not in subject:
+        return
+    shares = subject["explained_variance_ratio"].values
+    numbers, errors = np.arange(1, len(shares) + 1), None
+    caption = "The share of the variance that each component explains."
+    if "north_error" in subject:
+        errors = shares * subject["north_error"].values / subject["explained_variance"].values
+        caption += (
+            " Whiskers are North's sampling errors, which assume independent samples. "
+            "Components whose whiskers overlap may be mixtures of each other."
+        )
+    figure, (each, total) = style.panels(2, 2, 2.7)
+    lines = {"ecolor": style.INK, "elinewidth": 1}
+    each.bar(numbers, shares, 0.7, color=style.BLUE, yerr=errors, error_kw=lines)
+    total.plot(numbers, shares.cumsum(), "o-", color=style.BLUE, markersize=4, label="X")
+    if "y_explained_variance_ratio" in subject:
+        of_y = np.array([np.nanmean(row.values) for row in subject["y_explained_variance_ratio"]])
+        label = "Y" if subject.naming.responses.size == 1 else "Y, mean of the responses"
+        total.plot(numbers, of_y.cumsum(), "s-", color=style.ORANGE, markersize=4, label=label)
+        style.add_legend(total, loc="lower right")
+    total.set_ylim(0, 1.04)
+    for ax, title in ((each, "Variance of X explained"), (total, "Cumulative")):
+        style.set_title(ax, title)
+        ax.set_xlabel("component")
+        whole_numbers(ax.xaxis)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    yield Plot("scree", "Explained variance", caption, figure)
+
+
+def loadings(subject: Subject) -> Iterator[Plot]:
+    settings = subject.header["config"]["x"]
+    reshaped = settings["scale"] != "none" or settings["area_weights"] != "none"
+    for name, (title, caption) in _PER_COMPONENT.items():
+        for block, variable in subject.over_features(name):
+            units = _units(block) if "patterns" in name else ""
+            if name == "patterns" and not (reshaped or units):
+                continue  # the loadings over again
+            titles = subject.component_titles("rotated_" * name.startswith("rotated"))
+            fields = [Panel(text, variable[a], units) for a, text in enumerate(titles)]
+            yield _block_plot(name, title, caption, block, fields)
+
+
+def y_loadings(subject: Subject) -> Iterator[Plot]:
+    if "y_loadings" in subject and subject.response_frame.size > 1:
+        titles = subject.component_titles()
+        fields = [Panel(text, subject["y_loadings"][a]) for a, text in enumerate(titles)]
+        caption = "How the responses move with each component. The shares are of X."
+        yield Plot("y_loadings", "Y loadings", caption, draw_fields(subject.response_frame, fields))
+
+
+def coefficients(subject: Subject) -> Iterator[Plot]:
+    errors = {
+        block.suffix: variable for block, variable in subject.over_features("coefficients_se")
+    }
+    caption = "In raw units: the change in the prediction for one unit of each feature."
+    if errors:
+        caption += " Bands and whiskers, where drawn, are ± 2 jackknife standard errors."
+    for block, variable in subject.over_features("coefficients"):
+        error = errors.get(block.suffix) if len(long_dims(block.frame)) < 2 else None
+        fields = []
+        for response in subject.responses:
+            above, below = style.plain(response.attrs.get("units", ""), 16), _units(block)
+            units = f"{above} per {below}".strip() if below else ""
+            band = None if error is None else 2 * response.of(error)
+            fields.append(Panel(style.plain(response.name), response.of(variable), units, band))
+        yield _block_plot(
+            "coefficients", "Coefficients", caption + subject.response_note, block, fields
+        )
+
+
+def vip(subject: Subject) -> Iterator[Plot]:
+    caption = "Features above 1 count for more than the average one."
+    for block, variable in subject.over_features("vip"):
+        fields = [Panel("VIP", variable, baseline=1)]
+        yield _block_plot("vip", "Variable importance in projection", caption, block, fields)
+
+
+def _units(block: Block) -> str:
+    return style.plain(block.frame.attrs.get("units", ""), 16)
+
+
+def _block_plot(name: str, title: str, caption: str, block: Block, fields: list[Panel]) -> Plot:
+    if len(long_dims(block.frame)) > 2:
+        caption += " Each panel shows the strongest slice found along the other dimensions."
+    title += f": {block.label}" if block.label else ""
+    return Plot(name + block.suffix, title, caption, draw_fields(block.frame, fields))

@@ -1,0 +1,190 @@
+"""The report: one HTML page that holds its own plots and styles."""
+
+from __future__ import annotations
+
+import base64
+import io
+import json
+import os
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import xarray as xr
+from matplotlib.figure import Figure
+
+from latent_stream.errors import InputError
+from latent_stream.report.sections import plots
+from latent_stream.report.subject import MAX_COMPONENTS, MAX_VARIABLES, Result, Subject
+from latent_stream.results import summary
+from latent_stream.results.store import check_not_replaced
+from latent_stream.storage.location import Location
+
+IMAGE_BYTES = 3_300_000
+"""For all the plots together. Base64 adds a third, which leaves the page under 5 MB."""
+_ENCODINGS = (("png", 140), ("webp", 140), ("webp", 100), ("webp", 70), ("webp", 45))
+_SIGNATURE = b'<meta name="generator" content="latent-stream'
+_ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
+_MAX_ROWS = 50
+_COLUMNS = {"rmse": "RMSE", "r2": "R²", "rmsecv": "RMSECV", "q2": "Q²"}
+
+
+@dataclass(frozen=True)
+class _Image:
+    title: str
+    caption: str
+    source: str
+
+
+def write_report(result: Result, output: str | os.PathLike[str]) -> None:
+    """Write the plots and tables of a result as one page that works offline.
+
+    Parameters
+    ----------
+    result
+        The path or URL of a model or of `apply`'s output, or a model's `result_`.
+    output
+        The HTML file. One that is there already is replaced once the new page is complete.
+    """
+    subject, target = Subject.of(result), Location.parse(output)
+    _check_target(target)
+    source = None if isinstance(result, xr.Dataset) else Location.parse(result)
+    page = _render(subject, source)
+    if source is not None:
+        check_not_replaced(source, subject.result)
+    target.write_bytes(page.encode(errors="replace"))
+
+
+def is_report(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return _SIGNATURE in file.read(512)
+
+
+def _check_target(target: Location) -> None:
+    remedy = "Name an .html file elsewhere."
+    place = target.resolve()
+    is_page = place.is_file() and place.name.lower().endswith((".html", ".htm"))
+    if place.exists() and not (is_page or (place.is_local and is_report(Path(place.url)))):
+        raise InputError(f"The output {target} exists, and is not an HTML page. {remedy}")
+    folders = {*_folders_above(target), *_folders_above(place)}
+    for folder in sorted(folders, key=str):
+        if folder.is_file():
+            raise InputError(f"The output {target} lies below the file {folder}. {remedy}")
+        if any((folder / name).is_file() for name in _ZARR_FILES):
+            raise InputError(f"The output {target} lies inside the store {folder}. {remedy}")
+
+
+def _folders_above(place: Location) -> list[Location]:
+    if place.is_local:
+        return [Location(str(folder)) for folder in Path(place.url).parents]
+    protocol, mark, path = place.url.rpartition("://")
+    parts = path.split("/")
+    return [Location(protocol + mark + "/".join(parts[:n])) for n in range(2, len(parts))]
+
+
+def _render(subject: Subject, source: Location | None) -> str:
+    facts = summary.summarise(subject.result)
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("latent_stream.report", ""),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["figure"] = _figure
+    return environment.get_template("page.html").render(
+        facts=facts,
+        name=source.name.partition("?")[0] if source else "",
+        headline=summary.headline(facts)[0],
+        tiles=_tiles(facts),
+        notes=[*facts.get("notes", []), *_omissions(subject)],
+        sections=_images(subject),
+        components=summary.component_table(facts)[:_MAX_ROWS],
+        column_names=_COLUMNS,
+        n_responses=subject.naming.responses.size,
+        alarms=summary.worst_alarms(subject.result),
+        left_out={text: facts[key] for key, text in summary.COUNTS.items() if facts.get(key)},
+        record=_record(subject, source),
+        settings={
+            f"{section}.{key}": json.dumps(value, ensure_ascii=False)
+            for section, values in facts["config"].items()
+            for key, value in values.items()
+            if value not in ({}, [])
+        },
+    )
+
+
+def _figure(value: float | None) -> str:
+    return "" if value is None else f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _tiles(facts: dict[str, Any]) -> dict[str, str]:
+    count = facts["n_components"]
+    tiles = {key: f"{facts[f'n_{key}']:,}" for key in ("samples", "features", "components")}
+    if "explained_variance_ratio" in facts:
+        tiles["of X explained"] = f"{sum(facts['explained_variance_ratio']):.1%}"
+    fit = "training R²" if facts["kind"] == "model" else "test-set R²"
+    key, label = ("q2", "cross-validated Q²") if "q2" in facts else ("r2", fit)
+    if key in facts and facts[key][count] is not None:
+        tiles[label] = f"{facts[key][count]:.3f}"
+    if facts.get("n_alarms") is not None:
+        tiles["alarms"] = f"{facts['n_alarms']:,}"
+    return tiles
+
+
+def _omissions(subject: Subject) -> list[str]:
+    notes = []
+    if subject.header["n_components"] > MAX_COMPONENTS:
+        notes.append(f"Loadings and scores are drawn for the first {MAX_COMPONENTS} components.")
+    if subject.is_model and len(subject.blocks) > MAX_VARIABLES:
+        notes.append(f"Only the first {MAX_VARIABLES} X variables are drawn.")
+    if "scores" not in subject:
+        notes.append("The result has no scores or alarms, because output.scores is false.")
+    return notes
+
+
+def _record(subject: Subject, source: Location | None) -> dict[str, str]:
+    header, naming = subject.header, subject.naming
+
+    def shape(sizes: dict[str, int]) -> str:
+        return " × ".join(f"{dim} ({size:,})" for dim, size in sizes.items()) or "one series"
+
+    record = {"Result": str(source)} if source else {}
+    record |= {"Written": f"{header['created']} by latent-stream {header['version']}"}
+    record["Samples"] = shape(naming.samples.sizes)
+    for role, columns in (("X", naming.features), ("Y", naming.responses)):
+        for name, frame in list(columns.frames.items())[:_MAX_ROWS]:
+            about = [str(frame.attrs[key]) for key in ("long_name", "units") if key in frame.attrs]
+            record[f"{role}: {name}"] = "; ".join([shape(frame.sizes), *about])
+    if "solver" in header:
+        record["Work"] = summary.headline(header)[1]
+    return record | {"Model id": header["model_id"]}
+
+
+def _images(subject: Subject) -> dict[str, list[_Image]]:
+    made, left = list(plots(subject)), IMAGE_BYTES
+    sections: dict[str, list[_Image]] = {}
+    while made:
+        section, plot = made.pop(0)
+        kind, content = _encode(plot.figure, left // (len(made) + 1))
+        plot.figure.clear()
+        left -= len(content)
+        source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+        sections.setdefault(section, []).append(_Image(plot.title, plot.caption, source))
+    return sections
+
+
+def _encode(figure: Figure, allowance: int) -> tuple[str, bytes]:
+    """Lossless where that fits, and otherwise as sharp as fits."""
+    for kind, dpi in _ENCODINGS:
+        buffer = io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")
+            figure.savefig(buffer, format=kind, dpi=dpi, facecolor="white")
+        if buffer.tell() <= allowance:
+            break
+    return kind, buffer.getvalue()

@@ -1,0 +1,166 @@
+"""Plots of how well a model predicts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from latent_stream.report import style, thinning
+from latent_stream.report.axis import Axis, whole_numbers
+from latent_stream.report.fields import Panel, draw_fields
+from latent_stream.report.maps import map_of
+from latent_stream.report.sample_plots import MAX_POINTS, binning_note, draw_density, draw_series
+from latent_stream.report.style import Plot
+from latent_stream.report.subject import MAX_RESPONSES, Response, Subject
+
+_MAX_WRITTEN_CLASSES = 20
+
+
+def errors(subject: Subject) -> Iterator[Plot]:
+    if "rmse" not in subject:
+        return
+    pooled = subject.naming.responses.size > MAX_RESPONSES or subject.naming.classifies
+    shown: list[Response | None] = [None] if pooled else [*subject.responses]
+    curves = {
+        "rmse": ("training (RMSE)" if subject.is_model else "test set (RMSEP)", style.BLUE),
+        "rmsecv": ("cross-validated (RMSECV)", style.ORANGE),
+    }
+    marks = {"kept": (subject.header["n_components"], "-")}
+    if (recommended := subject.header.get("recommended_n_components")) is not None:
+        marks["recommended"] = (recommended, ":")
+    figure, axes = style.panels(len(shown), 2 if len(shown) == 4 else 3, 2.7)
+    for ax, response in zip(axes, shown, strict=True):
+        for name, (label, colour) in curves.items():
+            if name in subject:
+                values = response.of(subject[name]).values if response else _pooled(subject[name])
+                ax.plot(values, "o-", color=colour, markersize=4, label=label)
+        for label, (count, dashes) in marks.items():
+            colour, width = (style.MASK, 4) if label == "kept" else (style.INK, 1.2)
+            ax.axvline(
+                count, color=colour, lw=width, ls=dashes, label=f"{label}: {count}", zorder=1
+            )
+        ax.set(xlabel="number of components", ylabel="error", ylim=(0, None))
+        whole_numbers(ax.xaxis)
+        style.set_title(ax, response.title if response else "All responses, pooled")
+    figure.legend(
+        handles=axes[0].get_lines(), loc="outside upper right", ncols=4, frameon=False, fontsize=8
+    )
+    caption = "Root mean squared error, from the mean alone (0 components) upwards."
+    if subject.is_model and "rmsecv" not in subject:
+        caption += " Training errors flatter a model: add [validation] to cross-validate it."
+    yield Plot("errors", "Error by number of components", caption, figure)
+
+
+def _pooled(variable: xr.Variable) -> np.ndarray:
+    return np.array([np.sqrt(np.nanmean(row.values**2)) for row in variable])
+
+
+def skill(subject: Subject) -> Iterator[Plot]:
+    """Response by response, where there are too many for a panel each."""
+    if "r2" not in subject or subject.naming.responses.size <= MAX_RESPONSES:
+        return
+    titles = {
+        "r2": "R² of the training samples" if subject.is_model else "R² of the test set",
+        "q2": "Q², cross-validated",
+    }
+    count = subject.header["n_components"]
+    fields = [Panel(text, subject[name][count]) for name, text in titles.items() if name in subject]
+    caption = "1 is a perfect prediction, and 0 no better than the mean."
+    yield Plot(
+        "skill", "Skill for each response", caption, draw_fields(subject.response_frame, fields)
+    )
+
+
+def predicted_against_observed(subject: Subject) -> Iterator[Plot]:
+    if "observed" not in subject or subject.naming.classifies:
+        return
+    count = len(subject.responses)
+    figure, axes = style.panels(count, 2 if count == 4 else 3, 3.8 if count < 3 else 3)
+    for ax, response in zip(axes, subject.responses, strict=True):
+        x, y = (response.of(subject[name]) for name in ("observed", "predictions"))
+        low, high = thinning.value_range(*(thinning.extremes(v, v.ndim)[0] for v in (x, y)))
+        if x.size > MAX_POINTS:
+            draw_density(ax, x, y, [(low, high)] * 2)
+        else:
+            size = 22 if x.size < 500 else 7
+            ax.scatter(x.values, y.values, size, style.BLUE, alpha=0.8, linewidths=0)
+        ax.plot([low, high], [low, high], color=style.GREY, linewidth=0.8)
+        ax.set(xlabel="observed", ylabel="predicted", box_aspect=1)
+        _write_figures(ax, subject, response)
+        style.set_title(ax, response.title if count < 3 else style.plain(response.name, 32))
+    caption = (
+        "The training samples, as the model that was fitted to them predicts them."
+        if subject.is_model
+        else "The samples that were scored, where their response is known."
+    )
+    title = "Predicted against observed"
+    yield Plot("predicted_observed", title, caption + subject.response_note, figure)
+
+
+def _write_figures(ax: Axes, subject: Subject, response: Response) -> None:
+    names = {"r2": "R²", "rmse": "RMSE", "q2": "Q²", "rmsecv": "RMSECV"}
+    lines = [
+        f"{label} {response.of(subject[name]).values[subject.header['n_components']]:.3g}"
+        for name, label in names.items()
+        if name in subject
+    ]
+    ax.text(0.04, 0.97, "\n".join(lines), transform=ax.transAxes, va="top", size=8, c=style.INK)
+
+
+def predictions(subject: Subject) -> Iterator[Plot]:
+    """For new samples, whose predictions are the point of the run."""
+    if subject.is_model or "predictions" not in subject:
+        return
+    samples = subject.samples
+    shown = [(r.title, r.of(subject["predictions"])) for r in subject.responses]
+    if map_of(samples) is None:
+        columns = [thinning.extremes(values, values.ndim)[0] for _, values in shown]
+        figure = draw_series(samples, columns, [title for title, _ in shown])
+    else:
+        figure = draw_fields(
+            samples, [Panel(title, values, baseline=None) for title, values in shown]
+        )
+    caption = (
+        "Each sample is given the class whose prediction is highest."
+        if subject.naming.classifies
+        else "A prediction for a sample with an alarm is an extrapolation."
+    )
+    caption += subject.response_note + binning_note(samples)
+    yield Plot("predictions", "Predictions", caption, figure)
+
+
+def confusion(subject: Subject) -> Iterator[Plot]:
+    if "confusion" in subject:
+        counts = subject["confusion"].values
+        source = "Cross-validated" if subject.is_model else "Test set"
+    elif subject.naming.classifies and "observed" in subject:
+        counts, source = _training_confusion(subject), "Training samples, not cross-validated"
+    else:
+        return
+    size = len(counts)
+    figure, (ax,) = style.panels(1, 1, min(2.6 + 0.2 * size, 7))
+    shares = counts / np.maximum(counts.sum(1, keepdims=True), np.finfo(float).tiny)
+    ax.imshow(shares, cmap="Blues", vmin=0, vmax=1.15, interpolation="nearest", origin="upper")
+    for i, j in np.argwhere(counts) if size <= _MAX_WRITTEN_CLASSES else ():
+        colour = "white" if shares[i, j] > 0.6 else style.INK
+        ax.text(j, i, f"{counts[i, j]:,.0f}", ha="center", va="center", size=8, color=colour)
+    ticks = {int(i): subject.classes[i] for i in thinning.spread(size, 40)}
+    Axis(np.arange(size), "predicted class", ticks).label(ax.xaxis)
+    Axis(np.arange(size), "true class", ticks).label(ax.yaxis)
+    style.set_title(ax, f"{counts.trace() / max(counts.sum(), 1):.1%} correct")
+    caption = f"{source}. The shade is the share of the true class."
+    yield Plot("confusion", "Confusion matrix", caption, figure)
+
+
+def _training_confusion(subject: Subject) -> np.ndarray:
+    size = len(subject.classes)
+    counts = np.zeros(size**2, int)
+    pair = [subject["observed"], subject["predictions"]]
+    for _, (true, predicted) in thinning.slabs(pair, len(subject.samples.dims)):
+        known = np.isfinite(true + predicted).all(1)
+        cells = true[known].argmax(1) * size + predicted[known].argmax(1)
+        counts += np.bincount(cells, minlength=size**2)
+    return counts.reshape(size, size)

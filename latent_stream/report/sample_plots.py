@@ -1,0 +1,175 @@
+"""Plots over the samples: scores, and T² and Q with their alarms."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import xarray as xr
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
+from matplotlib.figure import Figure
+
+from latent_stream.data.frame import Frame
+from latent_stream.report import style, thinning
+from latent_stream.report.axis import Axis, axis_of
+from latent_stream.report.fields import Panel, draw_fields, draw_line, map_panels
+from latent_stream.report.maps import grid_of, long_dims, map_of
+from latent_stream.report.style import Plot
+from latent_stream.report.subject import Subject
+from latent_stream.report.thinning import Series
+
+MAX_POINTS = 5000
+"""A scatter of more samples is drawn as their density."""
+DISTANCES = {"t2": "Hotelling's T²", "q": "Residual Q"}
+_DENSITY_COLOURS = ListedColormap(colormaps["Blues"](np.linspace(0.42, 1, 64)))
+_ALARM_COLOURS = ListedColormap(["#f4f7fa", "#d5e2ee", "#f5b04d", "#e5632e", "#b3141f", "#56060c"])
+
+
+def scores(subject: Subject) -> Iterator[Plot]:
+    for prefix, title in (("", "Scores"), ("rotated_", "Rotated scores")):
+        if (name := f"{prefix}scores") in subject:
+            titles = subject.component_titles(prefix)
+            figure = draw_samples(subject.samples, subject[name][..., : len(titles)], titles)
+            caption = "How much of each component a sample holds." + binning_note(subject.samples)
+            yield Plot(name, title, caption, figure)
+
+
+def draw_samples(samples: Frame, variable: xr.Variable, titles: Sequence[str]) -> Figure:
+    """One panel for each place on the variable's last dimension."""
+    if map_of(samples) is not None:
+        return draw_fields(samples, [Panel(t, variable[..., a]) for a, t in enumerate(titles)])
+    return draw_series(samples, thinning.extremes(variable, len(samples.dims)), titles)
+
+
+def draw_series(samples: Frame, columns: Sequence[Series], titles: Sequence[str]) -> Figure:
+    figure, axes = style.panels(len(titles), 1, 1.5 if len(titles) > 2 else 2.2)
+    for ax, series, axis, title in zip(
+        axes, columns, _sample_axes(samples, columns), titles, strict=True
+    ):
+        draw_line(ax, axis, series)
+        axis.label(ax.xaxis)
+        style.set_title(ax, title)
+    for ax in axes[:-1]:
+        ax.sharex(axes[-1])
+        ax.tick_params(labelbottom=False)
+        ax.xaxis.get_offset_text().set_visible(False)
+        ax.set_xlabel("")
+    return figure
+
+
+def _sample_axes(samples: Frame, columns: Sequence[Series]) -> list[Axis]:
+    """On one scale, from one reading of the labels."""
+    ends = [0, samples.size - 1]
+    positions = np.unique(np.concatenate([ends, *(series.positions for series in columns)]))
+    dims = long_dims(samples) or samples.dims[:1]
+    if len(dims) == 1:
+        axis = axis_of(samples, dims[0], positions)
+    else:
+        axis = Axis(positions, f"position in {style.plain(' × '.join(dims))}")
+    places = (positions.searchsorted(series.positions) for series in columns)
+    return [Axis(axis.values[at], axis.title, axis.ticks) for at in places]
+
+
+def binning_note(samples: Frame) -> str:
+    if samples.size <= thinning.N_BINS or map_of(samples) is not None:
+        return ""
+    return " The line joins the lowest and the highest sample of each short run."
+
+
+def score_scatter(subject: Subject) -> Iterator[Plot]:
+    titles = subject.component_titles()[:3]
+    if "scores" not in subject or len(titles) < 2:
+        return
+    values = subject["scores"][..., : len(titles)]
+    figure, axes = style.panels(len(titles) - 1, 2, 3.6)
+    if subject.samples.size > MAX_POINTS:
+        columns = thinning.extremes(values, len(subject.samples.dims))
+        for a, ax in enumerate(axes, 1):
+            ranges = [thinning.value_range(columns[i]) for i in (0, a)]
+            draw_density(ax, values[..., 0], values[..., a], ranges)
+        caption = "The number of samples in each cell. A lone sample colours its cell too."
+    else:
+        for a, ax in enumerate(axes, 1):
+            _draw_points(ax, subject, values[..., 0].values.ravel(), values[..., a].values.ravel())
+        style.add_legend(axes[-1], loc="upper left", bbox_to_anchor=(1, 1))
+        caption = "Samples that lie close together are alike. Rings mark alarms."
+    for a, ax in enumerate(axes, 1):
+        ax.set(xlabel=titles[0], ylabel=titles[a], box_aspect=0.85)
+    yield Plot("score_scatter", "Scores against each other", caption, figure)
+
+
+def _draw_points(ax: Axes, subject: Subject, x: np.ndarray, y: np.ndarray) -> None:
+    size, classes = (22 if len(x) < 500 else 7), subject.classes
+    groups = {"sample": np.ones(len(x), bool)}
+    if 0 < len(classes) <= len(style.CLASS_COLOURS):
+        source = "observed" if "observed" in subject else "predictions"
+        members = subject[source].values.reshape(len(x), -1)
+        own = np.where(np.isnan(members).any(1), -1, members.argmax(1))
+        verb = "class" if source == "observed" else "predicted"
+        groups = {f"{verb} {label}": own == i for i, label in enumerate(classes)}
+        groups["no class"] = (own < 0) & np.isfinite(x)
+    for (label, chosen), colour in zip(groups.items(), style.CLASS_COLOURS * 2, strict=False):
+        if chosen.any():
+            shade = style.GREY if label == "no class" else colour
+            ax.scatter(x[chosen], y[chosen], size, shade, alpha=0.8, linewidths=0, label=label)
+    alarm = subject["alarm"].values.ravel().astype(bool)
+    ax.scatter(x[alarm], y[alarm], 2.6 * size, "none", edgecolors=style.ALARM, label="alarm")
+
+
+def draw_density(
+    ax: Axes, x: xr.Variable, y: xr.Variable, ranges: Sequence[tuple[float, float]]
+) -> None:
+    counts = thinning.density(x, y, ranges)
+    edges = [np.linspace(low, high, len(counts) + 1) for low, high in ranges]
+    colours = {"cmap": _DENSITY_COLOURS, "norm": LogNorm(1, max(counts.max(), 10))}
+    mesh = ax.pcolormesh(*edges, np.ma.masked_equal(counts, 0), rasterized=True, **colours)
+    ax.use_sticky_edges = False
+    style.add_colourbar(ax, mesh, "samples")
+
+
+def control_chart(subject: Subject) -> Iterator[Plot]:
+    if "t2" not in subject:
+        return
+    samples, confidence = subject.samples, subject.header["config"]["limits"]["confidence"]
+    columns = [thinning.extremes(subject[name], len(samples.dims))[0] for name in DISTANCES]
+    figure = draw_series(samples, columns, list(DISTANCES.values()))
+    for ax, name in zip(figure.axes, DISTANCES, strict=True):
+        limit = float(subject[f"{name}_limit"].values)
+        x, y = map(np.asarray, ax.lines[0].get_data())
+        label = f"{100 * confidence:g}% limit, {limit:.4g}"
+        ax.axhline(limit, color=style.ALARM, linewidth=1, linestyle="--", label=label)
+        over = y > limit
+        size = 4.5 if over.sum() < 200 else 2.5
+        ax.plot(x[over], y[over], "o", color=style.ALARM, markersize=size, label="alarm")
+        if (y > 20 * limit).any() and limit > 0:
+            ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(limit)))
+        ax.set_ylim(bottom=0)
+        style.add_legend(ax, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderpad=0)
+    caption = (
+        "T² is high for an extreme mix of the known components, and Q for something that they "
+        f"do not describe. By chance, about {100 * (1 - confidence):.3g}% of ordinary samples "
+        "pass each limit."
+    )
+    if samples.size > thinning.N_BINS:
+        caption += (
+            " Each short run of samples shows its highest, so no run with an alarm is hidden."
+        )
+    yield Plot("control_chart", "T² and Q", caption, figure)
+
+
+def alarm_map(subject: Subject) -> Iterator[Plot]:
+    if "t2" not in subject or len(long_dims(subject.samples)) < 2:
+        return
+    grid = grid_of(subject.samples)
+    figure, axes = map_panels(2, grid.aspect)
+    levels = BoundaryNorm([0, 0.5, np.nextafter(1, 2), 2, 5, 20], _ALARM_COLOURS.N, extend="max")
+    for ax, (name, title) in zip(axes, DISTANCES.items(), strict=True):
+        highest = thinning.block_maxima(subject[name], grid.axes, grid.steps)
+        excess = highest / float(subject[f"{name}_limit"].values)
+        mesh = grid.draw(ax, excess, cmap=_ALARM_COLOURS, norm=levels)
+        style.add_colourbar(ax, mesh, "times the limit")
+        style.set_title(ax, title)
+    caption = "Each cell shows the highest of its samples. Orange and red are over the limit."
+    yield Plot("alarm_map", "Where the alarms are", caption, figure)

@@ -1,0 +1,55 @@
+"""Which plots there are, and in what order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from matplotlib.figure import Figure
+
+from latent_stream.report import model_plots, prediction_plots, sample_plots
+from latent_stream.report.style import Plot
+from latent_stream.report.subject import Result, Subject
+
+SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
+    "Prediction": (
+        prediction_plots.errors,
+        prediction_plots.predicted_against_observed,
+        prediction_plots.confusion,
+        prediction_plots.skill,
+        prediction_plots.predictions,
+        model_plots.coefficients,
+        model_plots.vip,
+    ),
+    "Components": (model_plots.scree, model_plots.loadings, model_plots.y_loadings),
+    "Scores": (sample_plots.scores, sample_plots.score_scatter),
+    "Alarms": (sample_plots.control_chart, sample_plots.alarm_map),
+}
+"""Each function yields the plots that the result has the variables for, which may be none."""
+
+
+def plots(subject: Subject) -> Iterator[tuple[str, Plot]]:
+    """One at a time, each with its section."""
+    for section, makers in SECTIONS.items():
+        for make in makers:
+            for plot in make(subject):
+                yield section, plot
+
+
+def figures(result: Result) -> dict[str, Figure]:
+    """The report's plots, as Matplotlib figures that pyplot does not know of.
+
+    Parameters
+    ----------
+    result
+        The path or URL of a model or of `apply`'s output, or a model's `result_`.
+
+    Returns
+    -------
+    dict
+        Figures by name, such as "scree", "loadings", "scores" and "control_chart".
+
+    Examples
+    --------
+    >>> figures("model.zarr")["loadings"].savefig("loadings.pdf")  # doctest: +SKIP
+    """
+    return {plot.name: plot.figure for _, plot in plots(Subject.of(result))}

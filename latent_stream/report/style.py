@@ -1,0 +1,76 @@
+"""The look of the plots, set on each figure so that Matplotlib's own settings stay untouched."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+BLUE, ORANGE, ALARM, INK, GREY, MASK = (
+    "#2b6ca3", "#d9822b", "#c9252d", "#26303b", "#7b8591", "#c9cdd2",
+)  # fmt: skip
+CLASS_COLOURS = (BLUE, ORANGE, "#2f9470", "#8b62b5", "#c2609b", "#8a6a4a", "#4fb3d1", "#a3a32b")
+WIDTH = 9.6
+"""Of every figure, in inches."""
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+    def __post_init__(self) -> None:
+        for text in self.figure.findobj(Text):
+            text.set_usetex(False)
+
+
+def plain(label: Any, limit: int = 60) -> str:
+    """Text from the user's data: on one short line, and never taken for mathematics."""
+    text = "".join(c if c.isprintable() else " " for c in str(label)[: limit + 1])
+    return (text if len(text) <= limit else text[: limit - 1] + "…").replace("$", r"\$")
+
+
+def with_units(name: Any, attrs: Mapping[Any, Any]) -> str:
+    units = str(attrs.get("units", "")).replace("degrees_north", "°N").replace("degrees_east", "°E")
+    return plain(name) + (f" ({plain(units, 24)})" if units not in ("", "1") else "")
+
+
+def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
+    """`count` axes in rows of `columns`, each row `height` inches high."""
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    figure = Figure((WIDTH, rows * height + 0.3), layout="constrained", facecolor="white")
+    axes = [figure.add_subplot(rows, columns, i + 1, facecolor="white") for i in range(count)]
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.spines[:].set_color(GREY)
+        ax.tick_params(labelsize=8, color=GREY, labelcolor=INK, length=3)
+        for label in (ax.xaxis.label, ax.yaxis.label):
+            label.set(fontsize=9, color=INK)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.get_offset_text().set_fontsize(8)
+    return figure, axes
+
+
+def set_title(ax: Axes, text: str) -> None:
+    ax.set_title(text, loc="left", fontsize=9.5, color=INK, fontweight="bold")
+
+
+def add_legend(ax: Axes, **options: Any) -> None:
+    ax.legend(frameon=False, fontsize=8, labelcolor=INK, **options)
+
+
+def add_colourbar(ax: Axes, drawn: Any, label: str = "", **options: Any) -> None:
+    """As high as the axes, whatever their aspect."""
+    bar = ax.figure.colorbar(drawn, cax=ax.inset_axes((1.02, 0, 0.025, 1)), **options)
+    bar.outline.set_visible(False)
+    bar.ax.tick_params(labelsize=8, color=GREY, labelcolor=INK, length=2)
+    bar.ax.yaxis.get_offset_text().set_fontsize(8)
+    bar.set_label(label, fontsize=8, color=INK)

@@ -1,0 +1,161 @@
+"""A result, and the choice of what to show of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from latent_stream.data.frame import Frame
+from latent_stream.data.labels import show
+from latent_stream.errors import InputError
+from latent_stream.report.style import plain, with_units
+from latent_stream.report.thinning import slabs, spread
+from latent_stream.results.naming import Naming, feature_suffix, read_naming
+from latent_stream.results.store import open_result
+
+Result = xr.Dataset | str | os.PathLike[str]
+MAX_COMPONENTS = MAX_RESPONSES = MAX_VARIABLES = 6
+_KINDS = ("model", "scores")
+
+
+@dataclass(frozen=True)
+class Response:
+    index: tuple[int, ...]
+    """Its place on the response dimensions."""
+    name: str
+    attrs: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        return with_units(self.name, self.attrs)
+
+    def of(self, variable: xr.Variable) -> xr.Variable:
+        """Its part of a variable whose last dimensions are the responses'."""
+        return variable[(..., *self.index)] if self.index else variable
+
+
+@dataclass(frozen=True)
+class Block:
+    """One X variable, or all those that are plain series, side by side."""
+
+    suffix: str
+    label: str
+    """Empty where the model has no other block."""
+    frame: Frame
+    members: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Subject:
+    result: xr.Dataset
+
+    @classmethod
+    def of(cls, result: Result) -> Subject:
+        if not isinstance(result, xr.Dataset):
+            return cls(open_result(result, *_KINDS))
+        if result.attrs.get("latent_stream", {}).get("kind") not in _KINDS:
+            raise InputError(
+                "This Dataset is not the result of a fit or of apply. "
+                "Pass a model's `result_`, or the path of a result store."
+            )
+        return cls(result)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.result.data_vars
+
+    def __getitem__(self, name: str) -> xr.Variable:
+        return self.result.variables[name]
+
+    @property
+    def header(self) -> dict[str, Any]:
+        return self.result.attrs["latent_stream"]
+
+    @property
+    def is_model(self) -> bool:
+        return self.header["kind"] == "model"
+
+    @cached_property
+    def naming(self) -> Naming:
+        return read_naming(self.result)
+
+    @property
+    def samples(self) -> Frame:
+        return self.naming.samples
+
+    def component_titles(self, prefix: str = "") -> list[str]:
+        """Of the components that are shown. `prefix` is "rotated_" for the rotated ones."""
+        name = "Rotated component" if prefix else "Component"
+        titles = [f"{name} {a + 1}" for a in range(self.header["n_components"])[:MAX_COMPONENTS]]
+        if f"{prefix}explained_variance_ratio" not in self:
+            return titles
+        shares = self[f"{prefix}explained_variance_ratio"].values
+        return [f"{title} ({share:.1%})" for title, share in zip(titles, shares, strict=False)]
+
+    @cached_property
+    def blocks(self) -> list[Block]:
+        features = self.naming.features
+        series = tuple(name for name, frame in features.frames.items() if not frame.dims)
+        blocks = [
+            Block(feature_suffix(features, name), name if len(features.frames) > 1 else "", frame)
+            for name, frame in features.frames.items()
+            if frame.dims
+        ]
+        if series:
+            labels = {"variable": xr.Variable("variable", np.array(series, object))}
+            frame = Frame({"variable": len(series)}, labels)
+            blocks.insert(0, Block("", "single series" if blocks else "", frame, series))
+        return blocks
+
+    def over_features(self, name: str) -> Iterator[tuple[Block, xr.Variable]]:
+        """A variable over F, block by block. Nothing where the result lacks it."""
+        for block in self.blocks[:MAX_VARIABLES]:
+            names = [name + feature_suffix(self.naming.features, m) for m in block.members]
+            if names and names[0] in self:
+                parts = [self[own] for own in names]
+                axis = int(parts[0].dims[:1] == ("component",))
+                stacked = np.stack([part.values for part in parts], axis)
+                yield block, xr.Variable([f"dim_{i}" for i in range(stacked.ndim)], stacked)
+            elif not names and name + block.suffix in self:
+                yield block, self[name + block.suffix]
+
+    @cached_property
+    def response_frame(self) -> Frame:
+        frames = list(self.naming.responses.frames.values())
+        return frames[0] if len(frames) == 1 else self.naming.stored_responses
+
+    @cached_property
+    def classes(self) -> list[str]:
+        labels = self.response_frame.coords["class"].values if self.naming.classifies else ()
+        return [plain(show(label), 22) for label in labels]
+
+    @cached_property
+    def responses(self) -> list[Response]:
+        """Those that are shown one by one: all, or an even spread of the unmasked ones."""
+        columns, shape = self.naming.responses, self.response_frame.shape
+        if not columns.frames:
+            return []
+        if "y_mean" in self:
+            usable = np.isfinite(self["y_mean"].values)
+        else:
+            runs = slabs([self["predictions"]], len(self.samples.dims))
+            known = (np.isfinite(values).any(0) for _, (values,) in runs)
+            usable = next((mask for mask in known if mask.any()), np.ones(columns.size, bool))
+        positions = np.flatnonzero(usable)
+        shown = []
+        for i in positions[spread(len(positions), MAX_RESPONSES)].tolist():
+            variable = next(name for name, span in columns.spans.items() if i < span.stop)
+            attrs = {} if self.naming.classifies else columns.frames[variable].attrs
+            index = tuple(map(int, np.unravel_index(i, shape)))
+            shown.append(Response(index, columns.describe(i), attrs))
+        return shown
+
+    @property
+    def response_note(self) -> str:
+        total, shown = self.naming.responses.size, len(self.responses)
+        return f" {shown} of the {total:,} responses are shown." if shown < total else ""

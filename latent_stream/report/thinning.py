@@ -1,0 +1,105 @@
+"""Arrays of any length, reduced slab by slab to what a plot can show."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+N_BINS = 1000
+SLAB_CELLS = 2**21
+
+
+@dataclass(frozen=True)
+class Series:
+    """Real samples of a longer series: their flat positions, in order, and their values."""
+
+    positions: np.ndarray
+    values: np.ndarray
+
+
+def slabs(
+    variables: Sequence[xr.Variable], ndim: int
+) -> Iterator[tuple[int, tuple[np.ndarray, ...]]]:
+    """Runs of consecutive samples: the first's flat position, and each variable as a matrix.
+
+    The first `ndim` dimensions count the samples, and the rest become columns.
+    """
+    shape = variables[0].shape[:ndim]
+    rows = max(SLAB_CELLS // max(sum(math.prod(v.shape[ndim:]) for v in variables), 4), 1)
+    cut = next(d for d in range(ndim) if math.prod(shape[d + 1 :]) <= rows)
+    step, start = rows // math.prod(shape[cut + 1 :]), 0
+    for outer in np.ndindex(shape[:cut]):
+        for low in range(0, shape[cut], step):
+            key = (*outer, slice(low, low + step))
+            parts = tuple(v[key].values.reshape(-1, math.prod(v.shape[ndim:])) for v in variables)
+            yield start, parts
+            start += len(parts[0])
+
+
+def extremes(variable: xr.Variable, ndim: int = 1) -> list[Series]:
+    """For each column, the lowest and the highest sample of each of at most `N_BINS` bins.
+
+    No peak is lost, however long the series. A bin with no value keeps a NaN.
+    """
+    n, k = math.prod(variable.shape[:ndim]), math.prod(variable.shape[ndim:])
+    width = math.ceil(n / N_BINS)
+    starts = np.arange(0, n, width)
+    best = np.full((k, 2, len(starts)), -np.inf)  # the lowest is kept negated
+    where = np.broadcast_to(starts, best.shape).copy()
+    for start, (values,) in slabs([variable], ndim):
+        first, before = divmod(start, width)
+        count = math.ceil((before + len(values)) / width)
+        bins = slice(first, first + count)
+        padded = np.full(count * width, -np.inf)
+        for column, side in np.ndindex(k, 2):
+            signed = values[:, column] if side else -values[:, column]
+            np.fmax(signed, -np.inf, out=padded[before : before + len(values)])
+            places = padded.reshape(count, width).argmax(1) + np.arange(count) * width
+            better = padded[places] > best[column, side, bins]
+            best[column, side, bins][better] = padded[places][better]
+            where[column, side, bins][better] = places[better] + first * width
+    found = np.where(best == -np.inf, np.nan, best) * [[-1], [1]]
+    unique = (np.unique(positions, return_index=True) for positions in where.reshape(k, -1))
+    return [Series(at, own.ravel()[i]) for own, (at, i) in zip(found, unique, strict=True)]
+
+
+def value_range(*series: Series) -> tuple[float, float]:
+    """The lowest and the highest value, set apart where they are equal or absent."""
+    values = np.concatenate([s.values[np.isfinite(s.values)] for s in series])
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    return (low, high) if low < high else (low - (abs(low) or 1), high + (abs(high) or 1))
+
+
+def density(
+    x: xr.Variable, y: xr.Variable, ranges: Sequence[tuple[float, float]], cells: int = 120
+) -> np.ndarray:
+    """How many samples fall in each cell of a square grid over `ranges`, as (y, x)."""
+    counts = np.zeros(cells**2, int)
+    for _, pair in slabs([x, y], x.ndim):
+        known = np.isfinite(pair[0] + pair[1])
+        i, j = (
+            ((values[known] - low) * (cells / (high - low))).astype(int).clip(0, cells - 1)
+            for values, (low, high) in zip(pair, ranges, strict=True)
+        )
+        counts += np.bincount(j * cells + i, minlength=cells**2)
+    return counts.reshape(cells, cells)
+
+
+def block_maxima(variable: xr.Variable, axes: Sequence[int], steps: Sequence[int]) -> np.ndarray:
+    """The highest value in each block of `steps` along two axes, over all the other axes."""
+    shape = [math.ceil(variable.shape[a] / step) for a, step in zip(axes, steps, strict=True)]
+    highest = np.full(math.prod(shape), np.nan)
+    for start, (values,) in slabs([variable], variable.ndim):
+        index = np.unravel_index(np.arange(start, start + len(values)), variable.shape)
+        row, column = (index[a] // step for a, step in zip(axes, steps, strict=True))
+        np.fmax.at(highest, row * shape[1] + column, values[:, 0])
+    return highest.reshape(shape)
+
+
+def spread(size: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced positions, from the first."""
+    return np.arange(0, size, max(math.ceil(size / most), 1))
