@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
-import logging
 import math
 import time
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from latent_stream.data.table import Table
 from latent_stream.data.walk import Walk
-from latent_stream.engine.journal import Entry, Journal
+from latent_stream.engine.bookmark import Bookmark
+from latent_stream.engine.journal import Journal
 from latent_stream.engine.progress import Listener, Meter
 from latent_stream.engine.reduction import ROWS, Passes, Reduction
 from latent_stream.engine.resources import Resources
 from latent_stream.engine.routes import Route
 from latent_stream.engine.staging import Copy, Held, Pieces
 from latent_stream.engine.waves import Wave, blas
+from latent_stream.errors import InputError
 from latent_stream.storage.location import Location
-from latent_stream.storage.state import digest
-from latent_stream.version import VERSION
 
-log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 WAVE_SECONDS = 8.0
@@ -74,62 +74,50 @@ class Driver:
             except StopIteration as finished:
                 return finished.value
 
-    def key(self, reduction: Reduction[Any]) -> str:
-        return digest(VERSION, reduction)
-
     def _pass(self, reduction: Reduction[Any]) -> Any:
         walk = reduction.own_walk or self.layout.routes[reduction.along].walk
-        journal = self.journal if reduction.resumable and self._stamp_at(reduction, 1) else None
-        key = self.key(reduction) if journal else ""
-
-        def stamp_at(position: int) -> str | None:
-            return self._stamp_at(reduction, position) if position <= walk.extent else None
-
-        saved = journal.find(key, stamp_at) if journal else None
-        position, summary = (saved.position, saved.summary) if saved else (reduction.first, None)
-        if saved:
-            log.info(
-                "%s: %.0f%% is saved from an earlier run.",
-                reduction.label,
-                100 * position / walk.extent,
-            )
-        del saved
-        settled = self.table.settled() if journal and reduction.cumulative else 0
-        table = (
-            self._table_for(reduction, from_start=position == 0)
-            if position < walk.extent
-            else self.table
-        )
-        x_bytes = sum(f.nbytes for f in self.table.x)
-        size = self._size(reduction)
-        name = reduction.label.capitalize()
-        if reduction.counts_as_pass:
-            name = f"Pass {self.passes + 1} ({reduction.label})"
-        self._count(reduction, (walk.extent - position) / walk.extent)
-        unsaved_since = time.monotonic()
-        with closing(Meter(name, size * (walk.extent - position) / walk.extent)) as meter:
-            while True:
-                if journal and position == settled > 0:
-                    journal.keep(key, Entry(position, str(stamp_at(position)), summary), x_bytes)
-                if position >= walk.extent:
-                    return reduction.start(table) if summary is None else summary
+        bookmark = self._bookmark(reduction, walk)
+        position, summary = bookmark.resume() if bookmark else (reduction.first, None)
+        if position >= walk.extent:
+            return reduction.start(self.table) if summary is None else summary
+        table, size = self._table_for(reduction, position), self._size(reduction)
+        name, share = self._name(reduction), 1 - position / walk.extent
+        self._count(reduction, share)
+        with closing(Meter(name, size * share)) as meter:
+            while position < walk.extent:
                 if reduction.is_pilot and summary is not None:
                     reduction = reduction.tuned(summary)
-                stop = self._wave_end(reduction, walk, position, settled)
+                stop = self._wave_end(
+                    reduction, walk, position, bookmark.settled if bookmark else 0
+                )
                 latest = self._wave(Wave(reduction, table), walk, position, stop, meter, size)
                 summary = latest if summary is None else reduction.merge(summary, latest)
                 position = stop
                 del latest
+                if bookmark:
+                    bookmark.reached(position, summary)
                 if self.listener:
                     self.listener(name, position / walk.extent)
-                past_settled = 0 < settled < position
-                if (
-                    journal
-                    and not past_settled
-                    and journal.is_worth_saving(summary, time.monotonic() - unsaved_since)
-                ):
-                    journal.save(key, Entry(position, str(stamp_at(position)), summary))
-                    unsaved_since = time.monotonic()
+        if not reduction.is_written(position):
+            raise InputError(
+                "Files that this run wrote beside its output are gone. Leave that folder alone "
+                "during a run, and on a cluster put the output where every worker reaches it."
+            )
+        return summary
+
+    def _bookmark(self, reduction: Reduction[Any], walk: Walk) -> Bookmark | None:
+        """None where the store cannot show that a saved summary still holds."""
+        stamp_at = partial(self._stamp_at, reduction)
+        if not (self.journal and reduction.resumable and stamp_at(1)):
+            return None
+        settled = self.table.settled() if reduction.cumulative else 0
+        size = self._size(reduction)
+        return Bookmark(self.journal, reduction, stamp_at, walk.extent, size, settled)
+
+    def _name(self, reduction: Reduction[Any]) -> str:
+        if reduction.counts_as_pass:
+            return f"Pass {self.passes + 1} ({reduction.label})"
+        return reduction.label.capitalize()
 
     def _stamp_at(self, reduction: Reduction[Any], position: int) -> str | None:
         return self._stamp(position if reduction.along == ROWS else None)
@@ -173,16 +161,24 @@ class Driver:
         )
         return outcome.summary
 
-    def _table_for(self, reduction: Reduction[Any], *, from_start: bool) -> Table:
+    def _table_for(self, reduction: Reduction[Any], position: int) -> Table:
         """The table, or a copy of it that suits the pass. A copy is made when first needed."""
         if not reduction.counts_as_pass:
             return self.table
         route = self.layout.routes[reduction.along]
-        if self.layout.hold and (from_start or None in self._staged):
+        if self.layout.hold and (position == 0 or None in self._staged):
             return self._copy(None, self.layout.hold)
-        if route.copy_walks and (from_start or not reduction.cumulative):
+        if route.copy_walks and (position == 0 or self._copy_pays(reduction, position)):
             return self._copy(reduction.along, route.copy_walks)
         return self.table
+
+    def _copy_pays(self, reduction: Reduction[Any], position: int) -> bool:
+        """Appended samples are read where they lie, unless that decodes more than a copy would."""
+        if not reduction.cumulative:
+            return True
+        walk, fields = self.layout.routes[ROWS].walk, self.table.fields
+        rest = {**walk.bounds, self.table.lead: np.unique(walk.lead.clip(position))}
+        return sum(f.decoded_bytes(rest) - f.decoded_bytes({}) for f in fields) > 0
 
     def _copy(self, along: int | None, walks: dict[int, Walk]) -> Table:
         if along not in self._staged:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
-import zipfile
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+from zipfile import BadZipFile
 
 from latent_stream.storage import state
 from latent_stream.storage.location import Location
@@ -17,33 +19,54 @@ log = logging.getLogger(__name__)
 PROGRESS_GROUP = "_progress"
 """The subgroup of a result that holds its saved summaries."""
 _WRITE_SHARE, _WRITE_RATE = 0.04, 1e9
-_MAX_KEPT_BYTES = 2**28
+_ALWAYS_KEPT_BYTES, _MAX_KEPT_BYTES = 2**20, 2**28
+_FILE_NAME = re.compile(r"(\w+)\.(\d+)\.(\w+)\.npz")
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A summary of a pass up to `position`, and the stamp of the data that it covers."""
+class Mark:
+    """Names a summary: of which pass, up to where, and the stamp of the data that it covers."""
 
+    key: str
     position: int
     stamp: str
-    summary: Any
+
+    @property
+    def name(self) -> str:
+        return f"{self.key}.{self.position}.{self.stamp}.npz"
 
 
 @dataclass
 class Journal:
+    """The summaries that a dead run left as checkpoints, and those in the last result."""
+
     workspace: Workspace
     ignore_saved: bool = False
 
-    def find(self, key: str, stamp_at: Callable[[int], str | None]) -> Entry | None:
-        """The furthest entry, from a dead run or from the last result, that still holds."""
-        if self.ignore_saved:
-            return None
-        folders = (self.workspace.checkpoints, self.workspace.output / PROGRESS_GROUP)
-        entries = [entry for folder in folders if (entry := _load(folder / f"{key}.npz"))]
-        valid = [entry for entry in entries if entry.stamp == stamp_at(entry.position)]
-        if entries and not valid:
-            log.info("Data that was read before has changed, so it is read again.")
-        return max(valid, key=lambda entry: entry.position, default=None)
+    @cached_property
+    def folders(self) -> dict[Mark, Location]:
+        """Where each summary is."""
+        places = (self.workspace.output / PROGRESS_GROUP, self.workspace.checkpoints)
+        return {
+            Mark(match[1], int(match[2]), match[3]): folder
+            for folder in (() if self.ignore_saved else places)
+            for match in map(_FILE_NAME.fullmatch, folder.names())
+            if match
+        }
+
+    def furthest(self, key: str, holds: Callable[[Mark], bool]) -> tuple[Mark, Any] | None:
+        """The summary of a pass that covers the most, among those that still hold."""
+        marks = sorted((m for m in self.folders if m.key == key), key=lambda m: -m.position)
+        for mark in filter(holds, marks):
+            file = self.folders[mark] / mark.name
+            try:
+                return mark, state.restore(file.read_bytes())
+            except (FileNotFoundError, ValueError, KeyError, TypeError, EOFError, BadZipFile):
+                log.warning("Saved progress in %s is unreadable, so its data is read again.", file)
+                del self.folders[mark]
+        if marks:
+            log.info("Saved progress does not match the data as it is now, so that is read again.")
+        return None
 
     def is_worth_saving(self, summary: Any, seconds: float) -> bool:
         """Whether writing a summary is cheap beside the `seconds` of work that it protects."""
@@ -52,23 +75,24 @@ class Journal:
             slowness * (0.004 + 2 * state.size_of(summary) / _WRITE_RATE) < _WRITE_SHARE * seconds
         )
 
-    def save(self, key: str, entry: Entry) -> None:
-        (self.workspace.checkpoints / f"{key}.npz").write_bytes(state.dump(entry))
+    def save(self, mark: Mark, summary: Any) -> None:
+        (self.workspace.checkpoints / mark.name).write_bytes(state.dump(summary))
+        self.folders[mark] = self.workspace.checkpoints
 
-    def forget(self, key: str) -> None:
-        (self.workspace.checkpoints / f"{key}.npz").remove()
+    def forget(self, mark: Mark) -> None:
+        if self.folders.get(mark) == self.workspace.checkpoints:
+            (self.folders.pop(mark) / mark.name).remove()
 
-    def keep(self, key: str, entry: Entry, data_bytes: int) -> None:
-        """Put an entry in the result, unless that would be more like a copy of the data."""
-        if state.size_of(entry) <= min(max(data_bytes // 4, 2**20), _MAX_KEPT_BYTES):
-            (self.workspace.staging / PROGRESS_GROUP / f"{key}.npz").write_bytes(state.dump(entry))
+    def keep(self, mark: Mark, summary: Any, spares: float) -> bool:
+        """Put a summary in the result, unless it is large beside the bytes that it `spares`."""
+        if mark not in self.folders:
+            if state.size_of(summary) > min(max(spares / 4, _ALWAYS_KEPT_BYTES), _MAX_KEPT_BYTES):
+                return False
+            self.save(mark, summary)
+        self.carry(mark)
+        return True
 
-
-def _load(file: Location) -> Entry | None:
-    try:
-        return state.restore(file.read_bytes())
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
-        log.warning("Saved progress in %s is unreadable, so its data is read again.", file)
-        return None
+    def carry(self, mark: Mark) -> None:
+        """Put a summary in the result, if it was saved."""
+        if mark in self.folders:
+            self.folders[mark].copy_keys([mark.name], self.workspace.staging / PROGRESS_GROUP)

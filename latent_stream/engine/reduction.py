@@ -55,6 +55,10 @@ class Reduction(ABC, Generic[S]):
     def tuned(self, summary: S) -> Reduction[S]:
         return self
 
+    def is_written(self, position: int) -> bool:
+        """Whether the files that the pass writes, if any, are there up to `position`."""
+        return True
+
     @abstractmethod
     def start(self, table: Table) -> S: ...
 

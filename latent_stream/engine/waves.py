@@ -103,6 +103,7 @@ class Wave:
     def on_cluster(self, boxes: Sequence[Box], lanes: int, client: Any) -> Outcome:
         """The graph grows with the cluster, not with the data. A lost task is simply run again."""
         from dask.task_spec import DataNode, Task, TaskRef
+        from distributed import wait
 
         name, lanes = f"{self.reduction.label}-{uuid.uuid4().hex}", min(lanes, len(boxes))
         wave = DataNode((name, 0), self)
@@ -111,6 +112,8 @@ class Wave:
             for i in range(lanes)
         ]
         nodes = [wave, *level]
+        # After a failure no task may still be writing into folders that are about to be cleared.
+        writers = [task.key for task in level] if self.reduction.own_walk else []
         while len(level) > 1:
             pairs = [
                 [TaskRef(task.key) for task in level[i : i + 2]] for i in range(0, len(level), 2)
@@ -122,7 +125,10 @@ class Wave:
             nodes += level
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # wide probes, not data
-            return client.get({node.key: node for node in nodes}, level[0].key)
+            graph = {node.key: node for node in nodes}
+            futures = client.get(graph, [*writers, level[0].key], sync=False)
+        wait(futures)
+        return futures[-1].result()
 
 
 def _summarise_remotely(boxes: Sequence[Box], wave: Wave) -> Outcome:

@@ -17,7 +17,7 @@ from latent_stream.engine.journal import Journal
 from latent_stream.engine.plan import plan_one_pass
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.engine.resources import Resources, cluster_client
-from latent_stream.pipeline.carrying import Carried, carried_over
+from latent_stream.pipeline.carrying import Carried, carried_over, find_news
 from latent_stream.pipeline.fit import input_locations
 from latent_stream.pipeline.running import (
     Outcome,
@@ -120,34 +120,37 @@ def _score(
     carried = carried_over(workspace.output, header, opened.model_header["model_id"], inputs)
     if header and header.get("model_id") != opened.model_header["model_id"]:
         log.info("The model has changed, so the output starts afresh.")
-    if table.y:  # test-set errors cover the whole input
-        carried = replace(carried, sources=carried.sources[: carried.offset])
     resources, size = Resources.of(compute, client), row_bytes(scorer, table)
-    room = scratch_room(workspace.output) * (carried.begin == 0)
+    room = 0 if carried.begin else scratch_room(workspace.output)
     layout = plan_one_pass(
         table, resources, width=table.width, row_bytes=3 * size, scratch_room=room
     )
     read = layout.routes[ROWS].walk
     steps = chunk_steps(read, size, layout.lanes * resources.workers)
-    identity = digest(
-        opened.stamp, steps, carried.offset, carried.begin, header and header["run_id"]
-    )
+    place = (steps, carried.offset, carried.begin, carried.samples.shape)
+    versions = (opened.model_header["model_id"], table.stamp(), header and header["run_id"])
+    identity = digest(place, versions)
     blanks = templates(scorer, table, replace(model.naming, samples=carried.samples))
     arrays = SampleArrays.create(
-        workspace.checkpoints / identity, blanks, table.samples, steps, carried.offset
+        workspace.checkpoints / identity,
+        blanks,
+        table.samples,
+        steps,
+        carried.offset,
+        len(carried.after),
     )
-    carried.copy(workspace.output, arrays)
     driver = Driver(table, layout, resources, workspace.scratch, journal, runner.progress)
     with inputs.naming_cells():
         scored = driver.run(single(Scoring(scorer, identity, read, arrays, begin=carried.begin)))
+    carried.copy(workspace.output, arrays)
     return _Written(inputs, carried, arrays, scored, driver.bytes_read)
 
 
-def _count(arrays: SampleArrays, name: str, start: int = 0) -> int:
-    """How many samples from `start` on have an alarm, or no value."""
+def _count(arrays: SampleArrays, name: str) -> int:
+    """How many samples have an alarm, or no value."""
     array = arrays.arrays[name]
     step = array.chunks[0] * max(2**20 // int(np.prod(array.chunks)), 1)
-    parts = (np.asarray(array[low : low + step]) for low in range(start, array.shape[0], step))
+    parts = (np.asarray(array[low : low + step]) for low in range(0, array.shape[0], step))
     return sum(int((part if name == "alarm" else np.isnan(part)).sum()) for part in parts)
 
 
@@ -160,20 +163,20 @@ def _publish(opened: _Opened, written: _Written, workspace: Workspace) -> Outcom
     if written.scored.errors:
         variables |= held_out_variables(model, written.scored.errors)
     result = assemble(model, variables, naming.coords(samples=True), arrays.dims)
-    settled, first_new = table.settled(), carried.offset + carried.n_known
-    per_position = table.n_samples // table.samples[table.lead]
+    settled = table.settled()
+    news = find_news(carried, workspace.output, arrays, model.q_limit)
     header = new_header(
         "scores",
         method=model.method,
         config=opened.model_header["config"],
         n_samples=carried.samples.size,
-        n_new_samples=max(carried.samples.size - first_new * per_position, 0),
+        n_new_samples=news.n_samples,
         n_features=table.n_features,
         n_components=len(model.components),
         n_skipped_samples=_count(arrays, "q"),
         n_absent_chunks=written.inputs.n_absent_chunks,
         n_alarms=_count(arrays, "alarm"),
-        n_new_alarms=_count(arrays, "alarm", first_new),
+        n_new_alarms=news.n_alarms,
         bytes_read=written.bytes_read,
         model_id=opened.model_header["model_id"],
         input_stamp=opened.stamp,
@@ -188,4 +191,4 @@ def _publish(opened: _Opened, written: _Written, workspace: Workspace) -> Outcom
     check_not_rewritten(table)
     arrays.move_to(workspace.staging)
     publish_dataset(result, workspace)
-    return Outcome(workspace.output, header, n_alarms=header["n_new_alarms"], first_new=first_new)
+    return Outcome(workspace.output, header, n_alarms=news.n_alarms, first_new=news.first)

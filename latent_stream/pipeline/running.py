@@ -42,7 +42,7 @@ class Outcome:
     changed: bool = True
     """False where the output was up to date already."""
     n_alarms: int = 0
-    """Among the samples that this run judged for the first time."""
+    """Among the samples that are new, or whose values have changed."""
     first_new: int = 0
     """Where those begin on the output's leading sample dimension."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,14 +38,16 @@ class SampleArrays:
         sizes: Mapping[str, int],
         steps: Mapping[str, int],
         offset: int = 0,
+        after: int = 0,
     ) -> SampleArrays:
         """`templates` hold one blank sample each, and `sizes` are the table's.
 
+        `offset` and `after` leave room for other samples on the leading dimension.
         Arrays that a dead run left here keep their chunks.
         """
         store, k = location.zarr_store(read_only=False), len(sizes)
         lead, *others = sizes
-        shape = (sizes[lead] + offset, *(sizes[dim] for dim in others))
+        shape = (offset + sizes[lead] + after, *(sizes[dim] for dim in others))
         arrays = {}
         for name, template in templates.items():
             (location / name / "zarr.json").remove()
@@ -66,7 +69,7 @@ class SampleArrays:
                     config={"write_empty_chunks": True},
                 )
         walk = Walk.regular({**sizes, lead: shape[0]}, steps)
-        bounds = {**walk.bounds, lead: np.unique((walk.lead - offset).clip(0))}
+        bounds = {**walk.bounds, lead: np.unique((walk.lead - offset).clip(0, sizes[lead]))}
         return cls(location, arrays, Walk(bounds), offset)
 
     def _region(self, box: Box) -> tuple[slice, ...]:
@@ -81,6 +84,17 @@ class SampleArrays:
 
     def read(self, box: Box, name: str) -> Any:
         return self.arrays[name][self._region(box)]
+
+    def has_chunks(self, names: Iterable[str], start: int, stop: int) -> bool:
+        """Whether the files of the table's leading positions `start` to `stop` are all there."""
+        present = {key for key, _ in self.location.listing()}
+        for name in names:
+            array, step = self.arrays[name], self.arrays[name].chunks[0]
+            lead = range((start + self.offset) // step, math.ceil((stop + self.offset) / step))
+            indices = itertools.product(lead, *map(range, array.cdata_shape[1:]))
+            if any(f"{name}/{array.metadata.encode_chunk_key(i)}" not in present for i in indices):
+                return False
+        return True
 
     @property
     def dims(self) -> dict[str, int]:
@@ -98,7 +112,7 @@ class SampleArrays:
 
 
 def chunk_steps(read: Walk, row_bytes: int, lanes: int) -> dict[str, int]:
-    """Whole numbers of the blocks that are read, so that chunks are not tiny, yet enough to share."""
+    """Multiples of the blocks that are read: chunks that are not tiny, yet enough to share."""
     lead, *_ = steps = read.steps
     multiple = min(
         _CHUNK_BYTES // (math.prod(steps.values()) * row_bytes), read.count // (8 * lanes)

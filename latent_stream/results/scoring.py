@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -50,16 +51,21 @@ class Scoring(Reduction[Scored]):
     label = "scores"
 
     @property
-    def resumable(self) -> bool:  # type: ignore[override]
-        return not (self.gather and self.scorer.model.classes is not None)
-
-    @property
     def own_walk(self) -> Walk:
         return self.target.walk if self.target else self.read
 
     @property
     def first(self) -> int:
         return self.begin
+
+    def is_written(self, position: int) -> bool:
+        if self.target is None:
+            return True
+        return self.target.has_chunks(self._written(self.target.arrays), self.begin, position)
+
+    def _written(self, names: Iterable[str]) -> list[str]:
+        """The alarms of training samples wait for the Q limit."""
+        return [name for name in names if name != "alarm" or not self.scorer.training]
 
     def start(self, table: Table) -> Scored:
         model, tests = self.scorer.model, bool(table.y) and not self.scorer.training
@@ -90,13 +96,13 @@ class Scoring(Reduction[Scored]):
                 self._tally(summary, part, values)
             del part
         if self.target:
-            self.target.write(
-                block.box,
-                {k: v for k, v in out.items() if k != "alarm" or not self.scorer.training},
-            )
+            self.target.write(block.box, {name: out[name] for name in self._written(out)})
         elif self.gather:
             summary.rows.append(block.rows)
-            summary.values.append(out)
+            # A checkpoint holds no Python objects.
+            summary.values.append(
+                {k: v.astype(str) if v.dtype == "O" else v for k, v in out.items()}
+            )
         return summary
 
     def _tally(self, summary: Scored, block: Block, values: dict[str, np.ndarray]) -> None:

@@ -1,0 +1,82 @@
+"""One pass's use of the journal: where it resumes, and what it saves on the way."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from latent_stream.engine.journal import Journal, Mark
+from latent_stream.engine.reduction import Reduction
+from latent_stream.storage.state import digest
+from latent_stream.version import VERSION
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Bookmark:
+    journal: Journal
+    reduction: Reduction[Any]
+    stamp_at: Callable[[int], str | None]
+    extent: int
+    size: int
+    """Bytes in the whole pass."""
+    settled: int
+    """The position up to which an append leaves the data alone; 0 unless the pass is cumulative."""
+    _last: Mark | None = None
+    _saved_at: float = field(default_factory=time.monotonic)
+
+    @cached_property
+    def _key(self) -> str:
+        return digest(VERSION, self.reduction)
+
+    def _mark(self, position: int) -> Mark:
+        return Mark(self._key, position, str(self.stamp_at(position)))
+
+    def _holds(self, mark: Mark) -> bool:
+        return (
+            mark.position <= self.extent
+            and mark.stamp == self.stamp_at(mark.position)
+            and self.reduction.is_written(mark.position)
+        )
+
+    def resume(self) -> tuple[int, Any]:
+        """The position from which to go on, and the summary so far, if any."""
+        saved = self.journal.furthest(self._key, self._holds)
+        if saved is None:
+            return self.reduction.first, None
+        self._last, summary = saved
+        position = self._last.position
+        share = 100 * position // self.extent
+        log.info("%s: %d%% is saved from an earlier run.", self.reduction.label.capitalize(), share)
+        if 0 < self.settled < position:
+            self.journal.carry(self._mark(self.settled))
+        self._keep(position, summary)
+        return position, summary
+
+    def reached(self, position: int, summary: Any) -> None:
+        # Later passes are known by what this one gives them, down to its rounding. Their
+        # checkpoints are found again only if this pass's end is.
+        completes = position == self.extent and self._last is not None
+        if not self._keep(position, summary):
+            seconds = time.monotonic() - self._saved_at
+            if not (completes or self.journal.is_worth_saving(summary, seconds)):
+                return
+            self.journal.save(self._mark(position), summary)
+        if self._last and self._last.position != self.settled:
+            self.journal.forget(self._last)
+        self._last, self._saved_at = self._mark(position), time.monotonic()
+
+    def _keep(self, position: int, summary: Any) -> bool:
+        """The settled part serves after an append, and the whole after a change of settings."""
+        if not self.reduction.cumulative or position not in (self.settled, self.extent):
+            return False
+        spared = position if position == self.settled else position - self.settled
+        kept = self.journal.keep(self._mark(position), summary, self.size * spared / self.extent)
+        if not kept and position == self.settled:
+            log.info("The moments are too large to keep, so the next fit reads everything again.")
+        return kept
