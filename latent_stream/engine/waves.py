@@ -103,7 +103,6 @@ class Wave:
     def on_cluster(self, boxes: Sequence[Box], lanes: int, client: Any) -> Outcome:
         """The graph grows with the cluster, not with the data. A lost task is simply run again."""
         from dask.task_spec import DataNode, Task, TaskRef
-        from distributed import wait
 
         name, lanes = f"{self.reduction.label}-{uuid.uuid4().hex}", min(lanes, len(boxes))
         wave = DataNode((name, 0), self)
@@ -127,7 +126,8 @@ class Wave:
             warnings.filterwarnings("ignore", "Sending large graph")  # wide probes, not data
             graph = {node.key: node for node in nodes}
             futures = client.get(graph, [*writers, level[0].key], sync=False)
-        wait(futures)
+        for future in futures:
+            future.exception()
         return futures[-1].result()
 
 

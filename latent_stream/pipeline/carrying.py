@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -118,7 +120,8 @@ def carried_over(
     samples, lead = inputs.samples, inputs.table.lead
     if header is None or header.get("model_id") != model_id:
         return Carried(samples)
-    old = read_naming(open_result(output)).samples
+    result = open_result(output)
+    old = read_naming(result).samples
     old_labels, new_labels = old.labels(old.dims[0]), samples.labels(lead)
     if (
         old.dims != samples.dims
@@ -130,6 +133,8 @@ def carried_over(
             f"({old.sizes}). Choose another output, or pass --full to replace it."
         )
     offset, settled = header["covered"]["offset"], _unchanged(header["covered"], inputs.table)
+    if settled and not _is_whole(output, result, lead):
+        settled = 0
     if old_labels is None or new_labels is None:
         partners = np.arange(settled, samples.shape[0])
         partners[partners >= old.shape[0]] = -1
@@ -151,6 +156,20 @@ def _unchanged(covered: dict[str, Any], table: Table) -> int:
     if table.y or not 0 < settled <= table.samples[table.lead]:  # test-set errors need them all
         return 0
     return settled if covered["stamp"] and covered["stamp"] == table.stamp(settled) else 0
+
+
+def _is_whole(output: Location, result: xr.Dataset, lead: str) -> bool:
+    """A lost chunk would read as skipped samples."""
+    files = Counter(key.partition("/c/")[0] for key, _ in output.listing())
+    return all(
+        files[str(name)] >= math.prod(map(_count_chunks, v.shape, v.encoding["chunks"]))
+        for name, v in result.data_vars.items()
+        if lead in v.dims
+    )
+
+
+def _count_chunks(length: int, step: int) -> int:
+    return math.ceil(length / step)
 
 
 def _partners(wanted: np.ndarray, offered: np.ndarray, taken: range, what: str) -> np.ndarray:
