@@ -16,6 +16,9 @@ from latent_stream.algebra.components import NEGLIGIBLE, Components
 from latent_stream.algebra.methods import Goal, fit_complete
 from latent_stream.algebra.scaling import ratio
 
+MAX_SWEEPS = 20_000
+"""For one component of rows in memory."""
+
 
 class Observed:
     """A matrix with NaN gaps, and the two regressions of NIPALS on what T·Pᵀ leaves of it."""
@@ -72,6 +75,14 @@ class Sweep:
     y_loadings: np.ndarray
     direction: np.ndarray
     from_y: bool = False
+
+    def with_component(self, weight: np.ndarray, loading: np.ndarray, q: np.ndarray) -> Sweep:
+        return Sweep(
+            np.column_stack([self.weights, weight]),
+            np.column_stack([self.loadings, loading]),
+            np.column_stack([self.y_loadings, q]),
+            weight,
+        )
 
 
 @dataclass(frozen=True)
@@ -130,9 +141,8 @@ class _Accelerator:
             return image
         images, steps = (np.diff(side, axis=0) for side in zip(*self.history, strict=True))
         sizes = np.linalg.norm(steps, axis=1, keepdims=True)
-        jump = step - np.linalg.lstsq(ratio(steps, sizes).T, step, rcond=1e-10)[0] @ ratio(
-            images, sizes
-        )
+        mix = np.linalg.lstsq(ratio(steps, sizes).T, step, rcond=1e-10)[0]
+        jump = step - mix @ ratio(images, sizes)
         # The plain step leads away from a saddle, so a jump against it is turned round.
         return _unit(point + (jump if jump @ step > 0 else step - jump))
 
@@ -164,10 +174,7 @@ class Iteration:
                 break
             loading = ratio(sums.x_cross, sums.x_squares) if self.goal.is_pls else weight
             q = ratio(sums.y_cross, sums.y_squares[:, -1]) * self.goal.is_pls
-            grown = zip(
-                (done.weights, done.loadings, done.y_loadings), (weight, loading, q), strict=True
-            )
-            done = Sweep(*map(np.column_stack, grown), weight)  # type: ignore[call-arg, misc]
+            done = done.with_component(weight, loading, q)
             answers.append(sums)
             explained.append(loading @ (2 * sums.x_cross - loading * sums.x_squares))
         q, shares, path = self._responses(done, answers)
@@ -193,10 +200,8 @@ class Iteration:
             if is_pls:
                 sums = yield replace(done, direction=point, from_y=True)
                 weight = _unit(ratio(sums.x_cross, sums.x_squares))
-                if (
-                    sums.x_cross @ sums.x_cross
-                    <= (NEGLIGIBLE / 10) ** 2 * self.x_total * self.y_total
-                ):
+                floor = NEGLIGIBLE / 10 * np.sqrt(self.x_total * self.y_total)
+                if np.linalg.norm(sums.x_cross) <= floor:
                     return weight, replace(sums, squares=0.0), True
             sums = yield replace(done, direction=weight)
             cross, squares = (
@@ -234,7 +239,7 @@ def fit_with_gaps(x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
     sweeper = Sweeper(x, y)
     x, y = sweeper.x.filled, sweeper.y.filled
     totals = float(np.vdot(x, x)), float(np.vdot(y, y))
-    iteration = Iteration(goal, fit_complete(x, y, goal), *totals, 20_000, 1e-12).run()
+    iteration = Iteration(goal, fit_complete(x, y, goal), *totals, MAX_SWEEPS, 1e-12).run()
     try:
         sweep = next(iteration)
         while True:

@@ -72,11 +72,7 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
     e, f = np.array(x, order="F"), y.copy()
     x_norm, y_norms = np.linalg.norm(x), np.sqrt(column_squares(y))
     count = min(count, *x.shape)
-    w, p, q = (
-        np.zeros((x.shape[1], count)),
-        np.zeros((x.shape[1], count)),
-        np.zeros((y.shape[1], count)),
-    )
+    w, p, q = (np.zeros((side.shape[1], count)) for side in (x, x, y))
     tt = np.zeros(count)
     for a in range(count):
         cross = e.T @ f

@@ -134,7 +134,7 @@ class Triangle:
         return cls(np.zeros((0, width)))
 
     def add(self, rows: np.ndarray, *, audit: bool = False) -> None:
-        self.matrix = np.linalg.qr(np.vstack([self.matrix, rows]), mode="r")
+        self.matrix = np.asarray(np.linalg.qr(np.vstack([self.matrix, rows]), mode="r"))
 
     def merge(self, other: Triangle) -> Triangle:
         merged = Triangle(self.matrix)
@@ -165,7 +165,7 @@ def factor_of(rows: np.ndarray) -> Factor:
     well_conditioned = (kept * MAX_AMPLIFICATION > squares.diagonal[factor.pivots]).all()
     if well_conditioned and len(kept) == np.count_nonzero(squares.diagonal):
         return factor
-    return Triangle(np.linalg.qr(rows, mode="r")).factor()
+    return Triangle(np.asarray(np.linalg.qr(rows, mode="r"))).factor()
 
 
 @dataclass

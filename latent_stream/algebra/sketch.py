@@ -14,6 +14,8 @@ import numpy as np
 
 from latent_stream.algebra.products import MAX_AMPLIFICATION, Probed
 
+_PANEL = 2**13
+
 
 @dataclass(frozen=True)
 class Sketch:
@@ -37,18 +39,28 @@ class Sketch:
         return probes
 
     def extended(self, probes: np.ndarray, answer: Probed, floors: np.ndarray) -> Sketch:
-        """With remainders whose scores have been computed. Scores under `floors` are noise."""
-        lengths = np.sqrt(answer.squares.diagonal())
-        real = np.flatnonzero(lengths > floors)
+        """With remainders whose scores have been computed. Scores under `floors` are noise.
+
+        The answer also shows how much of each score lies in U after all. That part is taken off,
+        and a score that has little else is rounding: keeping it would count U twice.
+        """
+        lengths, overlap = np.sqrt(answer.squares.diagonal()), answer.images @ self.basis.T
+        real = np.flatnonzero((lengths > floors) & (lengths > 10 * np.linalg.norm(overlap, axis=1)))
         if not real.size:
             return self
-        unit = answer.squares[np.ix_(real, real)] / np.outer(lengths[real], lengths[real])
-        values, vectors = np.linalg.eigh(unit)
+        squares = (answer.squares - overlap @ overlap.T)[np.ix_(real, real)]
+        values, vectors = np.linalg.eigh(squares / np.outer(lengths[real], lengths[real]))
+        vectors = vectors.T / lengths[real]
+        noise = np.linalg.norm(vectors * floors[real], axis=1) ** 2
+        inside = np.linalg.norm(vectors @ overlap[real], axis=1) ** 2
         # Directions that are nearly dependent here come back, cleanly, in a later pass.
-        clear = values * MAX_AMPLIFICATION > values[-1]
+        clear = values > np.maximum(np.maximum(noise, inside), values[-1] / MAX_AMPLIFICATION)
         mix = np.zeros((int(clear.sum()), len(probes)))
-        mix[:, real] = (vectors[:, clear] / np.sqrt(values[clear])).T / lengths[real]
-        return Sketch(_stacked(self.basis, mix, probes), _stacked(self.rows, mix, answer.images))
+        mix[:, real] = vectors[clear] / np.sqrt(values[clear])[:, None]
+        back = mix @ overlap
+        return Sketch(
+            _stacked(self.basis, back, mix, probes), _stacked(self.rows, back, mix, answer.images)
+        )
 
     def restricted(self, coordinates: np.ndarray) -> Sketch:
         """Only the part of U that the columns of `coordinates` (k, c) span."""
@@ -56,8 +68,11 @@ class Sketch:
         return Sketch(mix @ self.basis, mix @ self.rows)
 
 
-def _stacked(old: np.ndarray, mix: np.ndarray, new: np.ndarray) -> np.ndarray:
+def _stacked(old: np.ndarray, back: np.ndarray, mix: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """`old`, and under it mix·new − back·old."""
     out = np.empty((len(old) + len(mix), old.shape[1]))
     out[: len(old)] = old
-    np.matmul(mix, new, out=out[len(old) :])
+    added = np.matmul(mix, new, out=out[len(old) :])
+    for start in range(0, old.shape[1], _PANEL):
+        added[:, start : start + _PANEL] -= back @ old[:, start : start + _PANEL]
     return out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from latent_stream.config import Groups, Validation
 from latent_stream.data import labels
 from latent_stream.data.frame import Frame
 from latent_stream.data.selection import Selected
+from latent_stream.data.steps import Climatology, Step
+from latent_stream.data.table import Table
 from latent_stream.errors import InputError
 
 MAX_FOLDS = 100_000
@@ -55,6 +58,23 @@ def assign_folds(
     codes = np.full(samples.size, -1, np.min_scalar_type(-count))
     codes[usable] = own
     return Folds(codes, count)
+
+
+def check_climatologies(folds: Folds, steps: Sequence[Step], table: Table) -> None:
+    """A held-out sample needs its month, day or hour in another fold. A few, such as the last
+    day of a lone leap year, may go without; the result then says how many."""
+    usable = folds.codes >= 0
+    for step in steps:
+        if isinstance(step, Climatology):
+            groups = table.extras[step.extra].read({})[usable, 0]
+            own = pd.Series(folds.codes[usable]).groupby(groups).agg(["min", "max", "size"])
+            lone = int(own["size"][own["min"] == own["max"]].sum())
+            if lone > 0.01 * len(groups):
+                raise InputError(
+                    f"{lone:,} samples could not be validated, since no other fold holds their "
+                    'climatology group. Fold by year, or set validation.scheme = "interleaved" '
+                    "with a count of folds that does not divide the cycle."
+                )
 
 
 def _deal(n: int, count: int, settings: Validation) -> np.ndarray:

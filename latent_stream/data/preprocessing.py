@@ -23,6 +23,11 @@ def build_steps(
         extra = extra_name(i)
         if isinstance(setting, config.Climatology):
             groups = np.unique(times[extra].read_stored({}))
+            if len(groups) == math.prod(times[extra].samples.values()):
+                raise InputError(
+                    f"A climatology by {setting.by} would leave only zeros: there is one sample "
+                    "in each group. Use a longer record or a coarser `by`, or remove the step."
+                )
             built.append(steps.Climatology(extra=extra, groups=groups))
         elif isinstance(setting, config.Detrend):
             built.append(
@@ -86,6 +91,12 @@ def spectral_step(setting: config.Scatter | config.Savgol, columns: Columns) -> 
             f"{setting.step} needs a spectral dimension, and no variable of x has "
             f"{f'one named {setting.dim!r}' if setting.dim else 'a feature dimension'}."
         )
+    least = {"snv": 2, "msc": 3}.get(setting.step, 1)
+    if (length := min(spectrum.shape[1] for spectrum in spectra)) < least:
+        raise InputError(
+            f"{setting.step} needs at least {least} points in a spectrum, and there are {length}. "
+            "Name a longer dimension with the step's `dim`, or remove the step."
+        )
     if isinstance(setting, config.Savgol):
         options = setting.model_dump(include={"window", "polyorder", "deriv"})
         return steps.Savgol(spectra=spectra, **options)
@@ -122,5 +133,6 @@ def _check_ordered(name: str, frame: Frame, dim: str | None, window: int) -> Non
         )
     if window > frame.sizes[dim]:
         raise InputError(
-            f"The savgol window of {window} is longer than '{dim}' ({frame.sizes[dim]}). Shorten it."
+            f"The savgol window of {window} is longer than '{dim}' ({frame.sizes[dim]}). "
+            "Shorten it."
         )

@@ -51,7 +51,7 @@ def train(problem: Problem, driver: Driver, previous: Model | None = None) -> Tr
     inputs, config = problem.inputs, problem.config
     with inputs.naming_cells():
         fit, validation = driver.run(fit_model(problem))
-    facts: dict[str, Any] = {"notes": _notes(problem, fit)}
+    facts: dict[str, Any] = {"notes": _notes(problem, fit, validation)}
     naming = Naming(
         inputs.samples, inputs.features, inputs.responses, config.model.method == "plsda"
     )
@@ -82,7 +82,7 @@ def train(problem: Problem, driver: Driver, previous: Model | None = None) -> Tr
     return Trained(model, fit, validation, drift, facts)
 
 
-def _notes(problem: Problem, fit: Fit) -> list[str]:
+def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> list[str]:
     found, wanted = len(fit.components), problem.config.model.n_components
     notes = []
     if not fit.components.converged:
@@ -93,9 +93,21 @@ def _notes(problem: Problem, fit: Fit) -> list[str]:
     elif not found:
         raise InputError("No feature covaries with the responses, which may be constant. Check y.")
     elif found < wanted:
+        other = ", or Y has nothing left for them to fit" if problem.shape.is_pls else ""
         notes.append(
             f"The model has {found} of the {wanted} components asked for: the rest are past the "
-            f"numerical rank{', or Y has nothing left for them to fit' if problem.shape.is_pls else ''}."
+            f"numerical rank{other}."
+        )
+    if validation and validation.n_unconverged:
+        notes.append(
+            f"NIPALS did not converge in {validation.n_unconverged} fold(s), because of the gaps. "
+            "Their errors are those of the components before that."
+        )
+    if validation and validation.errors.weight.sum() < fit.prepared.y_observed * (1 - 1e-9):
+        share = 1 - validation.errors.weight.sum() / fit.prepared.y_observed
+        notes.append(
+            f"Cross-validation leaves out {100 * share:.2g}% of the responses: their folds' "
+            "models lack the climatology, the features or the response to predict them."
         )
     for note in notes:
         log.warning("%s", note)

@@ -73,7 +73,7 @@ def assemble(
 
 
 def _of_steps(model: Model) -> dict[str, xr.Variable]:
-    variables = {}
+    variables: dict[str, xr.Variable] = {}
     for i, (step, setting) in enumerate(zip(model.steps, model.config.x.preprocess, strict=True)):
         if step.n_sums:
             variables |= model.naming.variable(
@@ -147,7 +147,8 @@ def _of_y(model: Model, fit: Fit) -> Named:
         yield "vip", diagnostics.vip(components, int((~model.x.masked).sum()))
     if len(model.x.mean) * len(y.mean) > MAX_COEFFICIENTS:
         log.info(
-            "`coefficients` is left out: features × responses is over %s. Prediction does not need it.",
+            "`coefficients` is left out: features × responses is over %s. "
+            "Prediction does not need it.",
             f"{MAX_COEFFICIENTS:,}",
         )
         return

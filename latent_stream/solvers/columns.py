@@ -14,6 +14,7 @@ from latent_stream.data.steps import Step, preprocess
 from latent_stream.data.table import Block, Table, all_finite, product_rows, refuse_infinity
 from latent_stream.data.walk import Walk
 from latent_stream.engine.reduction import Reduction
+from latent_stream.solvers.training import earliest
 
 
 @dataclass(frozen=True)
@@ -100,26 +101,20 @@ class ColumnProducts(Reduction[ColumnSummary]):
 
     def add(self, summary: ColumnSummary, block: Block) -> ColumnSummary:
         for columns, values in self.slabs.tiles(block):
-            complete = np.full(len(columns), summary.product is not None)
+            complete, blank = np.ones(len(columns), bool), np.zeros(len(columns), bool)
             if not all_finite(values):
                 gaps = np.isnan(values)
-                gappy, blank = gaps.any(0), gaps.all(0)
-                complete &= ~gappy
-                if (gappy := gappy & ~blank).any():
-                    row, column = np.unravel_index(
-                        gaps[:, gappy].argmax(), (len(gaps), gappy.sum())
-                    )
-                    first = int(self.slabs.rows[row]), int(columns[gappy][column])
-                    summary.first_gap = min(first, tuple(summary.first_gap or first))  # type: ignore[assignment]
-                self._keep(summary, columns, values, ~complete & ~blank)
-            else:
-                self._keep(summary, columns, values, ~complete)
+                counts = gaps.sum(0)
+                complete, blank = counts == 0, counts == len(gaps)
+                if (counts[~blank] > 0).any():
+                    row, column = divmod(int((gaps & ~blank).argmax()), len(columns))
+                    first = int(self.slabs.rows[row]), int(columns[column])
+                    summary.first_gap = earliest(first, summary.first_gap)
+            complete &= summary.product is not None
+            self._keep(summary, columns, values, ~complete & ~blank)
             if complete.any():
-                self._multiply(
-                    summary,
-                    columns[complete],
-                    values if complete.all() else values.compress(complete, 1),
-                )
+                values = values if complete.all() else values.compress(complete, 1)
+                self._multiply(summary, columns[complete], values)
         return summary
 
     def _keep(
@@ -166,9 +161,7 @@ class ColumnProducts(Reduction[ColumnSummary]):
         first.n_lost += second.n_lost
         for piece in second.kept:
             self._store(first, piece)
-        first.first_gap = min(
-            ((g[0], g[1]) for g in (first.first_gap, second.first_gap) if g), default=None
-        )
+        first.first_gap = earliest(first.first_gap, second.first_gap)
         return first
 
 

@@ -75,7 +75,7 @@ def solve(problem: Problem, subset: Subset, summary: RowSummary, *, is_main: boo
     needed: Precision | None = None
     if isinstance(product, Squares):
         prepared, model = fit.prepared, fit.components
-        full_rank = min(summary.moments.count - 1, np.count_nonzero(product.diagonal))
+        full_rank = min(summary.moments.count - 1, int(np.count_nonzero(product.diagonal)))
         cut_short = rank < full_rank and not prepared.goal(problem).enough(model.x_explained)
         if cut_short or model.amplification(prepared.squares[: prepared.p]) > MAX_AMPLIFICATION:
             needed = "qr"
@@ -103,9 +103,8 @@ def _solve(
         squares = (
             np.dot(residuals.T, residuals) if len(rows) > p else np.dot(residuals, residuals.T)
         )
-        spread = Spread.if_normal(
-            squares.trace(), np.vdot(squares, squares), prepared.census.n_samples, p
-        )
+        fourth = float(np.vdot(squares, squares))
+        spread = Spread.if_normal(squares.trace(), fourth, prepared.census.n_samples, p)
         fit = replace(fit, spread=spread)
     return fit, rank
 

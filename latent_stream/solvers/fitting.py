@@ -38,6 +38,8 @@ class CrossValidation:
     """The mean squared deviation of each response, with which Q² compares the errors."""
     jackknife: dict[int, Jackknife] = field(default_factory=dict)
     """By component count, of the coefficients in raw units."""
+    n_unconverged: int = 0
+    """Folds that lack components because NIPALS did not settle on their gaps."""
 
     @classmethod
     def of(cls, problem: Problem, main: Fit) -> CrossValidation:
@@ -52,7 +54,10 @@ class CrossValidation:
         return cls(errors, y_variance, {count: Jackknife() for count in counts if fits})
 
     def add(self, fit: Fit, errors: Errors) -> None:
+        if not errors.weight.any():  # the fold held no usable sample, so it is no replicate
+            return
         self.errors += errors
+        self.n_unconverged += not fit.components.converged
         x, y = fit.prepared.x, fit.prepared.y
         for count, jackknife in self.jackknife.items():
             jackknife.add(fit.components.raw_coefficients(count, x, y))
@@ -77,14 +82,8 @@ def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
         main, count = batch.main, len(batch.main.components)
         validation = validation or CrossValidation.of(problem, main)
         lacking = [fold for fold in batch.folds if fold not in batch.errors]
-        requests = [
-            single(
-                FoldErrors(
-                    batch.folds[fold], fold, count, model.method == "plsda", model.missing == "drop"
-                )
-            )
-            for fold in lacking
-        ]
+        classes, drop = model.method == "plsda", model.missing == "drop"
+        requests = [single(FoldErrors(batch.folds[k], k, count, classes, drop)) for k in lacking]
         errors = batch.errors | dict(zip(lacking, (yield from together(requests)), strict=True))
         for fold, fit in batch.folds.items():
             validation.add(fit, errors[fold])
@@ -146,8 +145,8 @@ def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[_B
         return batch
 
     batch = yield from covariance.with_moments(problem, subset, folds, solved)
-    drafts = {None: batch.main, **batch.folds}
+    drafts: list[tuple[int | None, Fit]] = [(None, batch.main), *batch.folds.items()]
     fits = yield from together(
-        [settle(problem, Subset(subset.steps, fold), fit) for fold, fit in drafts.items()]
+        [settle(problem, Subset(subset.steps, fold), fit) for fold, fit in drafts]
     )
     return _Batch(fits[0], dict(zip(batch.folds, fits[1:], strict=True)), batch.errors)

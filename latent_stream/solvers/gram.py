@@ -17,7 +17,7 @@ from latent_stream.algebra.scaling import ColumnStats
 from latent_stream.data.table import WEIGHT, Block
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.solvers.columns import ColumnProducts, ColumnSummary, Slabs, TurnBack
-from latent_stream.solvers.training import Census, Fit, Prepared, Problem, Subset
+from latent_stream.solvers.training import Census, Fit, Prepared, Problem, Subset, earliest
 
 log = logging.getLogger(__name__)
 
@@ -108,36 +108,33 @@ def _survey(problem: Problem, subset: Subset, exact: bool) -> Passes[_Survey]:
             for i in range(len(table.fields))
         ]
         of_y = yield from _summarise(problem, slabs[n_x:], exact)
-        if of_y and not (present := sum(s.observed for s in of_y) > 0).all():
-            rows, census = (
-                rows[present],
-                replace(census, n_without_y=census.n_without_y + int((~present).sum())),
-            )
+        if of_y and (absent := _observed(of_y) == 0).any():
+            census = replace(census, n_without_y=census.n_without_y + int(absent.sum()))
+            rows = rows[~absent]
             continue
         summaries = (yield from _summarise(problem, slabs[:n_x], exact)) + of_y
-        if not (present := sum(s.observed for s in summaries[:n_x]) > 0).all():
-            rows, census = (
-                rows[present],
-                replace(census, n_empty=census.n_empty + int((~present).sum())),
-            )
-            del summaries
-            continue
-        lacking = sum(len(columns) for s in summaries for columns, _ in s.stats) - sum(
-            s.observed for s in summaries
-        )
-        if np.any(lacking):
-            first = min((s.first_gap[0], s.first_gap[1]) for s in summaries if s.first_gap)
-            census = replace(
-                census,
-                n_gappy=int(np.count_nonzero(lacking)),
-                n_gaps=int(np.sum(lacking)),
-                first_gap=first,
-            )
-            if config.model.missing == "drop":
-                rows = rows[lacking == 0]
-                del summaries
-                continue
-        return _Survey(slabs, summaries, census)
+        if (absent := _observed(summaries[:n_x]) == 0).any():
+            census = replace(census, n_empty=census.n_empty + int(absent.sum()))
+        else:
+            census, gappy = _count_gaps(census, summaries)
+            absent = gappy & (config.model.missing == "drop")
+        if not absent.any():
+            return _Survey(slabs, summaries, census)
+        rows = rows[~absent]
+        del summaries
+
+
+def _observed(summaries: list[ColumnSummary]) -> np.ndarray:
+    return np.sum([summary.observed for summary in summaries], axis=0)
+
+
+def _count_gaps(census: Census, summaries: list[ColumnSummary]) -> tuple[Census, np.ndarray]:
+    """The census with the scattered gaps, and which rows have any."""
+    lacking = sum(len(columns) for s in summaries for columns, _ in s.stats) - _observed(summaries)
+    if lacking.any():
+        first, n_gappy = earliest(*(s.first_gap for s in summaries)), int((lacking > 0).sum())
+        census = replace(census, n_gappy=n_gappy, n_gaps=int(lacking.sum()), first_gap=first)
+    return census, lacking > 0
 
 
 def _summarise(problem: Problem, slabs: list[Slabs], exact: bool) -> Passes[list[ColumnSummary]]:

@@ -26,7 +26,7 @@ from latent_stream.data.table import (
     tile_rows,
 )
 from latent_stream.engine.reduction import Passes, Reduction
-from latent_stream.solvers.training import Census, Prepared, Problem, Subset, weights_of
+from latent_stream.solvers.training import Census, Prepared, Problem, Subset, earliest, weights_of
 
 Precision = Literal["pilot", "single", "double", "qr"]
 REST = -1
@@ -59,12 +59,11 @@ class Aside:
             if room > 0:
                 kept.append(rows[:room])
                 room -= len(rows)
-        gaps = [(g[0], g[1]) for g in (self.first_gap, other.first_gap) if g]
         return Aside(
             mine.merge(theirs) if mine and theirs else mine or theirs,
             kept,
             self.weight + other.weight,
-            min(gaps, default=None),
+            earliest(self.first_gap, other.first_gap),
             self.n_gappy + other.n_gappy,
             self.n_empty + other.n_empty,
             self.n_without_y + other.n_without_y,
@@ -195,7 +194,7 @@ class RowMoments(Reduction[Groups]):
         empty = gaps.all(1)
         gaps = np.hstack([gaps, np.isnan(tile.y)]) if tile.y.size else gaps
         gaps[empty] = True
-        blank = gaps.all(0) if self.blank is None else self.blank
+        blank = np.asarray(gaps.all(0)) if self.blank is None else self.blank
         gappy = (gaps != blank).any(1) & ~empty
         summary.aside.n_empty += int(empty.sum())
         if self.survey:

@@ -17,7 +17,8 @@ from latent_stream.algebra.limits import Spread, fourth_moment
 from latent_stream.algebra.methods import Goal
 from latent_stream.algebra.narrowing import fit_rows
 from latent_stream.algebra.products import Probed
-from latent_stream.algebra.scaling import ratio
+from latent_stream.algebra.projector import project
+from latent_stream.algebra.scaling import EPS, column_squares, ratio
 from latent_stream.algebra.sketch import Sketch
 from latent_stream.engine.costs import SPREAD_PROBES
 from latent_stream.engine.reduction import Passes
@@ -31,6 +32,9 @@ TOLERANCE = 1e-8
 """On the estimated error of each component's direction."""
 MAX_PASSES = 2000
 _MAX_GROWTH = 1e3
+_FITTED = 1e-8
+"""Each pass gets Y's residual by subtraction. Once that is this small beside Y, the subtraction's
+rounding would show in the next component, and PLS ends."""
 
 
 def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
@@ -54,7 +58,7 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
     request = replace(request, survey=False, probes=None)
     del summary, probes
     model = yield from search.run(request, drafting=is_draft)
-    return model and Fit("stream", prepared, model, search.spread(model), is_draft)
+    return None if model is None else Fit("stream", prepared, model, search.spread(model), is_draft)
 
 
 def _response_probes(problem: Problem) -> np.ndarray:
@@ -68,6 +72,15 @@ def _random(problem: Problem, count: int, generator: np.random.Generator) -> np.
     on_y = np.arange(count) % 2 * problem.shape.is_pls > 0
     probes[on_y, :p] = probes[~on_y, p:] = 0
     return probes
+
+
+def _unexplained(x: np.ndarray, y: np.ndarray, model: Components) -> np.ndarray:
+    """Before each component, the largest relative length of a response's residual."""
+    scores, left, totals = project(x, model).scores, [], column_squares(np.nan_to_num(y))
+    for score, q in zip(scores.T, model.y_loadings.T, strict=True):
+        left.append(ratio(column_squares(np.nan_to_num(y)), totals).max())
+        y = y - np.outer(score, q)
+    return np.sqrt(left)
 
 
 @dataclass
@@ -84,6 +97,8 @@ class _Search:
     """The last pass's directions, as coordinates in the sketch."""
     spread_images: tuple[np.ndarray, np.ndarray] | None = None
     residuals: list[np.ndarray] = field(default_factory=list)
+    y_rounding: np.ndarray | float = 0.0
+    """By component, the relative rounding in the residual of Y that it starts from."""
 
     def absorb(self, probes: np.ndarray, answer: Probed, lengths: np.ndarray | float = 0) -> None:
         answer.images *= self.prepared.factor
@@ -129,6 +144,10 @@ class _Search:
                 rows[:, :p], rows[:, p:], replace(goal, count=min(goal.count, len(rows)))
             )
         model = model.above_noise(self.prepared.noise)
+        if self.problem.shape.probes_all_responses:
+            left = _unexplained(rows[:, :p], rows[:, p:], model)
+            model = model.first(int((left > _FITTED).sum()))
+            self.y_rounding = 16 * EPS / left[: len(model)]
         count, lengths = len(model), np.sqrt(model.score_squares)
         with_y = goal.is_pls and self.width > 0
         extra = count if with_y else 0 if spare is None else max(len(spare) - count, 0)
@@ -147,7 +166,7 @@ class _Search:
         self, wanted: np.ndarray, lengths: np.ndarray, *, afresh: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """What the sketch lacks of the directions, and which of the model's own are among them."""
-        shape, own = self.problem.shape, len(lengths)
+        own = len(lengths)
         if len(wanted) < self.width:
             wanted = np.vstack(
                 [wanted, _random(self.problem, self.width - len(wanted), self.generator)]
@@ -155,12 +174,11 @@ class _Search:
         wanted *= self.prepared.factor > 0
         self._make_room(wanted)
         probes = wanted if afresh else self.sketch.remainder(wanted)
-        sizes = np.linalg.norm(probes, axis=1)
+        grown = np.linalg.norm(probes, axis=1) > _MAX_GROWTH * np.linalg.norm(wanted, axis=1)
         # Random starts, and in time rounding, leave parts in the basis that X does not see.
-        if afresh or (sizes > _MAX_GROWTH * np.linalg.norm(wanted, axis=1)).any():
+        if afresh or (self.width and grown.any()):
             self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
-            responses = [_response_probes(self.problem)] if shape.probes_all_responses else []
-            return np.vstack([wanted, *responses]) if responses else wanted, np.arange(own)
+            return wanted, np.arange(own)
         open_ = np.ones(len(probes), bool)
         p, squares = self.prepared.p, self.prepared.squares
         bound = sum(
@@ -195,9 +213,9 @@ class _Search:
         is_main = request.subset.held_out is None
         if with_spread and is_main and not self.problem.config.output.scores:
             probes = np.vstack([probes, self._spread_probes()])
-        answer: Probed = (yield replace(request, probes=probes * prepared.factor))[
-            REST
-        ].moments.product
+        scaled = replace(request, probes=probes * prepared.factor)
+        answer: Probed = (yield scaled).pop(REST).moments.product
+        del scaled
         if len(probes) > count:
             self.spread_images = (
                 probes[count:].astype(np.float32),
@@ -216,9 +234,8 @@ class _Search:
         if not self.residuals or len(self.residuals[-1]) < len(lengths):
             return False
         last, before = self.residuals[-1][: len(lengths)], self.residuals[-2:][0][: len(lengths)]
-        done = last <= np.maximum(
-            TOLERANCE / 100, NEGLIGIBLE * np.sqrt(self.prepared.x_total) / lengths
-        )
+        rounding = NEGLIGIBLE * np.sqrt(self.prepared.x_total) / lengths + self.y_rounding
+        done = last <= np.maximum(TOLERANCE / 100, rounding)
         if not goal.is_pls and len(before) == len(last):
             rate = ratio(last, before)
             done |= (

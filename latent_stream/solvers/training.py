@@ -63,6 +63,11 @@ def weights_of(tile: Tile) -> np.ndarray:
     return tile.extras[WEIGHT].astype(np.float64) if WEIGHT in tile.extras else np.ones(len(tile.x))
 
 
+def earliest(*cells: tuple[int, int] | None) -> tuple[int, int] | None:
+    """The first of the (row, column) pairs that are given."""
+    return min(((cell[0], cell[1]) for cell in cells if cell), default=None)
+
+
 @dataclass(frozen=True)
 class Census:
     """Who trained the model, and who did not."""
@@ -129,6 +134,11 @@ class Prepared:
     @property
     def y_squares(self) -> np.ndarray:
         return self.squares[self.p :]
+
+    @property
+    def y_observed(self) -> float:
+        """The weight of Y's observed cells, in the units that the sample weights came in."""
+        return float(self.observed[self.p :].sum()) * self.census.weight / self.census.n_samples
 
     def goal(self, problem: Problem) -> Goal:
         wanted = problem.config.model.n_components

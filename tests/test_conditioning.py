@@ -1,0 +1,202 @@
+"""Inputs that cost naive implementations their accuracy."""
+
+import jobs
+import numpy as np
+import pytest
+import textbook
+from numerics import fit_both, methods, regression, regressions, use_blocks_of, with_spectrum
+from textbook import assert_close, assert_model
+
+from latent_stream.algebra.products import Squares
+from latent_stream.errors import InputError
+from latent_stream.solvers import covariance
+
+shapes = pytest.mark.parametrize("shape", [(80, 30), (30, 80)], ids=["tall", "wide"])
+
+
+def test_float32_far_from_zero(solver):
+    x = (np.random.default_rng(0).standard_normal((4000, 4)) * [30, 10, 3, 1] + 101325).astype("f4")
+    result, expected = fit_both(x, None, method="pca", solver=solver, n_components=4)
+    assert_model(result, expected, 1e-10)
+    np.testing.assert_allclose(result.explained_variance, [900, 100, 9, 1], rtol=0.1)
+
+
+@methods
+@shapes
+@pytest.mark.parametrize(
+    ("singular", "count"),
+    [(0.5 ** np.arange(24), 24), (0.5 ** np.arange(29), 20), (1 - 1e-4 * np.arange(29), 2)],
+    ids=["steep", "steep-with-a-rest", "flat"],
+)
+def test_every_component_is_accurate(solver, method, shape, singular, count, monkeypatch):
+    use_blocks_of(monkeypatch, 6000)
+    x, y = with_spectrum(*shape, singular), np.random.default_rng(1).standard_normal(shape[0])
+    assert_model(*fit_both(x, y, method=method, solver=solver, n_components=count), 1e-6)
+
+
+@pytest.mark.parametrize("kind", ["opposite", "zero-sum"])
+def test_signs_survive_rounding(solver, kind, monkeypatch):
+    x = jobs.planted(40, 2 if kind == "zero-sum" else 5)
+    x = x - x.mean(1, keepdims=True) if kind == "zero-sum" else np.c_[9 * x[:, 0], -9 * x[:, 0], x]
+    for seed in range(4):
+        use_blocks_of(monkeypatch, 400 * (seed + 1))
+        rows = np.random.default_rng(seed).permutation(x)
+        result = jobs.fit(rows, n_components=1, solver=solver, compute={"threads": 1 + seed % 2})
+        assert result.loadings[0, 0] > 0.5
+        assert result.loadings[0, 1] < -0.5
+
+
+@regressions
+@shapes
+def test_constant_feature_and_response(solver, method, shape, monkeypatch):
+    use_blocks_of(monkeypatch, 3100)
+    x, y = regression(*shape)
+    options, std = {"method": method, "n_components": 3}, {"scale": "std"}
+    wider = [np.insert(a, 0, 14.62, axis=1) for a in (x, y)]
+    result = jobs.fit(*wider, x=std, y=std, solver=solver, validation={"folds": 3}, **options)
+    assert not result.coefficients[0].any()
+    assert_close(result.coefficients[1:, 1:], textbook.fit(x, y, **std, **options).coefficients)
+    np.testing.assert_array_equal(result.predictions[:, 0], 14.62)
+    assert all(np.isfinite(result[name]).all() for name in ("q2", "r2", "selectivity_ratio"))
+
+
+@methods
+@shapes
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_stops_at_the_rank(solver, method, shape, dtype):
+    x, y = regression(*shape, rank=3, noise=0)
+    y = None if method == "pca" else y
+    result = jobs.fit(x.astype(dtype), y, method=method, n_components=5, solver=solver)
+    assert result.sizes["component"] == 3
+    assert "3 of the 5" in jobs.header(result)["notes"][0]
+    assert_close(result.t2.sum(), 3 * (len(x) - 1))
+    assert (result.q <= result.q_limit).all()
+    if y is not None:
+        shortest = np.linalg.pinv(x - x.mean(0), 1e-10) @ y
+        assert_close(result.coefficients, shortest, 1e-9 if dtype == "f8" else 1e-5)
+
+
+@shapes
+def test_pls_stops_once_y_is_fitted(solver, shape):
+    x = jobs.planted(*shape)
+    first = textbook.fit(x, n_components=1)
+    result = jobs.fit(x, first.scores, method="pls", n_components=4, solver=solver)
+    assert result.sizes["component"] == 1
+    assert_close(result.coefficients, first.loadings)
+
+
+@regressions
+@pytest.mark.parametrize("shape", [(2, 1), (2, 5), (7, 20), (20, 1), (20, 4), (6, 6)])
+def test_all_components_give_least_squares(solver, method, shape):
+    x, y = regression(*shape, noise=1)
+    result = jobs.fit(x, y, method=method, n_components=30, solver=solver)
+    assert result.sizes["component"] == min(shape[0] - 1, shape[1])
+    assert_close(result.coefficients, np.linalg.pinv(x - x.mean(0), 1e-10) @ y)
+    assert np.isfinite([result.t2_limit, result.q_limit, *result.t2]).all()
+
+
+@regressions
+@shapes
+@pytest.mark.parametrize("scale", ["none", "std"])
+def test_columns_of_very_different_size(solver, method, shape, scale):
+    x, y = regression(*shape, noise=1)
+    x = (x - x.mean(0)) * np.geomspace(1e-3, 1e3, shape[1]) + 100
+    result, expected = fit_both(x, y, method=method, solver=solver, n_components=8, scale=scale)
+    assert_model(result, expected)
+    assert_close(x @ result.coefficients.values + result.intercept.values, result.predictions)
+
+
+@methods
+@shapes
+def test_units_do_not_matter(solver, method, shape):
+    x, y = regression(*shape, 2)
+    options = {"method": method, "solver": solver, "n_components": 5}
+    one_column = np.r_[1e-9, np.ones(shape[1] - 1)]
+    cases = [(1e-9, 1e-9, "none"), (1e9, 1e-9, "none"), (1e-9, 1e9, "none"), (one_column, 1, "std")]
+    plain = {scale: fit_both(x, y, scale=scale, **options)[0] for scale in ("none", "std")}
+    for x_unit, y_unit, scale in cases:
+        result, expected = fit_both(x * x_unit, y * y_unit, scale=scale, **options)
+        assert_model(result, expected)
+        assert_close(result.q / result.q_limit, plain[scale].q / plain[scale].q_limit)
+
+
+def test_standardised_eigenvalues_sum_to_the_features(solver):
+    result = jobs.fit(jobs.planted(10, 4), x={"scale": "std"}, n_components=4, solver=solver)
+    assert_close(result.explained_variance.sum(), 4, 1e-12)
+
+
+@methods
+@shapes
+def test_weights_drop_and_repeat_rows(solver, method, shape):
+    x, y = regression(*shape, 2)
+    weights = np.resize([0.0, 2, 1, 1], len(x))
+    rows = np.repeat(np.arange(len(x)), weights.astype(int))
+    y, options = None if method == "pca" else y, {"method": method, "n_components": 4}
+    expected = textbook.fit(x[rows], y if y is None else y[rows], **options)
+    settings, results = {"variables": "x", "sample_weights": "weight"}, []
+    for factor in (1, 1000):
+        data = jobs.labelled(x).to_dataset().assign(weight=("sample", weights * factor))
+        results.append(jobs.fit(data, y, x=settings, solver=solver, **options))
+    textbook.assert_columns(results[0].loadings.T, expected.loadings)
+    if y is not None:
+        assert_close(results[0].coefficients, expected.coefficients)
+    for name in results[0].data_vars:
+        assert_close(results[1][name], results[0][name], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "cause"),
+    [
+        (np.full((9, 12), 14.62), None, "constant"),
+        (np.ones((1, 12)), None, "two"),
+        (np.full((9, 12), np.nan), None, "two"),
+        (jobs.planted(9, 12) * 1e200, None, "too large"),
+        (jobs.planted(9, 12), np.full(9, 14.62), "constant"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_nothing_to_fit_is_refused(solver, x, y, cause):
+    with pytest.raises(InputError, match=cause):
+        jobs.fit(x, y, method="pca" if y is None else "pls", n_components=2, solver=solver)
+
+
+@pytest.fixture
+def single_rows(monkeypatch):
+    """Offers float32 products to small data, and lists the sizes of the tiles that took them."""
+    sizes, add = [], Squares.add
+
+    def counting(self, rows, **options):
+        sizes.extend([len(rows)] * (rows.dtype == np.float32))
+        add(self, rows, **options)
+
+    monkeypatch.setattr(covariance, "uses_mixed_precision", lambda shape: True)
+    monkeypatch.setattr(Squares, "add", counting)
+    use_blocks_of(monkeypatch, 150_000)
+    return sizes
+
+
+@methods
+def test_float32_products_keep_the_accuracy(method, single_rows):
+    x, y = regression(40_000, 24, noise=0.5)
+    x = (x + 1000).astype("f4")
+    result, expected = fit_both(x, y, method=method, solver="covariance", n_components=3)
+    assert sum(single_rows) > len(x) / 2
+    assert jobs.header(result)["passes"] == 2
+    assert_model(result, expected, 1e-6)
+
+
+@methods
+@pytest.mark.parametrize("kind", ["steep", "binary", "outlier", "huge", "tiny", "drifting"])
+def test_float32_products_give_way_when_they_must(method, kind, single_rows):
+    x, y = regression(20_000, 24, noise=0.5)
+    if kind == "steep":
+        x = with_spectrum(*x.shape, 0.05 ** np.arange(6))
+    elif kind == "binary":
+        x = (x > 9).astype(float)
+    elif kind == "outlier":
+        x[15_000] *= 1e5
+    elif kind == "drifting":
+        x[10_000:] += 1e4
+    else:
+        x[10_000 if kind == "huge" else 0 :] *= 1e20 if kind == "huge" else 1e-22
+    assert_model(*fit_both(x, y, method=method, solver="covariance", n_components=3), 1e-6)
