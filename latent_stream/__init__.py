@@ -1,1 +1,30 @@
-"""PCA, PCR and NIPALS PLS on labelled arrays larger than memory."""
+"""PCA, PCR and NIPALS PLS on labelled arrays larger than memory.
+
+Each name is imported when it is first used, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from latent_stream.errors import InputError
+from latent_stream.version import VERSION
+
+__version__ = VERSION
+__all__ = ["PCA", "PCR", "PLS", "PLSDA", "InputError", "__version__", "fit", "load"]
+
+if TYPE_CHECKING:
+    from latent_stream.estimators.job import fit
+    from latent_stream.estimators.loading import load
+    from latent_stream.estimators.pca import PCA
+    from latent_stream.estimators.supervised import PCR, PLS, PLSDA
+else:
+    _HOMES = {"fit": "job", "load": "loading", "PCA": "pca"}
+    _HOMES |= dict.fromkeys(("PCR", "PLS", "PLSDA"), "supervised")
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.estimators.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

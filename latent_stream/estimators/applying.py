@@ -1,0 +1,154 @@
+"""New samples of any container, put through a fitted model."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latent_stream.algebra.prediction_errors import Errors
+from latent_stream.data.field import Field
+from latent_stream.data.frame import Columns, Frame
+from latent_stream.data.inputs import Inputs
+from latent_stream.data.opening import open_source
+from latent_stream.data.source import Source
+from latent_stream.data.table import WEIGHT, Block
+from latent_stream.errors import InputError
+from latent_stream.estimators import containers, pairing
+from latent_stream.estimators.answers import Answers
+from latent_stream.estimators.blocks import run_blocks, walk_of
+from latent_stream.estimators.containers import PANDAS, STORES, Rows
+from latent_stream.results.dataset import held_out_variables
+from latent_stream.results.model import Model
+from latent_stream.results.new_data import check_calendar, new_inputs
+from latent_stream.results.samples import Scorer
+from latent_stream.results.scoring import templates
+
+_DISTANCES = ("t2", "q", "alarm")
+_CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
+
+
+@dataclass(frozen=True)
+class NewSamples:
+    model: Model
+    source: Source
+    inputs: Inputs
+    answers: Answers
+
+    @classmethod
+    def of(cls, model: Model, calendar: str | None, x: Any) -> NewSamples:
+        labelled = containers.is_labelled(x)
+        data = containers.openable(x) if labelled else _from_rows(model, x)
+        source = open_source(data, model.naming.samples.dims)
+        inputs = new_inputs(model, source)
+        check_calendar(model, calendar, inputs.samples)
+        samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
+        return cls(model, source, inputs, Answers(x, samples))
+
+    def values(self, *names: str) -> dict[str, Any]:
+        """Per-sample variables of the result's catalogue; lazy where the samples are."""
+        scorer = Scorer(self.model, only=names)
+        lazy = isinstance(self.answers.given, STORES)
+        return run_blocks(self.inputs, scorer.score, scorer.columns(self.inputs.table), lazy=lazy)
+
+    def distances(self) -> xr.Dataset | pd.DataFrame:
+        model, given = self.model, self.answers.given
+        limits = {"t2_limit": model.t2_limit(new_samples=True), "q_limit": model.q_limit}
+        if isinstance(given, PANDAS):
+            return pd.DataFrame(self.values(*_DISTANCES) | limits, given.index)
+        values = self.values(*_DISTANCES, *_CAUSES)
+        naming = replace(model.naming, samples=self.inputs.samples)
+        blanks = templates(Scorer(model, only=tuple(values)), self.inputs.table, naming)
+        variables = {k: xr.Variable(v.dims, values[k], v.attrs) for k, v in blanks.items()}
+        for name, limit in limits.items():
+            variables |= naming.variable(name, limit)
+        coords = self.answers.coords()
+        clashes = {n: f"{n}_x" for n in (*coords.coords, *coords.dims) if n in (*variables, "rank")}
+        ranks = np.arange(values[_CAUSES[0]].shape[-1]) + 1
+        return coords.rename(clashes).assign(variables).assign_coords(rank=ranks)
+
+    def r2(self, y: Any, weights: Any) -> float:
+        """The mean over the responses that vary, in one pass and bounded memory."""
+        model, samples = self.model, self.answers.samples
+        if containers.is_labelled(y):
+            y = pairing.beside(y, samples, "y")
+        else:
+            y = _as_responses(y, model.naming.responses, samples)
+        inputs = new_inputs(model, self.source, open_source(y, samples.dims))
+        table = inputs.table
+        if weights is not None:
+            values = pairing.sample_weights(weights, samples)
+            field = Field.of(WEIGHT, values, samples.dims, samples.sizes)
+            table = replace(table, extras=table.extras | {WEIGHT: field})
+        errors = Errors.zeros(len(model.components), table.n_responses, classes=False)
+        with inputs.naming_cells():
+            for box in walk_of(table, {}).boxes():
+                Scorer(model, only=()).score(Block(table, box), errors)
+        return float(held_out_variables(model, errors)["r2"][-1].mean())
+
+    def accuracy(self, y: Any, weights: Any) -> float:
+        """Over the labelled samples that can be scored. A class unknown to the model is a miss."""
+        samples, settings = self.answers.samples, self.model.config.y
+        assert settings is not None
+        actual, known = pairing.per_sample(
+            pairing.beside(y, samples, "y", classes=True),
+            samples,
+            "y",
+            names=settings.variables,
+            select=settings.select,
+            match=settings.match,
+        )
+        actual = actual.astype(str) if actual.dtype.kind == "S" else actual
+        predicted = np.asarray(self.values("predicted_class")["predicted_class"]).reshape(-1)
+        known &= pd.notna(actual) & (actual != "") & pd.Index(predicted).isin(self.model.classes)
+        counts = known * (
+            1.0 if weights is None else pairing.sample_weights(weights, samples).ravel()
+        )
+        return float(counts @ (predicted == actual) / counts.sum()) if counts.any() else np.nan
+
+
+def row_dim(model: Model) -> str:
+    """What the rows of an array or a data frame are called."""
+    return model.naming.samples.dims[0]
+
+
+def _by_name(data: Any, columns: Columns) -> Any:
+    """A data frame's columns in the model's order, where the model has names for them."""
+    frame, *others = columns.frames.values()
+    named = others or (frame.dims and all(frame.labels(d) is not None for d in frame.dims))
+    if isinstance(data, pd.DataFrame) and named:
+        return containers.take_columns(data, containers.column_names(columns), "the model")
+    return data
+
+
+def _from_rows(model: Model, x: Any) -> xr.Dataset:
+    """An array holds the model's features by position: in their own shape, or flat."""
+    features, dim = model.naming.features, row_dim(model)
+    values = containers.numbers(_by_name(x, features), "X")
+    (name, frame), *others = features.frames.items()
+    shape, coords = values.shape[1:], Rows.of(x, dim, len(values)).coords
+    unselected = any(frame.labels(d) is None for d in frame.dims if d in model.config.x.select)
+    if not others and (shape == frame.shape or (unselected and len(shape) == len(frame.dims))):
+        return containers.dataset({name: xr.Variable((dim, *frame.dims), values)}, coords)
+    if shape != (features.size,):
+        shapes = shape, frame.shape if frame.dims and not others else (features.size,)
+        given, wanted = (" × ".join(map(str, sides)) for sides in shapes)
+        raise InputError(
+            f"X has {given} features, but {model.method.upper()} is expecting {wanted} features "
+            "as input. An array must hold the model's features in the model's order."
+        )
+    return containers.dataset(containers.split(values, features, [dim]), coords)
+
+
+def _as_responses(y: Any, responses: Columns, samples: Frame) -> xr.Dataset:
+    data = pairing.beside(_by_name(y, responses), samples, "y")
+    (values,) = (variable.data for variable in data.data_vars.values())
+    rows, shape = values.shape[: len(samples.dims)], values.shape[len(samples.dims) :]
+    if math.prod(shape) != responses.size:
+        raise InputError(f"y has {math.prod(shape)} response(s), and the model {responses.size}.")
+    variables = containers.split(values.reshape(*rows, responses.size), responses, samples.dims)
+    return containers.dataset(variables, {d: data.variables[d] for d in samples.dims if d in data})

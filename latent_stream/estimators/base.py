@@ -1,0 +1,225 @@
+"""What the four estimators share."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from latent_stream.data.frame import Columns, Frame
+from latent_stream.errors import InputError
+from latent_stream.estimators import containers, display
+from latent_stream.estimators.applying import NewSamples
+from latent_stream.estimators.rebuilding import COMPONENT, rebuild, scores_name
+from latent_stream.estimators.settings import config_of
+from latent_stream.estimators.training import fit_result
+from latent_stream.results.model import Model, read_model
+from latent_stream.results.naming import flat_values
+from latent_stream.results.store import save_result
+
+
+class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """A model of latent components. The array attributes are flat views of `result_`."""
+
+    _method: ClassVar[str]
+    result_: xr.Dataset
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the model, reading X block by block.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame, or array of shape (n_samples, ...)
+            A store is a Zarr path, URL or object, or a NetCDF path or glob. An array is NumPy's
+            or Dask's. NaN and masked cells are gaps.
+        y : as X, or Series, optional
+            The responses or classes, paired with X by label where both have labels.
+            Default: `y_variables` of X. PCA ignores it.
+        sample_weight : DataArray, Series, or array of shape (n_samples,), optional
+            Only their ratios matter. For a store, name a variable with `sample_weights`.
+
+        Returns
+        -------
+        self
+        """
+        config = config_of(self._method, vars(self))
+        return self._holding(fit_result(config, X, y, sample_weight))
+
+    def _holding(self, result: xr.Dataset) -> Self:
+        self._fitted, self.result_ = read_model(result), result
+        return self
+
+    def transform(self, X: Any, n_components: int | None = None) -> Any:
+        """The scores of new samples; with ``rotation="varimax"``, the rotated scores.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame or array
+            Features are found by label, or in an array by position.
+        n_components : int, optional
+            Keep only the first so many.
+
+        Returns
+        -------
+        DataArray, DataFrame or array of shape (n_samples, n_components)
+            As X is, and lazy for a store or Dask. A sample that cannot be scored is NaN.
+        """
+        count, name = self._count(n_components), scores_name(self._model)
+        new = self._new(X)
+        frame = Frame({COMPONENT: count}, {COMPONENT: xr.Variable(COMPONENT, np.arange(count) + 1)})
+        scores, names = new.values(name)[name][..., :count], self.get_feature_names_out()[:count]
+        return new.answers.shaped(scores, Columns({name: frame}), names)
+
+    def inverse_transform(self, X: Any, n_components: int | None = None) -> Any:
+        """The data that some scores stand for, in physical units.
+
+        Climatology and trend are added back. The steps `snv`, `msc` and `savgol` have no
+        inverse, so the values are as they were after them.
+
+        Parameters
+        ----------
+        X : DataArray, store, DataFrame or array of shape (n_samples, n_components)
+            Scores. Components that they lack count as zero.
+        n_components : int, optional
+            Use only the first so many.
+
+        Returns
+        -------
+        DataArray, Dataset, DataFrame or array
+            On the model's features, with NaN at the masked ones. Lazy where X is.
+        """
+        count, names = self._count(n_components), self.get_feature_names_out()
+        return rebuild(self._model, self._calendar, X, count, names)
+
+    def monitor(self, X: Any) -> xr.Dataset | pd.DataFrame:
+        """Hotelling's T², the residual Q and the alarms of new samples, as `apply` gives them.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame or array
+
+        Returns
+        -------
+        Dataset, or DataFrame for a DataFrame
+            `t2`, `q`, `alarm`, `t2_limit` and `q_limit`. A Dataset also has the features that
+            add most to each alarm, and is lazy where X is.
+        """
+        return self._new(X).distances()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `result_` as a Zarr store, which the commands and `latent_stream.load` read.
+
+        Parameters
+        ----------
+        path : path or URL
+            An earlier model there is replaced whole. Anything else there is an error.
+        """
+        check_is_fitted(self)
+        save_result(self.result_, path)
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def _calendar(self) -> str | None:
+        return self.result_.attrs["latent_stream"]["calendar"]
+
+    def _count(self, n_components: int | None) -> int:
+        if n_components is None:
+            return self.n_components_
+        if not isinstance(n_components, int | np.integer):
+            raise InputError(
+                f"n_components = {n_components!r} is not a count. Give a whole number."
+            )
+        return len(self._model.first(operator.index(n_components)).components)
+
+    def _new(self, X: Any, n_components: int | None = None) -> NewSamples:
+        model = self._model
+        if n_components is not None:
+            model = model.first(self._count(n_components))
+        return NewSamples.of(model, self._calendar, X)
+
+    def _flat(self, name: str) -> np.ndarray:
+        """A variable of the result; the rotated one, where there is such."""
+        model = self._model
+        name = name if model.rotation is None else f"rotated_{name}"
+        return flat_values(self.result_, model.naming.features, name)
+
+    @property
+    def n_components_(self) -> int:
+        """The number of components kept."""
+        return len(self._model.components)
+
+    _n_features_out = n_components_
+
+    @property
+    def n_samples_(self) -> int:
+        """The number of samples that were used."""
+        return self._model.n_samples
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of features, after `select` and with the masked ones."""
+        return self._model.naming.features.size
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """(n_features,): present only where the features are named by text."""
+        features = self._model.naming.features
+        series = not any(frame.dims for frame in features.frames.values())
+        names = np.array(list(features.frames)) if series else containers.feature_labels(features)
+        if names is None or not all(isinstance(name, str) for name in names):
+            raise AttributeError("The features have no names, so there is no feature_names_in_.")
+        return names.astype(object)
+
+    @property
+    def components_(self) -> np.ndarray:
+        """(n_components, n_features): the loadings, with NaN at masked features."""
+        return self._flat("loadings")
+
+    @property
+    def explained_variance_(self) -> np.ndarray:
+        """(n_components,): the variance of X that each component explains."""
+        return self._flat("explained_variance")
+
+    @property
+    def explained_variance_ratio_(self) -> np.ndarray:
+        """(n_components,): the same, as a fraction of the variance of X."""
+        return self._flat("explained_variance_ratio")
+
+    @property
+    def mean_(self) -> np.ndarray:
+        """(n_features,): the mean of X, after any preprocessing."""
+        return self._model.x.mean.copy()
+
+    @property
+    def scale_(self) -> np.ndarray:
+        """(n_features,): what centred X is divided by."""
+        return self._model.x.scale.copy()
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = getattr(self, "missing", None) != "error"
+        return tags
+
+    def _repr_html_inner(self) -> str:
+        if self.__sklearn_is_fitted__():
+            return display.as_html(repr(self), self.result_)
+        return super()._repr_html_inner()
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**options)
+        page = {"text/html": self._repr_html_()} if hasattr(self, "_repr_html_") else {}
+        return {"text/plain": display.as_text(repr(self), self.result_), **page}

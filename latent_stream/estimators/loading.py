@@ -1,0 +1,59 @@
+"""A stored model as a fitted estimator."""
+
+from __future__ import annotations
+
+import copy
+import os
+from typing import Any
+
+import xarray as xr
+
+from latent_stream.estimators.job import per_sample, read_into_memory
+from latent_stream.estimators.pca import PCA
+from latent_stream.estimators.settings import arguments_of
+from latent_stream.estimators.supervised import PCR, PLS, PLSDA
+from latent_stream.results.model import Model
+from latent_stream.results.store import open_model
+from latent_stream.storage.location import Location
+
+_ESTIMATORS = {cls._method: cls for cls in (PCA, PCR, PLS, PLSDA)}
+
+
+def load(path: str | os.PathLike[str], *, scores: bool = True) -> Any:
+    """Read a model that `save` or ``latent-stream fit`` wrote.
+
+    It is read whole, so it stays the same if the store is replaced later.
+
+    Parameters
+    ----------
+    path : path or URL
+        The result store.
+    scores : bool, default True
+        False skips the variables that grow with the number of training samples.
+
+    Returns
+    -------
+    PCA, PCR, PLS or PLSDA
+        Fitted, and with the arguments that it was fitted with.
+
+    Examples
+    --------
+    >>> import numpy as np, latent_stream
+    >>> x = np.random.default_rng(0).normal(size=(20, 4))
+    >>> latent_stream.PCA(2).fit(x).save("pca.zarr")
+    >>> latent_stream.load("pca.zarr").transform(x).shape
+    (20, 2)
+    """
+    location = Location.parse(path)
+    model, result = open_model(location)
+    result = read_into_memory(location, result if scores else _without_samples(result, model))
+    estimator = _ESTIMATORS[model.method]()
+    arguments = arguments_of(model.config, estimator.get_params())
+    return estimator.set_params(**arguments)._holding(result)
+
+
+def _without_samples(result: xr.Dataset, model: Model) -> xr.Dataset:
+    header = copy.deepcopy(result.attrs["latent_stream"])
+    header["config"]["output"]["scores"], header["input_stamp"] = False, None
+    names = [*per_sample(result), *model.naming.stored_samples.coords]
+    return result.drop_vars(names).assign_attrs(latent_stream=header)

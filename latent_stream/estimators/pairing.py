@@ -1,0 +1,107 @@
+"""Responses and weights of any container, set beside X's samples."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.utils import column_or_1d
+
+from latent_stream.data.frame import Frame
+from latent_stream.data.opening import open_source
+from latent_stream.data.selection import Selected
+from latent_stream.errors import InputError
+from latent_stream.estimators import containers
+from latent_stream.estimators.containers import PANDAS, Rows
+
+
+def beside(data: Any, samples: Frame, name: str, *, classes: bool = False) -> Any:
+    """Labelled data over the sample dimensions. An array's first axes are taken to be those."""
+    dims = samples.dims
+    if isinstance(data, xr.DataArray) and isinstance(samples, Rows) and dims[0] not in data.dims:
+        return data.rename({data.dims[0]: dims[0]})
+    if containers.is_labelled(data):
+        return containers.openable(data)
+    if classes:
+        values = containers.class_labels(data)
+        values = column_or_1d(values, warn=True) if values.shape[len(dims) :] == (1,) else values
+    else:
+        values = containers.numbers(data, name, matrix=False)
+    is_pandas = isinstance(data, PANDAS)
+    if values.ndim < len(dims) or (is_pandas and len(dims) > 1):
+        raise InputError(
+            f"{name} must lie on the sample dimensions ({', '.join(dims)}). Give a DataArray, "
+            f"or an array whose shape begins with {samples.shape}."
+        )
+    extra = values.ndim - len(dims)
+    own = ["response"] if extra == 1 else [f"response_{i + 1}" for i in range(extra)]
+    coords = {}
+    if is_pandas:
+        coords[dims[0]] = xr.Variable(dims[0], containers.index_labels(data.index))
+        _check_numbering(samples.labels(dims[0]), coords[dims[0]].values, name)
+        if own:
+            coords[own[0]] = xr.Variable(own[0], containers.index_labels(data.columns))
+        elif isinstance(given := getattr(data, "name", None), str) and given not in dims:
+            name = given
+    return containers.dataset({name: xr.Variable((*dims, *own), values)}, coords)
+
+
+def _check_numbering(wanted: np.ndarray | None, offered: np.ndarray, name: str) -> None:
+    """Row numbers that pandas made up would pair with real labels by accident."""
+    if wanted is None or wanted.shape != offered.shape:
+        return
+    rows = np.arange(len(wanted))
+    numbered = any(v.dtype.kind in "iu" and np.array_equal(v, rows) for v in (wanted, offered))
+    if numbered and not pd.Index(wanted).isin(offered).all():
+        raise InputError(
+            f"X and {name} are paired by label, but one is only numbered from 0 and the other "
+            f"has different labels. Give them one index, or to go by position pass "
+            f"{name}.to_numpy()."
+        )
+
+
+def per_sample(
+    data: Any,
+    samples: Frame,
+    what: str,
+    *,
+    names: list[str] | None = None,
+    select: Mapping[str, Any] | None = None,
+    match: str = "exact",
+) -> tuple[np.ndarray, np.ndarray]:
+    """A labelled variable's value for each flat sample, and which samples have one."""
+    source = open_source(data, samples.dims)
+    own = {dim for variable in source.variables.values() for dim in variable.dims} - {*samples.dims}
+    selected = Selected.of(source, {d: choice for d, choice in (select or {}).items() if d in own})
+    present = names and names[0] in selected.source.variables
+    name = selected.choose(names if present else None, what, ())[0]
+    if not set(selected.sizes(name)) <= set(samples.dims):
+        raise InputError(
+            f"{what} must have one value per sample: its shape is "
+            f"{tuple(selected.sizes(name).values())}, and the samples' is {samples.shape}."
+        )
+    selected = selected.paired(name, samples, f"X and {what}", match)
+    known = np.ones(samples.size, bool)
+    for dim, pick in selected.picks.items():
+        if isinstance(pick, np.ndarray) and dim in samples.dims:
+            known &= samples.flatten(xr.Variable(dim, pick >= 0))
+    return samples.flatten(selected.values(name)), known
+
+
+def sample_weights(weights: Any, samples: Frame) -> np.ndarray:
+    """One weight for each sample, in the shape of the samples."""
+    name = "sample_weight"
+    if np.isscalar(weights) and not isinstance(weights, str):
+        weights = np.full(samples.shape, weights)
+    values, known = per_sample(beside(weights, samples, name), samples, name)
+    if not known.all():
+        raise InputError(
+            f"{name} has no value for {samples.describe(int(known.argmin()))}. "
+            "Give 0 to a sample that should not count."
+        )
+    if not (np.isfinite(values) & (values >= 0)).all() or not values.any():
+        raise InputError(f"{name} must be finite, not negative, and not zero for all samples.")
+    return values.reshape(samples.shape)

@@ -1,0 +1,69 @@
+"""The descriptions of the keyword arguments that the estimators share."""
+
+from __future__ import annotations
+
+import inspect
+from typing import TypeVar
+
+_Class = TypeVar("_Class", bound=type)
+
+_PARTS = {
+    "{x}": """\
+sample_dims : str or list of str, optional
+    The dimensions that count samples. Default: "time" or "sample", or an array's first axis.
+variables : str or list of str, optional
+    The variables of a Dataset or store, or the columns of a DataFrame, that make up X.
+select : dict, optional
+    Per dimension a label, a list of labels, or a slice of labels with both ends included.
+scale : {"none", "std", "block"}
+    X is always centred. "block" gives each variable the same total variance.
+area_weights : str, default "none"
+    "coslat", or the name of a cell-area variable or coordinate.
+sample_weights : str, optional
+    The name of a variable, coordinate or column of weights.
+preprocess : list of str or dict, optional
+    Steps before centring, such as ``["snv", {"step": "savgol", "deriv": 1}]``.
+    The others are "msc", "climatology" and "detrend".
+absent_chunks : {"auto", "missing"}
+    Whether an absent chunk of a store is read as its fill value, or as a gap.""",
+    "{y}": """\
+y_variables : str or list of str, optional
+    The variables or columns that make up y. Without y, they are taken from X.
+y_select : dict, optional
+    As `select`, for y.
+y_scale : {"none", "std"}
+    y is always centred.
+match : {"exact", "day", "month", "year"}
+    How closely the time labels of X and y must agree.
+folds : int, "loo" or dict, optional
+    Cross-validate: a count, leave-one-out, or groups such as ``{"by": "time.year"}``.
+scheme : {"consecutive", "interleaved", "random"}
+    How a count of folds divides the samples.
+seed : int, default 0
+    For the random scheme.
+choose : {"one-sigma", "min"}, optional
+    Keep the number of components that cross-validation picks, with 10 folds by default.""",
+    "{rest}": """\
+solver : {"auto", "covariance", "gram", "stream"}
+    "auto" takes the cheapest that fits in `memory`. All give the same model.
+missing : {"nipals", "drop", "error"}
+    For scattered gaps: skip the cells, leave out the samples, or refuse.
+confidence : float, default 0.95
+    Of the T² and Q limits.
+memory : int or str, optional
+    The peak resident memory of the whole process while fitting, such as "2GiB".
+threads : int, optional
+    For fitting. Default: the usable cores.
+scheduler : str, optional
+    The address of a dask.distributed scheduler. Default: the active client, if any.
+scores : bool, default True
+    False leaves the per-sample variables out of `result_`.""",
+}
+
+
+def documented(cls: _Class) -> _Class:
+    """Fill the shared parts into a class's docstring."""
+    cls.__doc__ = inspect.cleandoc(cls.__doc__ or "")
+    for mark, text in _PARTS.items():
+        cls.__doc__ = cls.__doc__.replace(mark, text)
+    return cls

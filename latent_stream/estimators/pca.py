@@ -1,0 +1,89 @@
+"""The PCA estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from latent_stream.estimators.base import LatentModel
+from latent_stream.estimators.parameters import documented
+
+
+@documented
+class PCA(LatentModel):
+    """Principal component analysis, or EOF analysis, of data that need not fit in memory.
+
+    Parameters
+    ----------
+    n_components : int or float, default 10
+        A count, or the fraction of the variance to explain. None past the rank is returned.
+    {x}
+    rotation : {"none", "varimax"}
+        With varimax, `transform`, `components_` and the variances are the rotated ones.
+    {rest}
+
+    Attributes
+    ----------
+    result_ : xarray.Dataset
+        Loadings, scores and diagnostics, with the labels of X.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr
+    >>> from latent_stream import PCA
+    >>> values = np.random.default_rng(0).normal(size=(40, 3, 5))
+    >>> field = xr.DataArray(values, {"lat": [0, 30, 60]}, ("time", "lat", "lon"))
+    >>> model = PCA(2, area_weights="coslat").fit(field)
+    >>> model.result_.loadings.dims
+    ('component', 'lat', 'lon')
+    >>> model.inverse_transform(model.transform(field)).shape
+    (40, 3, 5)
+    """
+
+    _method = "pca"
+
+    def __init__(
+        self,
+        n_components: int | float = 10,
+        *,
+        sample_dims: str | Sequence[str] | None = None,
+        variables: str | Sequence[str] | None = None,
+        select: Mapping[str, Any] | None = None,
+        scale: str = "none",
+        area_weights: str = "none",
+        sample_weights: str | None = None,
+        preprocess: Sequence[str | Mapping[str, Any]] | None = None,
+        absent_chunks: str = "auto",
+        rotation: str = "none",
+        solver: str = "auto",
+        missing: str = "nipals",
+        confidence: float = 0.95,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        scheduler: str | None = None,
+        scores: bool = True,
+    ) -> None:
+        self.n_components = n_components
+        self.sample_dims = sample_dims
+        self.variables = variables
+        self.select = select
+        self.scale = scale
+        self.area_weights = area_weights
+        self.sample_weights = sample_weights
+        self.preprocess = preprocess
+        self.absent_chunks = absent_chunks
+        self.rotation = rotation
+        self.solver = solver
+        self.missing = missing
+        self.confidence = confidence
+        self.memory = memory
+        self.threads = threads
+        self.scheduler = scheduler
+        self.scores = scores
+
+    @property
+    def singular_values_(self) -> np.ndarray:
+        """(n_components,): the lengths of the training score vectors."""
+        return np.sqrt(self.explained_variance_ * (self.n_samples_ - 1))

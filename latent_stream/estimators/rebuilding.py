@@ -1,0 +1,116 @@
+"""Scores of any container, turned back into data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latent_stream.data.frame import Columns, Frame
+from latent_stream.data.inputs import Inputs
+from latent_stream.data.opening import open_source
+from latent_stream.data.selection import Selected
+from latent_stream.data.table import Block, Table
+from latent_stream.errors import InputError
+from latent_stream.estimators import containers
+from latent_stream.estimators.answers import Answers
+from latent_stream.estimators.applying import row_dim
+from latent_stream.estimators.blocks import run_blocks
+from latent_stream.estimators.containers import STORES, Rows
+from latent_stream.results.model import Model
+from latent_stream.results.new_data import check_calendar, times_for
+from latent_stream.results.samples import Column
+
+COMPONENT = "component"
+
+
+def scores_name(model: Model) -> str:
+    return "scores" if model.rotation is None else "rotated_scores"
+
+
+@dataclass(frozen=True)
+class _Rebuilder:
+    model: Model
+    kept: np.ndarray
+    """Which of the given columns count."""
+    mixing: np.ndarray
+    """From those to the model's own scores."""
+
+    def __call__(self, block: Block) -> dict[str, np.ndarray]:
+        out = np.empty((len(block.rows), self.model.naming.features.size))
+        for tile in block.tiles():
+            out[tile.at] = self.model.rebuild(tile.x[:, self.kept] @ self.mixing, tile.extras)
+        return {"rebuilt": out}
+
+
+def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: Any) -> Any:
+    """X from those of the first `count` components that `scores` has. `names` head data frames."""
+    if isinstance(scores, xr.DataArray) and COMPONENT in set(scores.coords) - set(scores.dims):
+        scores = scores.expand_dims(COMPONENT, -1)
+    labelled = containers.is_labelled(scores)
+    data = containers.openable(scores) if labelled else _from_rows(model, scores, names)
+    selected = Selected.of(open_source(data), {})
+    stored = scores_name(model) in selected.source.data_variables
+    name = selected.choose([scores_name(model)] if stored else None, "X", ())[0]
+    numbers = _component_numbers(selected, name, len(model.components))
+    samples = selected.frame(name, [dim for dim in selected.sizes(name) if dim != COMPONENT])
+    check_calendar(model, calendar, samples)
+    table = Table(
+        samples.sizes, (selected.field(name, samples.sizes),), extras=times_for(model, samples)
+    )
+    columns = Columns({name: selected.frame(name, [COMPONENT])})
+    kept = np.flatnonzero(numbers <= count)
+    values = run_blocks(
+        Inputs(table, samples, columns, Columns({})),
+        _Rebuilder(model, kept, _unrotation(model)[numbers[kept] - 1]),
+        {"rebuilt": Column(model.naming.features.size)},
+        lazy=isinstance(scores, STORES),
+    )
+    return Answers(scores, samples).shaped(values["rebuilt"], _rebuilt_features(model))
+
+
+def _from_rows(model: Model, scores: Any, names: Any) -> xr.Dataset:
+    values, dim = containers.numbers(scores, "X"), row_dim(model)
+    if values.ndim != 2:
+        raise InputError(f"The scores have the shape {values.shape}. Give (samples, components).")
+    coords = dict(Rows.of(scores, dim, len(values)).coords)
+    if isinstance(scores, pd.DataFrame) and scores.columns.isin(names).all():
+        coords[COMPONENT] = xr.Variable(COMPONENT, pd.Index(names).get_indexer(scores.columns) + 1)
+    return containers.dataset({"scores": xr.Variable((dim, COMPONENT), values)}, coords)
+
+
+def _component_numbers(selected: Selected, name: str, count: int) -> np.ndarray:
+    sizes = selected.sizes(name)
+    if COMPONENT not in sizes or len(sizes) < 2:
+        raise InputError(
+            f"Scores need a '{COMPONENT}' dimension and a sample dimension, and '{name}' has: "
+            f"{', '.join(sizes) or 'none'}. Give what transform returns."
+        )
+    numbers = selected.labels(COMPONENT)
+    numbers = np.arange(sizes[COMPONENT]) + 1 if numbers is None else numbers
+    if len(set(numbers) & set(range(1, count + 1))) < len(numbers):
+        raise InputError(
+            f"The scores have the components {numbers[0]} to {numbers[-1]}, and the model has "
+            f"1 to {count}. Give each of those at most once."
+        )
+    return numbers.astype(int)
+
+
+def _unrotation(model: Model) -> np.ndarray:
+    if model.rotation is None:
+        return np.eye(len(model.components))
+    return (model.rotation / np.sqrt(model.rotated_variance)).T * np.sqrt(model.score_variance)
+
+
+def _rebuilt_features(model: Model) -> Columns:
+    """After a step that has no inverse, the values are not in the data's units."""
+    if len(model.undoable_steps) == len(model.steps):
+        return model.naming.features
+    frames: dict[str, Frame] = {
+        name: replace(frame, attrs={k: v for k, v in frame.attrs.items() if k != "units"})
+        for name, frame in model.naming.features.frames.items()
+    }
+    return Columns(frames)

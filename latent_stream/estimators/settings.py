@@ -1,0 +1,52 @@
+"""The estimators' keyword arguments as a config, and back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from latent_stream.config import Config
+from latent_stream.config_file import check_config
+
+_SECTIONS = {
+    "x": "sample_dims variables select scale area_weights sample_weights preprocess absent_chunks",
+    "y": "y_variables y_select y_scale match",
+    "model": "n_components solver missing rotation",
+    "validation": "folds scheme seed choose",
+    "limits": "confidence",
+    "compute": "memory threads scheduler",
+    "output": "scores",
+}
+_KEYS = {
+    word: (section, word.removeprefix("y_"))
+    for section, words in _SECTIONS.items()
+    for word in words.split()
+}
+
+
+def config_of(method: str, arguments: Mapping[str, Any]) -> Config:
+    """An argument of None takes the config's default."""
+    sections: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
+    for word, (section, key) in _KEYS.items():
+        if (value := arguments.get(word)) is not None:
+            sections[section][key] = value.item() if isinstance(value, np.generic) else value
+    sections["model"]["method"] = method
+    if (steps := sections["x"].get("preprocess")) is not None:
+        steps = steps if isinstance(steps, list | tuple) else [steps]
+        sections["x"]["preprocess"] = [{"step": s} if isinstance(s, str) else s for s in steps]
+    if not {"folds", "choose"} & set(sections["validation"]):
+        del sections["validation"]
+    if method == "pca":
+        del sections["y"]
+    else:
+        sections["y"]["absent_chunks"] = sections["x"].get("absent_chunks", "auto")
+    return check_config(sections)
+
+
+def arguments_of(config: Config, words: Collection[str]) -> dict[str, Any]:
+    """The arguments that would fit the same model. Resources belong to the machine, not to it."""
+    values = config.model_dump(exclude_none=True, exclude={"compute"})
+    found = {word: values.get(_KEYS[word][0], {}).get(_KEYS[word][1]) for word in words}
+    return {word: value for word, value in found.items() if value not in (None, [], {})}
