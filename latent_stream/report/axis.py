@@ -32,12 +32,13 @@ class Axis:
         if self.ticks:
             crowded = len(self.ticks) * max(map(len, self.ticks.values())) > 50
             slanted = crowded and isinstance(axis, matplotlib.axis.XAxis)
-            style = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
-            axis.set_ticks(list(self.ticks), list(self.ticks.values()), **style)
+            axis.set_ticks(list(self.ticks), list(self.ticks.values()))
+            for text in axis.get_ticklabels() if slanted else ():
+                text.set(rotation=35, ha="right", rotation_mode="anchor")
         elif self.values.dtype.kind == "M":
             locator = dates.AutoDateLocator(minticks=3, maxticks=9)
             axis.set_major_locator(locator)
-            axis.set_major_formatter(dates.ConciseDateFormatter(locator))
+            axis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))
         elif self.values.dtype.kind in "iu":
             whole_numbers(axis)
 
@@ -57,17 +58,20 @@ def geographic(frame: Frame, kind: str) -> xr.Variable | None:
     return None
 
 
-def axis_of(frame: Frame, dim: str, positions: np.ndarray, most_ticks: int = 10) -> Axis:
+def axis_of(
+    frame: Frame, dim: str, positions: np.ndarray, most_ticks: int = 10, least_for_scale: int = 2
+) -> Axis:
     """Numbers and times that run one way are a scale. Other labels are written at positions."""
     coord = frame.coords.get(dim)
     if coord is None or coord.dims != (dim,):
         return Axis(positions, f"{plain(dim)} (position)")
     title = with_units(dim, coord.attrs)
-    if (scale := _scale(coord, positions)) is not None:
+    if (scale := _scale(coord, positions)) is not None and coord.size >= least_for_scale:
         if coord is geographic(frame, "longitude") and not _runs_one_way(scale):
             scale = np.unwrap(scale.astype(float), period=360)
         if _runs_one_way(scale):
-            return Axis(scale, title)
+            start = f", from {scale.min().astype('M8[D]')}" if scale.dtype.kind == "M" else ""
+            return Axis(scale, title + start)
     return Axis(positions, title, tick_labels(coord, most_ticks))
 
 

@@ -47,7 +47,8 @@ def draw_fields(frame: Frame, fields: Sequence[Panel]) -> Figure:
 
 
 def map_panels(count: int, aspect: float) -> tuple[Figure, list[Axes]]:
-    columns = min(1 if aspect < 0.3 else 2 if aspect < 0.9 or count == 4 else 3, count)
+    in_pairs = count == 4 or aspect < (0.55 if count == 3 else 0.9)
+    columns = min(1 if aspect < 0.3 else 2 if in_pairs else 3, count)
     return style.panels(count, columns, min((style.WIDTH / columns - 1.35) * aspect, 3.6) + 0.75)
 
 
@@ -59,7 +60,7 @@ def _draw_map(ax: Axes, shape: Grid | Places, panel: Panel) -> None:
     else:
         drawn = shape.draw(ax, values, cmap="viridis")
     style.add_colourbar(ax, drawn, panel.units)
-    style.set_title(ax, panel.title + (f"\nat {style.plain(place, 44)}" if place else ""))
+    style.set_title(ax, panel.title + (f"\nat {style.plain(place, 30)}" if place else ""))
 
 
 def _draw_along(ax: Axes, frame: Frame, panel: Panel) -> None:
@@ -90,6 +91,7 @@ def draw_line(ax: Axes, axis: Axis, series: Series) -> None:
     known = np.pad(np.isfinite(series.values), 1)
     alone = known[1:-1] & ~known[:-2] & ~known[2:]
     width = 1.2 if len(series.values) < 600 else 0.7
-    ax.plot(axis.values, series.values, color=style.BLUE, linewidth=width)
+    dots = "." if len(series.values) <= 100 else ""
+    ax.plot(axis.values, series.values, color=style.BLUE, linewidth=width, marker=dots, ms=4)
     ax.plot(axis.values[alone], series.values[alone], ".", color=style.BLUE, markersize=3)
     ax.margins(x=0.01)

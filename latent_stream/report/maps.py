@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,6 @@ from latent_stream.report.style import MASK
 from latent_stream.report.thinning import spread
 
 MAX_CELLS = 300
-"""Along each side. A cell is then at least one pixel of the page."""
 MAX_SLICES = 24
 MAX_PLACES = 5000
 
@@ -56,9 +56,12 @@ class Grid:
         return values, others.describe(position) if others.size > 1 else ""
 
     def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
-        mesh = ax.pcolormesh(
-            self.x.values, self.y.values, values, shading="nearest", rasterized=True, **colours
-        )
+        with warnings.catch_warnings():
+            # Curvilinear coordinates are not monotonic, yet edges midway between them are right.
+            warnings.filterwarnings("ignore", "The input coordinates to pcolormesh")
+            mesh = ax.pcolormesh(
+                self.x.values, self.y.values, values, shading="nearest", rasterized=True, **colours
+            )
         ax.set_facecolor(MASK if self.x.values.ndim == 1 else "#e4e6e9")
         _frame_map(ax, self)
         ax.yaxis.set_inverted(self.downward)
@@ -108,11 +111,13 @@ def map_of(frame: Frame) -> Grid | Places | None:
     return Places(at, y, x, _geographic_aspect(y.values, x.values))
 
 
-def grid_of(frame: Frame) -> Grid:
+def grid_of(frame: Frame, most: int = MAX_CELLS) -> Grid:
+    """With at most `most` cells along each side."""
     latitude, longitude = geographic(frame, "latitude"), geographic(frame, "longitude")
     up, across = dims = _map_dims(frame, latitude, longitude)
-    steps = math.ceil(frame.sizes[up] / MAX_CELLS), math.ceil(frame.sizes[across] / MAX_CELLS)
-    y, x = (axis_of(frame, dim, spread(frame.sizes[dim], MAX_CELLS), 16) for dim in dims)
+    steps = math.ceil(frame.sizes[up] / most), math.ceil(frame.sizes[across] / most)
+    least = 2 if latitude is not None and longitude is not None else 7
+    y, x = (axis_of(frame, dim, spread(frame.sizes[dim], most), 16, least) for dim in dims)
     coord = frame.coords.get(up)
     downward = coord is None or bool(y.ticks) or _points_down(coord)
     aspect = float(np.clip(frame.sizes[up] / frame.sizes[across], 0.4, 1.2))

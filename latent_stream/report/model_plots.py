@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from latent_stream.report import style
 from latent_stream.report.axis import whole_numbers
 from latent_stream.report.fields import Panel, draw_fields
-from latent_stream.report.maps import long_dims
+from latent_stream.report.maps import long_dims, map_of
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import Block, Subject
 
@@ -57,7 +57,7 @@ def loadings(subject: Subject) -> Iterator[Plot]:
     reshaped = settings["scale"] != "none" or settings["area_weights"] != "none"
     for name, (title, caption) in _PER_COMPONENT.items():
         for block, variable in subject.over_features(name):
-            units = _units(block) if "patterns" in name else ""
+            units = style.units_of(block.frame.attrs) if "patterns" in name else ""
             if name == "patterns" and not (reshaped or units):
                 continue  # the loadings over again
             titles = subject.component_titles("rotated_" * name.startswith("rotated"))
@@ -78,19 +78,17 @@ def coefficients(subject: Subject) -> Iterator[Plot]:
         block.suffix: variable for block, variable in subject.over_features("coefficients_se")
     }
     caption = "In raw units: the change in the prediction for one unit of each feature."
-    if errors:
-        caption += " Bands and whiskers, where drawn, are ± 2 jackknife standard errors."
+    caption += subject.response_note
     for block, variable in subject.over_features("coefficients"):
-        error = errors.get(block.suffix) if len(long_dims(block.frame)) < 2 else None
+        error = errors.get(block.suffix) if map_of(block.frame) is None else None
+        note = "" if error is None else " Bands or whiskers are ± 2 jackknife standard errors."
         fields = []
         for response in subject.responses:
-            above, below = style.plain(response.attrs.get("units", ""), 16), _units(block)
+            above, below = style.units_of(response.attrs), style.units_of(block.frame.attrs)
             units = f"{above} per {below}".strip() if below else ""
             band = None if error is None else 2 * response.of(error)
             fields.append(Panel(style.plain(response.name), response.of(variable), units, band))
-        yield _block_plot(
-            "coefficients", "Coefficients", caption + subject.response_note, block, fields
-        )
+        yield _block_plot("coefficients", "Coefficients", caption + note, block, fields)
 
 
 def vip(subject: Subject) -> Iterator[Plot]:
@@ -98,10 +96,6 @@ def vip(subject: Subject) -> Iterator[Plot]:
     for block, variable in subject.over_features("vip"):
         fields = [Panel("VIP", variable, baseline=1)]
         yield _block_plot("vip", "Variable importance in projection", caption, block, fields)
-
-
-def _units(block: Block) -> str:
-    return style.plain(block.frame.attrs.get("units", ""), 16)
 
 
 def _block_plot(name: str, title: str, caption: str, block: Block, fields: list[Panel]) -> Plot:

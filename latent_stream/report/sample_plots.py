@@ -54,7 +54,6 @@ def draw_series(samples: Frame, columns: Sequence[Series], titles: Sequence[str]
     for ax in axes[:-1]:
         ax.sharex(axes[-1])
         ax.tick_params(labelbottom=False)
-        ax.xaxis.get_offset_text().set_visible(False)
         ax.set_xlabel("")
     return figure
 
@@ -123,8 +122,8 @@ def draw_density(
 ) -> None:
     counts = thinning.density(x, y, ranges)
     edges = [np.linspace(low, high, len(counts) + 1) for low, high in ranges]
-    colours = {"cmap": _DENSITY_COLOURS, "norm": LogNorm(1, max(counts.max(), 10))}
-    mesh = ax.pcolormesh(*edges, np.ma.masked_equal(counts, 0), rasterized=True, **colours)
+    occupied, scale = np.ma.masked_equal(counts, 0), LogNorm(1, max(counts.max(), 10))
+    mesh = ax.pcolormesh(*edges, occupied, cmap=_DENSITY_COLOURS, norm=scale, rasterized=True)
     ax.use_sticky_edges = False
     style.add_colourbar(ax, mesh, "samples")
 
@@ -162,7 +161,7 @@ def control_chart(subject: Subject) -> Iterator[Plot]:
 def alarm_map(subject: Subject) -> Iterator[Plot]:
     if "t2" not in subject or len(long_dims(subject.samples)) < 2:
         return
-    grid = grid_of(subject.samples)
+    grid = grid_of(subject.samples, most=100)  # so that each cell has a pixel to itself
     figure, axes = map_panels(2, grid.aspect)
     levels = BoundaryNorm([0, 0.5, np.nextafter(1, 2), 2, 5, 20], _ALARM_COLOURS.N, extend="max")
     for ax, (name, title) in zip(axes, DISTANCES.items(), strict=True):

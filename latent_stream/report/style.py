@@ -9,6 +9,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.text import Text
 
 BLUE, ORANGE, ALARM, INK, GREY, MASK = (
@@ -37,16 +38,22 @@ def plain(label: Any, limit: int = 60) -> str:
     return (text if len(text) <= limit else text[: limit - 1] + "…").replace("$", r"\$")
 
 
+def units_of(attrs: Mapping[Any, Any]) -> str:
+    units = str(attrs.get("units", ""))
+    return {"1": "", "degrees_north": "°N", "degrees_east": "°E"}.get(units, plain(units, 24))
+
+
 def with_units(name: Any, attrs: Mapping[Any, Any]) -> str:
-    units = str(attrs.get("units", "")).replace("degrees_north", "°N").replace("degrees_east", "°E")
-    return plain(name) + (f" ({plain(units, 24)})" if units not in ("", "1") else "")
+    units = units_of(attrs)
+    return plain(name) + (f" ({units})" if units else "")
 
 
 def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
     """`count` axes in rows of `columns`, each row `height` inches high."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure((WIDTH, rows * height + 0.3), layout="constrained", facecolor="white")
+    layout = ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.07)
+    figure = Figure((WIDTH, rows * height + 0.3), layout=layout, facecolor="white")
     axes = [figure.add_subplot(rows, columns, i + 1, facecolor="white") for i in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
