@@ -110,6 +110,7 @@ _FLAGS = {
     "full": "ignore saved progress",
     "fail-on-alarm": "exit with status 3 if this run raised alarms",
 }
+_PLAN_SIZES = ("bytes_to_read", "scratch_bytes", "peak_memory", "memory_budget")
 _JOB_FLAGS = ("prefect", "full", "fail-on-alarm")
 
 
@@ -175,18 +176,14 @@ def _plan(args: argparse.Namespace) -> int:
     if args.json:
         print(json.dumps(plan, indent=2))
         return 0
-    print(
-        f"Shape:   {plan['n_samples']:,} samples × {plan['n_features']:,} features, {plan['n_responses']:,} response(s)"
-    )
+    size = {key: show_bytes(plan[key]) for key in _PLAN_SIZES}
+    shape = "{n_samples:,} samples × {n_features:,} features, {n_responses:,} response(s)"
+    print(f"Shape:   {shape.format(**plan)}")
     print(f"Solver:  {plan['solver']} ({plan['reason']})")
-    print(f"Passes:  {plan['passes']}, decoding {show_bytes(plan['bytes_to_read'])}")
+    print(f"Passes:  {plan['passes']}, decoding {size['bytes_to_read']}")
     if plan["scratch_bytes"]:
-        print(
-            f"Scratch: {show_bytes(plan['scratch_bytes'])}, because the chunks lie across the passes"
-        )
-    print(
-        f"Memory:  about {show_bytes(plan['peak_memory'])} of {show_bytes(plan['memory_budget'])}"
-    )
+        print(f"Scratch: {size['scratch_bytes']}, because the chunks lie across the passes")
+    print(f"Memory:  about {size['peak_memory']} of {size['memory_budget']}")
     print(f"Threads: {plan['threads']} on each of {plan['workers']} worker(s)")
     return 0
 

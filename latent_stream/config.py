@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+Place = Annotated[str, Field(min_length=1)]
 Method = Literal["pca", "pcr", "pls", "plsda"]
 Solver = Literal["covariance", "gram", "stream"]
 
@@ -77,14 +78,14 @@ Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="
 
 
 class Variables(Section):
-    store: str | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
+    store: Place | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
     variables: Names | None = Field(None, min_length=1, description="Default: the only one.")
     select: dict[str, Any] = Field(
         {}, description="Per dimension: a label, a list of labels, or `{ from, to }`."
     )
     absent_chunks: Literal["auto", "missing"] = Field(
         "auto",
-        description="`auto` reads an absent chunk of unpacked data as the array's fill value.",
+        description="`missing` reads absent Zarr chunks as missing data, whatever the fill value.",
     )
 
 
@@ -167,7 +168,7 @@ class Validation(Section):
         counted = type(folds) is int and folds >= 2
         if counted or folds == "loo" or isinstance(folds, Groups):
             return folds
-        if isinstance(folds, dict) and set(folds) == {"by"}:
+        if isinstance(folds, dict) and set(folds) == {"by"} and isinstance(folds["by"], str):
             return folds
         raise ValueError('give a count from 2, "loo", or { by = "name" }')
 
@@ -194,7 +195,7 @@ class Compute(Section):
 class Output(Section):
     """The result."""
 
-    store: str | None = Field(None, description="Path or URL of the result store.")
+    store: Place | None = Field(None, description="Path or URL of the result store.")
     scores: bool = Field(True, description="`false` skips the per-sample variables and their pass.")
 
 
@@ -208,8 +209,8 @@ class Schedule(Section):
 class Apply(Section):
     """A growing store that the scheduled flow scores after each fit."""
 
-    input: str = Field(description="The store to score.")
-    output: str = Field(description="Where its scores and alarms go.")
+    input: Place = Field(description="The store to score.")
+    output: Place = Field(description="Where its scores and alarms go.")
 
 
 class Config(Section):
@@ -224,6 +225,13 @@ class Config(Section):
     output: Output = Field(default_factory=Output)
     schedule: Schedule | None = None
     apply: Apply | None = None
+
+    @property
+    def helper_variables(self) -> list[str]:
+        """The names in X's store that may stand for weights or groups."""
+        folds = self.validation.folds if self.validation else None
+        by = [folds.by, folds.by.partition(".")[0]] if isinstance(folds, Groups) else []
+        return [self.x.area_weights, *filter(None, [self.x.sample_weights]), *by]
 
     @model_validator(mode="after")
     def _sections_suit_method(self) -> Self:

@@ -7,12 +7,14 @@ import difflib
 import os
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from latent_stream import config as settings
 from latent_stream.config import Config, Section
 from latent_stream.errors import InputError
 from latent_stream.storage.location import Location
@@ -24,6 +26,23 @@ _PATHS = (
     ("apply", "input"),
     ("apply", "output"),
 )
+_TEXT_KEYS = {
+    *(".".join(path) for path in _PATHS),
+    *("x.variables", "y.variables", "x.sample_dims", "x.sample_weights", "x.area_weights"),
+    "validation.folds.by",
+}
+"""A path or a name stays text, even where it reads as a number or a date."""
+_A_STEP = 'write each step as a table, such as { step = "snv" }'
+_A_SIZE = 'give a size such as "2GiB" or "500MB"'
+_REASONS = {
+    "model_type": "this is a table of keys, not a value",
+    "model_attributes_type": _A_STEP,
+    "union_tag_not_found": _A_STEP,
+    "byte_size": _A_SIZE,
+    "byte_size_unit": _A_SIZE,
+    "string_too_short": "it is empty",
+}
+"""In place of pydantic's words, by its type of error."""
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 
@@ -65,8 +84,10 @@ def plain_values(value: Any) -> Any:
     """Anything as JSON values; what has no such form becomes text."""
     if isinstance(value, slice):
         value = {"from": value.start, "to": value.stop}
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, dict):
-        return {key: plain_values(item) for key, item in value.items()}
+        return {str(key): plain_values(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain_values(item) for item in value]
     if getattr(getattr(value, "dtype", None), "kind", "M") != "M":
@@ -77,6 +98,10 @@ def plain_values(value: Any) -> Any:
 def _read(path: Path) -> dict[str, Any]:
     try:
         values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except IsADirectoryError:
+        raise InputError(
+            f"{path} is a folder, not a config file. To fit a store, use --set x.store={path}"
+        ) from None
     except OSError as error:
         raise InputError(f"Cannot read the config file {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
@@ -90,7 +115,7 @@ def _anchor(values: dict[str, Any], folder: Path) -> None:
         table = values.get(section)
         if isinstance(table, dict) and isinstance(table.get(key), str | os.PathLike):
             text = os.path.expanduser(table[key])
-            table[key] = text if "://" in text else os.path.normpath(folder / text)
+            table[key] = text if "://" in text or not text else os.path.normpath(folder / text)
 
 
 def _override(values: dict[str, Any], override: str) -> None:
@@ -102,19 +127,26 @@ def _override(values: dict[str, Any], override: str) -> None:
         values = values.setdefault(parent, {})
         if not isinstance(values, dict):
             raise InputError(f"Cannot set {name}: '{parent}' is a value, not a table.")
-    try:
-        values[key] = tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        # A shell strips the quotes from "std" and from ["u", "v"].
-        is_list = text.startswith("[") and text.endswith("]")
-        values[key] = [item.strip() for item in text[1:-1].split(",")] if is_list else text
+    values[key] = _value(text, name in _TEXT_KEYS)
+
+
+def _value(text: str, is_text: bool) -> Any:
+    """A TOML value, or what is left of one after a shell has stripped its quotes."""
+    with suppress(tomllib.TOMLDecodeError):
+        value = tomllib.loads(f"value = {text}")["value"]
+        items = value if isinstance(value, list) else [value]
+        if not is_text or all(isinstance(item, str) for item in items):
+            return value
+    if text.startswith("[") and text.endswith("]"):
+        return [_value(item.strip(), is_text) for item in text[1:-1].split(",")]
+    return text
 
 
 def _explain(error: ErrorDetails) -> str:
     path = ".".join(str(part) for part in error["loc"])
     if error["type"] == "extra_forbidden":
         return f"Unknown config key '{path}'. {_nearest_key(error['loc'])}"
-    reason = error["msg"].removeprefix("Value error, ")
+    reason = _REASONS.get(error["type"], error["msg"].removeprefix("Value error, "))
     shown = isinstance(error["input"], str | int | float) and "://" not in str(error["input"])
     given = f" = {error['input']!r}" if shown else ""
     return f"Config {path}{given}: {reason}." if path else f"Config: {reason}."
@@ -133,6 +165,4 @@ def _nearest_key(path: tuple[int | str, ...]) -> str:
 
 
 def _section(name: str) -> type[Section]:
-    from latent_stream import config
-
-    return getattr(config, name.capitalize())
+    return getattr(settings, name.capitalize())

@@ -158,7 +158,9 @@ class Concatenated(Stored):
         return out
 
     def stamp(self, axis: int = 0, stop: int | None = None) -> str | None:
-        count = None if stop is None or axis != self.axis else np.searchsorted(self.starts, stop)
+        count = len(self.parts)
+        if stop is not None and axis == self.axis:
+            count = int(np.searchsorted(self.starts, stop))
         return "|".join(str(part.stamp()) for part in self.parts[:count])
 
     def settled(self, axis: int) -> int:

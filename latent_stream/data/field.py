@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latent_stream.data.arrays import MemoryArray, Stored
+from latent_stream.data.labels import as_range
 from latent_stream.data.packing import Packing, exact_float
 from latent_stream.storage.state import digest
 
@@ -144,7 +145,7 @@ class Field:
         form = (self.packing, list(self.picks), self.feature_dims)
         if self.array.in_memory:
             return digest(form, self.read_stored({dim: slice(0, stop)}))
-        picks = {d: pick[:stop] if d == dim else pick for d, pick in self.picks.items()}
+        picks = {d: as_range(pick[:stop]) if d == dim else pick for d, pick in self.picks.items()}
         if dim in picks:
             last = picks[dim][-1] if isinstance(picks[dim], range) else np.max(picks[dim])
             stamp = self.array.stamp(list(picks).index(dim), int(last) + 1)

@@ -12,7 +12,7 @@ import numpy as np
 
 from latent_stream.config import Config, X, Y
 from latent_stream.data.field import Field
-from latent_stream.data.folds import Folds, assign_folds
+from latent_stream.data.folds import Folds, assign_folds, check_climatologies
 from latent_stream.data.frame import Columns, Frame
 from latent_stream.data.preprocessing import build_steps, step_times
 from latent_stream.data.responses import Responses, class_responses, line_up, numeric_responses
@@ -69,8 +69,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     """Check the settings against the metadata, and pair Y with X. X's data is not read."""
     x = Selected.of(x_source, config.x.select, config.x.absent_chunks)
     y_source = y_source or x_source
-    taken = [config.x.sample_weights, config.x.area_weights]
-    taken.append(config.validation and getattr(config.validation.folds, "by", None))
+    taken = config.helper_variables
     in_y = (config.y.variables or []) if config.y and y_source is x_source else []
     names = x.choose(config.x.variables, "x.variables", [*taken, *in_y])
     samples = sample_frame(x, names, config.x.sample_dims)
@@ -99,6 +98,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         folds = assign_folds(config.validation, _can_train(inputs.table), x, samples)
         field = Field.of(FOLD, folds.codes.reshape(samples.shape), samples.dims, samples.sizes)
         table = replace(inputs.table, extras=inputs.table.extras | {FOLD: field})
+        check_climatologies(folds, inputs.steps, table)
         inputs = replace(inputs, table=table, folds=folds)
     return inputs
 

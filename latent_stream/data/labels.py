@@ -22,6 +22,16 @@ def is_time(labels: xr.Variable | np.ndarray) -> bool:
     return hasattr(np.asarray(labels[(0,) * labels.ndim]).item(), "calendar")
 
 
+def with_plain_text(variable: xr.Variable) -> xr.Variable:
+    """Bytes and NumPy's variable-width text as Python strings, which compare with all others."""
+    if variable.dtype.kind not in "ST":
+        return variable
+    values = variable.values
+    if values.dtype.kind == "S":
+        values = np.strings.decode(values, "utf-8", "backslashreplace")
+    return xr.Variable(variable.dims, np.asarray(values).astype(object), variable.attrs)
+
+
 def calendar(times: np.ndarray) -> str:
     name = "standard" if times.dtype.kind == "M" else times.flat[0].calendar
     return "standard" if name == "proleptic_gregorian" else name
@@ -52,10 +62,11 @@ def pair(
 ) -> np.ndarray | range:
     """For each wanted label its position among the offered, or −1."""
     wanted_keys, offered_keys = _comparable(wanted, offered, what, match)
-    if match == "exact" and np.array_equal(wanted_keys, offered_keys):
-        return range(len(wanted))
     index = pd.Index(offered_keys)
-    repeated = index.duplicated(keep=False)
+    if match == "exact" and index.equals(pd.Index(wanted_keys)):
+        return range(len(wanted))
+    named = ~pd.isna(offered)
+    repeated = index.duplicated(keep=False) & named
     ambiguous = repeated & index.isin(wanted_keys)
     if ambiguous.any():
         same = (
@@ -65,8 +76,8 @@ def pair(
             f"Cannot pair {what}: the label {show(offered[ambiguous.argmax()])} {same} "
             "more than once. Make the labels unique."
         )
-    single = np.append(np.flatnonzero(~repeated), -1)
-    return single[index[~repeated].get_indexer(wanted_keys)]
+    single = named & ~repeated
+    return np.append(np.flatnonzero(single), -1)[index[single].get_indexer(wanted_keys)]
 
 
 def _comparable(
@@ -88,9 +99,22 @@ def _comparable(
         raise InputError(f"Cannot pair {what}: one side has {kinds[0]} and the other {kinds[1]}.")
     if kinds[0] == "text":
         return a.astype(str), b.astype(str)
-    if a.dtype != b.dtype and np.dtype("f4") in (a.dtype, b.dtype):
+    if a.dtype.kind == b.dtype.kind == "f" and a.dtype != b.dtype:
         return a.astype("f4"), b.astype("f4")
-    return a, b
+    return a, _snapped(b, a) if b.dtype.kind == "f" else b
+
+
+def _snapped(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Values within a millionth of a step of a label become that label, as 0.1 * 3 does 0.3."""
+    if np.array_equal(values, labels):
+        return values
+    own, targets = (np.unique(side[np.isfinite(side)]) for side in (values, labels))
+    steps = np.concatenate([np.diff(own), np.diff(targets.astype(float))])
+    if not (steps.size and targets.size):
+        return values
+    index = pd.Index(targets.astype(float))
+    nearest = index.get_indexer(values, "nearest", tolerance=1e-6 * steps.min())
+    return np.where(nearest < 0, values, targets[nearest])
 
 
 _KINDS = dict.fromkeys("biuf", "numbers") | {"m": "durations"}
@@ -136,7 +160,9 @@ def select(labels: np.ndarray, choice: Any, dim: str) -> int | range | np.ndarra
 
 def as_range(positions: np.ndarray | range) -> np.ndarray | range:
     """A range where the positions are consecutive."""
-    if len(positions) and positions[0] >= 0 and (np.diff(positions) == 1).all():
+    if isinstance(positions, range) or not len(positions):
+        return positions
+    if positions[0] >= 0 and (np.diff(positions) == 1).all():
         return range(int(positions[0]), int(positions[-1]) + 1)
     return positions
 
@@ -149,12 +175,18 @@ def _between(labels: np.ndarray, ends: Mapping[str, Any], dim: str) -> np.ndarra
         return _between_dates(labels, low, high)
     if labels.dtype.kind not in "biufm":
         return _between_names(labels.astype(str), low, high)
-    if labels.dtype.kind in "fm":
-        cast = labels.dtype.type if labels.dtype.kind == "f" else pd.Timedelta
-        low, high = (None if end is None else cast(end) for end in (low, high))
+    low, high = (None if end is None else _like(labels, end) for end in (low, high))
     if low is not None and high is not None:
         low, high = sorted((low, high))
-    return (True if low is None else labels >= low) & (True if high is None else labels <= high)
+    found = np.ones(len(labels), bool) if low is None else labels >= low
+    return found if high is None else found & (labels <= high)
+
+
+def _like(labels: np.ndarray, value: Any) -> Any:
+    """A number or duration from the config, as the labels would hold it."""
+    if labels.dtype.kind == "f":
+        return _snapped(np.array([value], labels.dtype), labels)[0]
+    return pd.Timedelta(value) if labels.dtype.kind == "m" else value
 
 
 def _between_names(labels: np.ndarray, low: Any, high: Any) -> np.ndarray:
@@ -173,7 +205,8 @@ def _between_dates(labels: np.ndarray, low: Any, high: Any) -> np.ndarray:
         None if end is None else end.isoformat() if isinstance(end, datetime.date) else show(end)
         for end in (low, high)
     ]
-    order = np.argsort(labels, kind="stable")
+    dated = np.flatnonzero(~pd.isna(labels))
+    order = dated[np.argsort(labels[dated], kind="stable")]
     index = xr.IndexVariable("time", labels[order]).to_index()
     found = np.zeros(len(labels), bool)
     found[order[index.slice_indexer(*ends)]] = True

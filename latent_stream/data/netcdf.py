@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import netCDF4
 import numpy as np
 import xarray as xr
+from scipy.io import netcdf_file
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from latent_stream.data.arrays import Concatenated, Selection, Stored, regular_edges
 from latent_stream.data.packing import Packing
-from latent_stream.data.source import UNDECODED, Source, decode, default_sample_dims
+from latent_stream.data.source import Source, coordinates_of, decode, default_sample_dims
 from latent_stream.errors import InputError
 from latent_stream.storage.location import Location
+
+_UNDECODED: dict[str, Any] = dict.fromkeys(
+    ("mask_and_scale", "decode_times", "decode_coords", "cache", "create_default_indexes"), False
+)
+"""Only arrays of characters are decoded on opening, since that changes their dimensions."""
+_REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
 class NetcdfArray(Stored):
@@ -62,42 +71,63 @@ class NetcdfSource(Source):
     def __init__(self, name: str, paths: list[str], sample_dims: Sequence[str] | None) -> None:
         paths.sort(key=lambda p: [int(s) if s.isdigit() else s for s in re.split(r"(\d+)", p)])
         self.stamps = {path: file_stamp(path) for path in paths}
-        self.files = {path: _open_netcdf(path) for path in paths}
+        self.handles: dict[str, Any] = {}
+        self.files = {path: self._open(path) for path in paths}
         first = self.files[paths[0]]
-        self.dim = None
+        self.dim = ""
         if len(paths) > 1:
-            dims = [str(dim) for dim in first.dims]
-            self.dim = (sample_dims or default_sample_dims(dims, name))[0]
-            self._check_alike(paths[0])
+            self.dim = (sample_dims or default_sample_dims(list(map(str, first.dims)), name))[0]
+            for path in paths:
+                with self._reading(paths[0]) as first, self._reading(path) as file:
+                    self._check_alike(first, file, f"{paths[0]} and {path}")
             if self.dim in first.variables and first[self.dim].dtype.kind in "iuf":
-                starts = {p: decode(f.variables[self.dim]).values for p, f in self.files.items()}
-                self.files = {p: self.files[p] for p in sorted(paths, key=lambda p: starts[p][0])}
+                starts = [part.values[0] for part in self._decoded_parts(self.dim, paths)]
+                order = np.argsort(starts, kind="stable")
+                self.files = {paths[i]: self.files[paths[i]] for i in order}
         super().__init__(name, first)
 
-    def _check_alike(self, first_path: str) -> None:
-        first = self.files[first_path]
-        for path, file in self.files.items():
-            if not file.sizes.get(self.dim):
-                raise InputError(f"{path} has no samples along '{self.dim}' to join it by.")
-            for name, variable in first.variables.items():
-                if self.dim in variable.dims:
-                    same = name in file.variables and self._form(
-                        file.variables[name]
-                    ) == self._form(variable)
-                else:
-                    same = name not in first.coords or variable.equals(file.variables.get(name))
-                if not same:
-                    raise InputError(
-                        f"'{name}' differs between {first_path} and {path} in its grid or units. "
-                        "Files that are joined must agree."
-                    )
-            file.close()
+    def _open(self, path: str) -> xr.Dataset:
+        refuse_truncated(Location(path))
+        try:
+            self.handles[path] = xr.backends.NetCDF4DataStore.open(path)
+            with closing(self.handles[path]) as handle:
+                return xr.open_dataset(handle, **_UNDECODED)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"{path} is neither a Zarr store nor a readable NetCDF file ({error}). "
+                "Turn a table into Zarr with `latent-stream import`."
+            ) from error
+
+    @contextmanager
+    def _reading(self, path: str) -> Iterator[xr.Dataset]:
+        """A lazy variable reopens its file, which would then stay locked against writers."""
+        with closing(self.handles[path]):
+            yield self.files[path]
+
+    def _check_alike(self, first: xr.Dataset, file: xr.Dataset, both: str) -> None:
+        if not file.sizes.get(self.dim):
+            raise InputError(f"Cannot join {both}: one has no samples along '{self.dim}'.")
+        coordinates = coordinates_of(first)
+        for name, variable in first.variables.items():
+            other = file.variables.get(name)
+            if self.dim in variable.dims:
+                same = other is not None and self._form(other) == self._form(variable)
+            else:
+                same = name not in coordinates or variable.equals(other)
+            if not same:
+                raise InputError(
+                    f"'{name}' differs between {both} in its grid, units or calendar. "
+                    "Files that are joined must agree."
+                )
 
     def _form(self, variable: xr.Variable) -> tuple[Any, ...]:
         """What must agree from file to file. Time units may differ: each file is decoded alone."""
-        units = str(variable.attrs.get("units"))
         sizes = [(dim, dim == self.dim or size) for dim, size in variable.sizes.items()]
-        return sizes, "since" in units or units
+        units = str(variable.attrs.get("units"))
+        if " since " in units and decode(variable).dtype.kind in "MO":
+            calendar = str(variable.attrs.get("calendar", "standard")).lower()
+            return sizes, calendar in _REAL_CALENDARS or calendar
+        return sizes, units
 
     def _holders(self, name: str) -> list[str]:
         return list(self.files)[: None if self.dim in self.variables[name].dims else 1]
@@ -112,14 +142,24 @@ class NetcdfSource(Source):
         return joined, joined.packing
 
     def _decoded(self, name: str) -> xr.Variable:
-        parts = []
-        for path in self._holders(name):
-            with self.files[path] as file:
-                parts.append(decode(file.variables[name]).load())
-        joined = xr.Variable.concat(parts, self.dim) if len(parts) > 1 else parts[0]
+        parts = self._decoded_parts(name, self._holders(name))
+        if len(parts) == 1:
+            return parts[0]
+        joined = xr.Variable.concat(parts, self.dim)
         if name == self.dim and joined.dtype.kind in "MO" and not joined.to_index().is_unique:
             raise InputError(f"The files of {self.name} overlap in '{name}'. Narrow the glob.")
         return joined
+
+    def _decoded_parts(
+        self, name: str, paths: Sequence[str], use_cftime: bool | None = None
+    ) -> list[xr.Variable]:
+        parts = []
+        for path in paths:
+            with self._reading(path) as file, warnings.catch_warnings(action="ignore"):
+                parts.append(decode(file.variables[name], use_cftime=use_cftime).load())
+        if {part.dtype.kind for part in parts} == {"M", "O"}:  # past NumPy's range of dates
+            return self._decoded_parts(name, paths, use_cftime=True)
+        return parts
 
 
 def _with_default_fill(variable: xr.Variable) -> dict[Any, Any]:
@@ -129,12 +169,10 @@ def _with_default_fill(variable: xr.Variable) -> dict[Any, Any]:
     return variable.attrs
 
 
-def _open_netcdf(path: str) -> xr.Dataset:
-    try:
-        with xr.open_dataset(path, engine="netcdf4", **UNDECODED) as dataset:
-            return dataset
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{path} is neither a Zarr store nor a readable NetCDF file ({error}). "
-            "Turn a table into Zarr with `latent-stream import`."
-        ) from error
+def refuse_truncated(file: Location) -> None:
+    """The NetCDF library reads zeros past the end of a classic file. SciPy's map of it does not."""
+    if file.is_file() and file.fs.cat_file(file.path, 0, 4) in (b"CDF\x01", b"CDF\x02"):
+        try:
+            netcdf_file(file.path, mmap=True).close()
+        except (ValueError, IndexError):
+            raise InputError(f"{file} is shorter than its header says. Fetch it again.") from None

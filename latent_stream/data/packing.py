@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 ATTRIBUTES = (
     "scale_factor",
@@ -32,15 +33,16 @@ class Packing:
 
     @classmethod
     def of(cls, attrs: Mapping[Any, Any], dtype: np.dtype) -> Packing:
-        marks = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
+        given = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
+        marks = pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").dropna()
         unsigned = dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
         packing = cls(
             float(np.ravel(attrs.get("scale_factor", 1))[0]),
             float(np.ravel(attrs.get("add_offset", 0))[0]),
-            tuple(sorted({float(v) for v in marks if not np.isnan(float(v))})),
+            tuple(sorted(set(map(float, marks)))),
             wrap=2 ** (8 * dtype.itemsize) if unsigned else 0,
         )
-        return cls(**{**vars(packing), "valid": packing._stored_range(attrs, dtype)})
+        return replace(packing, valid=packing._stored_range(attrs, dtype))
 
     def _stored_range(
         self, attrs: Mapping[Any, Any], dtype: np.dtype

@@ -88,8 +88,8 @@ def class_responses(
 
 def _class_codes(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     flat = values.reshape(-1)
-    if flat.dtype.kind in "OSUT":
-        flat = flat.astype(str).astype(object) if flat.dtype.kind == "S" else flat.astype(object)
+    if flat.dtype.kind in "OU":
+        flat = flat.astype(object)
         flat[flat == ""] = None
     codes, found = pd.factorize(flat, sort=True)
     if found.dtype.kind == "O":

@@ -11,11 +11,10 @@ from typing import Any
 import xarray as xr
 
 from latent_stream.data.arrays import LazyArray, MemoryArray, Stored
+from latent_stream.data.labels import with_plain_text
 from latent_stream.data.packing import ATTRIBUTES, Packing
 from latent_stream.errors import InputError
 from latent_stream.storage.state import digest
-
-UNDECODED: dict[str, Any] = {"decode_cf": False, "cache": False, "create_default_indexes": False}
 
 
 class Source(ABC):
@@ -24,11 +23,9 @@ class Source(ABC):
     def __init__(self, name: str, dataset: xr.Dataset) -> None:
         self.name = name
         self.variables = {str(key): variable for key, variable in dataset.variables.items()}
-        listed = [dataset.attrs, *(v.attrs for v in self.variables.values())]
-        named = {word for attrs in listed for word in str(attrs.get("coordinates", "")).split()}
-        self.coordinates = [k for k in self.variables if k in dataset.coords or k in named]
+        self.coordinates = coordinates_of(dataset)
         self.stored = cache(self._stored)
-        self.decoded = cache(self._decoded)
+        self.decoded = cache(lambda name: with_plain_text(self._decoded(name)))
 
     @property
     def data_variables(self) -> list[str]:
@@ -68,6 +65,13 @@ class Source(ABC):
         return decode(self.variables[name])
 
 
+def coordinates_of(dataset: xr.Dataset) -> list[str]:
+    """Including those that only an undecoded `coordinates` attribute names."""
+    listed = [dataset.attrs, *(v.attrs for v in dataset.variables.values())]
+    named = {word for attrs in listed for word in str(attrs.get("coordinates", "")).split()}
+    return [str(k) for k in dataset.variables if k in dataset.coords or k in named]
+
+
 def default_sample_dims(dims: Sequence[str], owner: str) -> tuple[str, ...]:
     found = tuple(dim for dim in ("time", "sample") if dim in dims)
     if len(found) != 1:
@@ -95,14 +99,15 @@ class ObjectSource(Source):
         return self.variables[name].to_base_variable()
 
 
-def decode(variable: xr.Variable) -> xr.Variable:
+def decode(variable: xr.Variable, *, use_cftime: bool | None = None) -> xr.Variable:
     """Apply the CF conventions lazily. The neutral name keeps xarray from building an index."""
-    variable = variable.to_base_variable()
+    dataset = xr.Dataset({"_": variable.to_base_variable()})
+    times = xr.coders.CFDatetimeCoder(use_cftime=use_cftime)
     with warnings.catch_warnings(action="ignore"):
         try:
-            decoded = xr.decode_cf(xr.Dataset({"_": variable}), decode_coords=False)
+            decoded = xr.decode_cf(dataset, decode_times=times, decode_coords=False)
         except ValueError:  # such as "months since", which has no calendar meaning
-            decoded = xr.decode_cf(xr.Dataset({"_": variable}), decode_times=False)
+            decoded = xr.decode_cf(dataset, decode_times=False, decode_coords=False)
     return decoded.variables["_"]
 
 

@@ -8,6 +8,8 @@ import math
 import re
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -35,7 +37,7 @@ class ZarrArray(Stored):
         self, array: zarr.Array, location: Location | None, *, absent_is_missing: bool = False
     ) -> None:
         self.array, self.location, self.shape = array, location, array.shape
-        self.absent_is_missing = absent_is_missing
+        self.absent_is_missing = absent_is_missing and array.dtype.kind in "biuf"
         self.file_shape = array.shards or array.chunks
         self.edges = tuple(map(regular_edges, array.shape, array.chunks))
         self.is_remote = location is not None and not location.is_local
@@ -48,7 +50,8 @@ class ZarrArray(Stored):
 
     @property
     def dtype(self) -> np.dtype:  # type: ignore[override]
-        native = self.array.dtype.newbyteorder("=")
+        own = self.array.dtype
+        native = own if own.isnative else own.newbyteorder("=")
         return native if self._lost is None else exact_float(native)
 
     @property
@@ -71,12 +74,8 @@ class ZarrArray(Stored):
             return zarr.Array(zarr.AsyncArray(self.array.metadata, self.array.store_path))
 
     def read(self, selection: Selection) -> np.ndarray:
-        try:
+        with self.naming_damage(selection):
             values = self._decode(selection)
-        except Exception as error:
-            if not is_passing(error) and not isinstance(error, MemoryError | PermissionError):
-                self._name_damage(selection)
-            raise
         if self._lost is not None:
             for index in self._files(selection):
                 if self._lost[index]:
@@ -94,6 +93,15 @@ class ZarrArray(Stored):
         buffer = NDBuffer.from_numpy_array(out)
         self._reader.get_basic_selection(selection, out=buffer)  # type: ignore[arg-type]
         return out.astype(self.dtype, copy=False)
+
+    @contextmanager
+    def naming_damage(self, selection: Selection) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not is_passing(error) and not isinstance(error, MemoryError | PermissionError):
+                self._name_damage(selection)
+            raise
 
     def _name_damage(self, selection: Selection) -> None:
         """Raise an error that names the first file of the selection that cannot be decoded."""

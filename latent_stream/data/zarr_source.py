@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import base64
+import struct
 import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 import zarr
+from xarray.core import indexing
 
 from latent_stream.data.arrays import Stored
 from latent_stream.data.packing import Packing
-from latent_stream.data.source import UNDECODED, Source
+from latent_stream.data.source import Source
 from latent_stream.data.zarr_array import ZarrArray
 from latent_stream.errors import InputChangedError, InputError
 from latent_stream.storage.location import Location
@@ -26,32 +29,60 @@ class ZarrSource(Source):
             with warnings.catch_warnings(action="ignore"):
                 # Consolidated metadata goes stale when a store grows.
                 node = _open(store, consolidated=unlisted)
-                self.arrays = _arrays(node)
-                dataset = _dataset(node, self.arrays, unlisted)
+                self.bare = isinstance(node, zarr.Array)
+                self.arrays = _arrays(node, name)
+            variables = {key: self._variable(key) for key in self.arrays}
+            dims = [key for key, variable in variables.items() if key in variable.dims]
+            coords = xr.Coordinates({key: variables.pop(key) for key in dims}, indexes={})
+            dataset = xr.Dataset(variables, coords, dict(node.attrs))
+        except InputError:
+            raise
         except (FileNotFoundError, zarr.errors.NodeNotFoundError) as error:
-            raise InputError(f"There is no Zarr store at {name}. Check the path.") from error
+            hint = " NetCDF files must be local." if name.endswith((".nc", ".nc4")) else ""
+            raise InputError(f"There is no Zarr store at {name}. Check the path.{hint}") from error
         except (ValueError, KeyError, TypeError) as error:
-            if "conflicting sizes" in str(error):
+            if "conflicting" in str(error):
                 raise InputChangedError(
                     f"The arrays of {name} disagree in length, as they do during an append: {error}"
                 ) from error
             raise InputError(f"The metadata of {name} cannot be read: {error}") from error
-        self.bare = isinstance(node, zarr.Array)
         super().__init__(name, dataset)
-        for key, variable in self.variables.items():
-            # Zero is plain Zarr's default fill, not a mark of missing data.
-            is_v2 = self.arrays[key].metadata.zarr_format == 2
-            packed = "scale_factor" in variable.attrs or "add_offset" in variable.attrs
-            if is_v2 and not packed and variable.attrs.get("_FillValue", 1) in (0, "", b""):
-                del variable.attrs["_FillValue"]
+
+    def _place(self, name: str) -> Location | None:
+        return self.location and (self.location if self.bare else self.location / name)
+
+    def _variable(self, name: str) -> xr.Variable:
+        """Arrays that name no dimensions get `sample`, `feature`, ..."""
+        array = self.arrays[name]
+        stem = "feature" if len(self.arrays) == 1 else f"{name}_feature"
+        numbered = [stem if array.ndim == 2 else f"{stem}_{i}" for i in range(1, array.ndim)]
+        dims = _dimension_names(array) or ["sample", *numbered][: array.ndim]
+        lazy = indexing.LazilyIndexedArray(_OnDemand(ZarrArray(array, self._place(name))))
+        return xr.Variable(dims, lazy, _attributes(array))
 
     def _stored(self, name: str, absent_is_missing: bool) -> tuple[Stored, Packing]:
         array = self.arrays[name]
         packing = Packing.of(self.variables[name].attrs, array.dtype)
-        missing = absent_is_missing or packing.is_packed or array.fill_value is None
-        missing |= array.dtype.kind == "f" and bool(np.isnan(array.fill_value or 0))
-        location = self.location and (self.location if self.bare else self.location / name)
-        return ZarrArray(array, location, absent_is_missing=missing), packing
+        if array.dtype.kind in "biuf":
+            fill = packing.decode(np.array([array.fill_value or 0], array.dtype))
+            absent_is_missing |= packing.is_packed or bool(np.isnan(fill[0]))
+        return ZarrArray(array, self._place(name), absent_is_missing=absent_is_missing), packing
+
+
+class _OnDemand(xr.backends.BackendArray):
+    """How xarray reads labels and other small variables."""
+
+    def __init__(self, stored: ZarrArray) -> None:
+        self.stored, self.shape, self.dtype = stored, stored.shape, stored.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        array = self.stored.array
+        with self.stored.naming_damage(tuple(slice(0, n) for n in self.shape)):
+            return np.asarray(array.oindex[key] if key else array[()], self.dtype)
 
 
 def _open(store: Any, *, consolidated: bool) -> zarr.Array | zarr.Group:
@@ -61,28 +92,32 @@ def _open(store: Any, *, consolidated: bool) -> zarr.Array | zarr.Group:
         return zarr.open_array(store, mode="r")
 
 
-def _arrays(node: zarr.Array | zarr.Group) -> dict[str, zarr.Array]:
-    return dict(sorted(node.arrays())) if hasattr(node, "arrays") else {"x": node}
+def _arrays(node: zarr.Array | zarr.Group, name: str) -> dict[str, zarr.Array]:
+    if isinstance(node, zarr.Array):
+        return {"x": node}
+    arrays = dict(sorted(node.arrays()))
+    if not arrays and (groups := sorted(node.group_keys())):
+        raise InputError(f"{name} holds only groups. Add one to the path: {', '.join(groups)}.")
+    return arrays
 
 
 def _dimension_names(array: zarr.Array) -> Any:
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    names: Any = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS")
     return names if names and None not in names else None
 
 
-def _dataset(node: zarr.Array | zarr.Group, arrays: dict[str, zarr.Array], unlisted: bool) -> Any:
-    """xarray's view of a group. Arrays that name no dimensions get `sample`, `feature`, ..."""
-    if hasattr(node, "arrays") and all(_dimension_names(a) or not a.ndim for a in arrays.values()):
-        return xr.open_dataset(node.store, engine="zarr", consolidated=unlisted, **UNDECODED)
-    import dask.array
-
-    variables = {}
-    for name, array in arrays.items():
-        stem = "feature" if len(arrays) == 1 else f"{name}_feature"
-        numbered = [stem if array.ndim == 2 else f"{stem}_{i}" for i in range(1, array.ndim)]
-        dims = _dimension_names(array) or ["sample", *numbered][: array.ndim]
-        attrs = {k: v for k, v in array.attrs.items() if k != "_ARRAY_DIMENSIONS"}
-        if array.metadata.zarr_format == 2 and array.fill_value is not None:
-            attrs["_FillValue"] = array.fill_value
-        variables[name] = xr.Variable(dims, dask.array.from_zarr(array), attrs)
-    return xr.Dataset(variables)
+def _attributes(array: zarr.Array) -> dict[str, Any]:
+    """The array's attributes, with its fill value among the marks of missing data if it is one."""
+    attrs: dict[str, Any] = {k: v for k, v in array.attrs.items() if k != "_ARRAY_DIMENSIONS"}
+    if array.dtype.kind not in "iuf":
+        return attrs
+    mark, fill = attrs.get("_FillValue"), array.fill_value
+    if isinstance(mark, str) and mark.endswith("="):  # as xarray writes a float in version 3
+        attrs["_FillValue"] = struct.unpack("<d", base64.standard_b64decode(mark))[0]
+    # Zarr's default, `zeros` and `ones` fill with real numbers. In version 2 xarray has nowhere
+    # else for its mark, and packed data often does set 0 aside.
+    packed = array.metadata.zarr_format == 2 and attrs.keys() & {"scale_factor", "add_offset"}
+    if fill is not None and not np.isnan(fill) and (packed or fill not in (0, 1)):
+        attrs["missing_value"] = [*np.ravel(attrs.get("missing_value", [])).tolist(), fill.item()]
+    return attrs

@@ -15,8 +15,8 @@ import netCDF4
 import numpy as np
 import xarray as xr
 import zarr
-from scipy.io import netcdf_file
 
+from latent_stream.data.netcdf import refuse_truncated
 from latent_stream.errors import InputError
 from latent_stream.importing.options import Options, Summary, listed
 from latent_stream.importing.writing import Appender, samples_per_chunk, write_array
@@ -118,15 +118,6 @@ def _opened(file: Location) -> Iterator[xr.Dataset]:
         yield dataset
 
 
-def _refuse_truncated(file: Location) -> None:
-    """The NetCDF library reads zeros past the end of a classic file. SciPy's map of it does not."""
-    if file.fs.cat_file(file.path, 0, 4) in (b"CDF\x01", b"CDF\x02"):
-        try:
-            netcdf_file(file.path, mmap=True).close()
-        except (ValueError, IndexError):
-            raise InputError(f"{file} is shorter than its header says. Fetch it again.") from None
-
-
 def _sample_dim(dataset: xr.Dataset, file: Location, given: str | None) -> str:
     for name in [given] if given else ["time", "sample"]:
         if name in dataset.dims:
@@ -176,7 +167,7 @@ def _survey(file: Location, dim: str, first: xr.Dataset, first_file: Location) -
     """Describe a file, and refuse it unless it continues the first."""
     expected = _describe(first, dim)
     with _opened(file) as dataset:
-        _refuse_truncated(file)
+        refuse_truncated(file)
         _sample_dim(dataset, file, dim)
         own = _describe(dataset, dim)
         for name in sorted({*expected, *own}) if file != first_file else ():

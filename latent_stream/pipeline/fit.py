@@ -62,9 +62,7 @@ class Sources:
             settings.pop(key, None)
         settings["output"].pop("store", None)
         y_names = config.y.variables if config.y else []
-        by = getattr(config.validation and config.validation.folds, "by", "")
-        extras = [config.x.area_weights, config.x.sample_weights or "", by, by.partition(".")[0]]
-        x_names = config.x.variables
+        x_names, extras = config.x.variables, config.helper_variables
         if self.y is not None:
             return input_stamp(
                 settings, [(self.x, x_names and x_names + extras), (self.y, y_names)]
@@ -137,17 +135,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     previous = _previous_model(output) if header else None
     problem, resources = runner.stage("plan", lambda: _plan(config, sources, client, output))
     plan, table = problem.plan, problem.inputs.table
-    log.info(
-        "%s samples × %s features; %s solver, %d pass(es), about %s of memory.",
-        f"{table.n_samples:,}", f"{table.n_features:,}", plan.solver, plan.passes, show_bytes(plan.peak_memory),
-    )  # fmt: skip
-    if header and (plan.solver != "covariance" or problem.shape.learning_steps):
-        cause = (
-            "preprocessing that learns from the data"
-            if plan.solver == "covariance"
-            else f"the {plan.solver} solver"
-        )
-        log.info("With %s, a changed input or setting means a refit.", cause)
+    _announce(problem, replacing=header is not None)
     driver = Driver(
         table, plan.layout, resources, workspace.scratch, Journal(workspace, full), runner.progress
     )
@@ -157,10 +145,24 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     return Outcome(output, header, n_alarms=header.get("n_alarms") or 0)
 
 
+def _announce(problem: Problem, *, replacing: bool) -> None:
+    plan, table = problem.plan, problem.inputs.table
+    shape = f"{table.n_samples:,} samples × {table.n_features:,} features"
+    memory = show_bytes(plan.peak_memory)
+    log.info(
+        "%s; %s solver, %d pass(es), about %s of memory.", shape, plan.solver, plan.passes, memory
+    )
+    refit = "With %s, a changed input or setting means a refit."
+    if replacing and plan.solver != "covariance":
+        log.info(refit, f"the {plan.solver} solver")
+    elif replacing and problem.shape.learning_steps:
+        log.info(refit, "preprocessing that learns from the data")
+
+
 def _previous_model(output: Location) -> Model | None:
     try:
         model = open_model(output)[0]
-    except (InputError, KeyError, RuntimeError):
+    except InputError:
         log.warning("The result in %s is damaged, so its signs are not followed.", output)
         return None
     return replace(model, steps=())

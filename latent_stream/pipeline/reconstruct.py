@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
 from latent_stream.config import Compute
 from latent_stream.data.arrays import LazyArray
-from latent_stream.data.field import Field
+from latent_stream.data.field import Field, Pick
 from latent_stream.data.packing import Packing
 from latent_stream.data.preprocessing import step_times
 from latent_stream.data.table import Block, Table, tile_rows
@@ -23,6 +23,7 @@ from latent_stream.errors import InputError
 from latent_stream.pipeline.running import Outcome, restarting
 from latent_stream.results.arrays import SampleArrays
 from latent_stream.results.model import Model
+from latent_stream.results.naming import Naming
 from latent_stream.results.store import check_not_replaced, new_header, open_model, publish_dataset
 from latent_stream.storage.location import Location
 from latent_stream.storage.publish import claim
@@ -51,19 +52,7 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
         step = model.config.x.preprocess[-len(model.undoable_steps) - 1].step
         notes.append(f"The {step} step has no inverse, so the values are as they were after it.")
         log.warning("%s", notes[0])
-    single_precision = result.attrs["latent_stream"]["stored_as_float32"]
-    blanks = {
-        name: xr.Variable(
-            (*naming.samples.dims, *frame.dims),
-            np.full(
-                (1,) * len(naming.samples.dims) + frame.shape,
-                np.nan,
-                "f4" if name in single_precision else "f8",
-            ),
-            {k: v for k, v in frame.attrs.items() if not (notes and k == "units")},
-        )
-        for name, frame in naming.features.frames.items()
-    }
+    blanks = _blanks(naming, result.attrs["latent_stream"]["stored_as_float32"], bool(notes))
     size = sum(blank.nbytes for blank in blanks.values())
     with claim(output, [source], "reconstruction") as workspace, cluster_client(compute) as client:
         resources = Resources.of(compute, client)
@@ -93,19 +82,25 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
     return Outcome(output, header)
 
 
+def _blanks(naming: Naming, single_precision: list[str], unitless: bool) -> dict[str, xr.Variable]:
+    """One sample of NaN for each variable."""
+    samples, blanks = naming.samples.dims, {}
+    for name, frame in naming.features.frames.items():
+        shape = (1,) * len(samples) + frame.shape
+        values = np.full(shape, np.nan, "f4" if name in single_precision else "f8")
+        attrs = {k: v for k, v in frame.attrs.items() if not (unitless and k == "units")}
+        blanks[name] = xr.Variable((*samples, *frame.dims), values, attrs)
+    return blanks
+
+
 def scores_table(model: Model, result: xr.Dataset) -> Table:
     """Stored scores as a table whose features are the model's components."""
     samples = model.naming.samples
     array = LazyArray(result["scores"].variable)
-    field = Field("scores", array, Packing(), {}, samples.sizes, ("_component",))
-    picks = {dim: range(n) for dim, n in samples.sizes.items()} | {
-        "_component": range(len(model.components))
-    }
-    return Table(
-        samples.sizes,
-        (replace(field, picks=dict(picks)),),
-        extras=step_times(model.config.x.preprocess, samples),
-    )
+    sizes = samples.sizes | {"_component": len(model.components)}
+    picks: dict[str, Pick] = {dim: range(n) for dim, n in sizes.items()}
+    field = Field("scores", array, Packing(), picks, samples.sizes, ("_component",))
+    return Table(samples.sizes, (field,), extras=step_times(model.config.x.preprocess, samples))
 
 
 @dataclass(frozen=True)
@@ -118,6 +113,9 @@ class Rebuilding(Reduction[None]):
     @property
     def own_walk(self) -> Walk:
         return self.target.walk
+
+    def is_written(self, position: int) -> bool:
+        return self.target.has_chunks(self.target.arrays, 0, position)
 
     def start(self, table: Table) -> None:
         return None

@@ -85,7 +85,7 @@ VARIABLES = _entries(
 )
 
 RESERVED = frozenset(
-    {*VARIABLES, "response", "_progress"}
+    {*VARIABLES, "response", "_progress", "step_climatology", "step_detrend", "step_msc"}
     | {dim for entry in VARIABLES.values() for dim in entry.dims} - {"F", "R", "S"}
 )
 """An input dimension or coordinate with one of these names is stored with a suffix."""

@@ -13,20 +13,23 @@ from latent_stream.algebra.components import Components
 from latent_stream.algebra.limits import t2_limit
 from latent_stream.algebra.scaling import Scaling
 from latent_stream.config import Config
-from latent_stream.config_file import check_config
-from latent_stream.data import steps
+from latent_stream.config_file import check_config, plain_values
 from latent_stream.data.preprocessing import extra_name, spectral_step
 from latent_stream.data.responses import CLASS
+from latent_stream.data.steps import Baseline, Climatology, Detrend, Extras, Step
 from latent_stream.errors import InputError
 from latent_stream.results.naming import Naming, flat_values, read_naming
 from latent_stream.storage.state import digest
+
+_READING = {"select", "absent_chunks", "match", "preprocess"}
+"""The settings that also govern how new data is read."""
 
 
 @dataclass(frozen=True)
 class Model:
     config: Config
     naming: Naming
-    steps: tuple[steps.Step, ...]
+    steps: tuple[Step, ...]
     x: Scaling
     y: Scaling
     components: Components
@@ -69,7 +72,13 @@ class Model:
         """The same for models that give the same output."""
         judging = (self.method, self.config.model.missing, self.config.limits.confidence)
         numbers = (self.steps, self.x, self.y, self.components, self.n_samples, self.rotation)
-        return digest(judging, numbers, self.q_limit, self.classes)
+        labels = [
+            (name, frame.sizes, {key: coord.values for key, coord in frame.coords.items()})
+            for columns in (self.naming.features, self.naming.responses)
+            for name, frame in columns.frames.items()
+        ]
+        reading = self.config.model_dump(include={"x": _READING, "y": _READING})
+        return digest(judging, numbers, self.q_limit, labels, plain_values(reading))
 
     def first(self, count: int) -> Model:
         """The model with fewer components. Its Q limit is not known."""
@@ -86,18 +95,18 @@ class Model:
         return self.y.restore(np.dot(scores, self.components.y_loadings.T))
 
     @property
-    def undoable_steps(self) -> list[steps.Baseline]:
+    def undoable_steps(self) -> list[Baseline]:
         """The last steps, back to the first that has no inverse."""
-        undoable: list[steps.Baseline] = []
+        undoable: list[Baseline] = []
         for step in self.steps:
-            undoable = [*undoable, step] if isinstance(step, steps.Baseline) else []
+            undoable = [*undoable, step] if isinstance(step, Baseline) else []
         return undoable
 
     @cached_property
     def _rebuilder(self) -> np.ndarray:
         return np.vstack([self.components.loadings.T * (self.x.scale / self.x.area), self.x.mean])
 
-    def rebuild(self, scores: np.ndarray, extras: steps.Extras) -> np.ndarray:
+    def rebuild(self, scores: np.ndarray, extras: Extras) -> np.ndarray:
         """Rows in physical units. `extras` holds the times that the undoable steps need."""
         values = np.dot(np.column_stack([scores, np.ones(len(scores))]), self._rebuilder)
         for step in self.undoable_steps:
@@ -154,14 +163,12 @@ def read_model(result: xr.Dataset) -> Model:
     )
 
 
-def _read_step(
-    result: xr.Dataset, naming: Naming, position: int, setting: settings.Step
-) -> steps.Step:
+def _read_step(result: xr.Dataset, naming: Naming, position: int, setting: settings.Step) -> Step:
     extra = extra_name(position)
     if isinstance(setting, settings.Climatology):
-        step: steps.Step = steps.Climatology(extra=extra, groups=result[f"{extra}_group"].values)
+        step: Step = Climatology(extra=extra, groups=result[f"{extra}_group"].values)
     elif isinstance(setting, settings.Detrend):
-        step = steps.Detrend(extra=extra, origin=float(result[f"{extra}_term"].attrs["origin"]))
+        step = Detrend(extra=extra, origin=float(result[f"{extra}_term"].attrs["origin"]))
     else:
         step = spectral_step(setting, naming.features)
     if not step.n_sums:

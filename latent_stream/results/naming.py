@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,17 +13,19 @@ import xarray as xr
 
 from latent_stream.config_file import plain_values
 from latent_stream.data.frame import Columns, Frame
+from latent_stream.data.labels import with_plain_text
 from latent_stream.data.responses import CLASS
 from latent_stream.results.catalogue import RESERVED, VARIABLES
 
 
 def _renaming(frames: Iterable[Frame], taken: Collection[str], suffix: str) -> dict[str, str]:
     names = dict.fromkeys(name for frame in frames for name in (*frame.dims, *frame.coords))
-    renamed = {}
+    renamed: dict[str, str] = {}
     for name in names:
-        renamed[name] = name
-        while renamed[name] in taken or (renamed[name] != name and renamed[name] in names):
-            renamed[name] += suffix
+        new = name
+        while re.sub(r"^step\d+_", "step_", new) in taken or (new != name and new in names):
+            new += suffix
+        renamed[name] = new
     return renamed
 
 
@@ -44,13 +47,19 @@ class Naming:
     classifies: bool = False
 
     @cached_property
+    def _reserved(self) -> frozenset[str]:
+        suffixes = [feature_suffix(self.features, name) for name in self.features.frames]
+        return RESERVED | {name + suffix for name in RESERVED for suffix in suffixes}
+
+    @cached_property
     def _x_names(self) -> dict[str, str]:
-        reserved = RESERVED if self.classifies else RESERVED - {CLASS, "predicted"}
+        reserved = self._reserved if self.classifies else self._reserved - {CLASS, "predicted"}
         return _renaming([self.samples, *self.features.frames.values()], reserved, "_x")
 
     @cached_property
     def _y_names(self) -> dict[str, str]:
-        taken = {*RESERVED - {CLASS, "response"}, *self._x_names, *self._x_names.values()}
+        free = {CLASS} if len(self.responses.frames) > 1 else {CLASS, "response"}
+        taken = {*self._reserved - free, *self._x_names, *self._x_names.values()}
         return _renaming(
             self.responses.frames.values(), taken - {CLASS} if self.classifies else taken, "_y"
         )
@@ -145,7 +154,7 @@ def read_naming(result: xr.Dataset) -> Naming:
     def frame(described: dict[str, Any]) -> Frame:
         names = described["stored_as"]
         coords = {
-            names[n]: result.variables[names[n]].to_base_variable()
+            names[n]: with_plain_text(result.variables[names[n]].to_base_variable())
             for n in described["coords"]
             if names[n] in result.variables
         }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -18,8 +17,6 @@ from latent_stream.data.source import Source
 from latent_stream.data.table import Table
 from latent_stream.errors import InputError
 from latent_stream.results.model import Model
-
-log = logging.getLogger(__name__)
 
 
 def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -> Inputs:
@@ -139,12 +136,14 @@ def _check_same(data: Selected, name: str, frame: Frame, select: dict[str, objec
                 same = offered.transpose(*coord.dims).equals(coord)
             if not same:
                 raise InputError(
-                    f"The coordinate '{key}' of '{name}' is not the model's. Bring the data onto the model's grid."
+                    f"The coordinate '{key}' of '{name}' is not the model's. "
+                    "Bring the data onto the model's grid."
                 )
     units = frame.attrs.get("units"), data.source.variables[name].attrs.get("units")
     if None not in units and str(units[0]) != str(units[1]):
-        log.warning(
-            "The model was fitted in units of '%s', and '%s' is in '%s'.", units[0], name, units[1]
+        raise InputError(
+            f"The model was fitted in units of '{units[0]}', and '{name}' is in '{units[1]}'. "
+            "Convert it, or if these are the same, give it the model's `units` attribute."
         )
 
 

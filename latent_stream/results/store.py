@@ -7,21 +7,29 @@ import json
 import os
 import uuid
 import warnings
+import zlib
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from latent_stream.config_file import plain_values
+from latent_stream.data.labels import with_plain_text
 from latent_stream.engine.journal import PROGRESS_GROUP
 from latent_stream.errors import InputChangedError, InputError
 from latent_stream.results.model import Model, read_model
+from latent_stream.storage.faults import is_passing
 from latent_stream.storage.header import FORMAT_VERSION, read_header
 from latent_stream.storage.location import Location
 from latent_stream.storage.publish import Workspace, claim
 from latent_stream.version import VERSION
 
 _CHUNK_CELLS = 2**20
+_MODEL_PARTS = (
+    "loadings", "weights", "x_mean", "x_scale", "area_weight", "y_loadings", "y_mean", "y_scale",
+    "score_variance", "explained_variance", "rotation_matrix", "q_limit", "step",
+)  # fmt: skip
+"""How the names begin of the variables that scoring depends on."""
 
 
 def new_header(kind: str, **facts: Any) -> dict[str, Any]:
@@ -47,8 +55,11 @@ def publish_dataset(dataset: xr.Dataset, workspace: Workspace) -> None:
     store = workspace.staging.zarr_store(read_only=False)
     variables = {name: _storable(variable) for name, variable in dataset.variables.items()}
     coords = xr.Coordinates({name: variables.pop(name) for name in dataset.coords}, indexes={})
+    header = dataset.attrs["latent_stream"]
+    if header["kind"] == "model":
+        header = header | {"checksums": _checksums(dataset)}
     with warnings.catch_warnings(action="ignore"):  # consolidated metadata is not in the v3 spec
-        writing = xr.Dataset(variables, coords, dataset.attrs)
+        writing = xr.Dataset(variables, coords, dataset.attrs | {"latent_stream": header})
         delayed = writing.to_zarr(
             store, mode="a", zarr_format=3, consolidated=False, compute=not writing.chunks
         )  # type: ignore[call-overload]
@@ -60,14 +71,13 @@ def publish_dataset(dataset: xr.Dataset, workspace: Workspace) -> None:
 
 def _storable(variable: xr.Variable) -> xr.Variable:
     """Without the source's encoding, and in chunks where it is too long to load at once."""
-    variable = variable.to_base_variable()
+    variable = with_plain_text(variable.to_base_variable())
     variable.encoding, variable.attrs = {}, plain_values(variable.attrs)
-    if variable.dtype.kind in "UST":
-        variable = variable.copy(
-            data=variable.values.astype(str if variable.dtype.kind == "S" else object).astype(
-                object
-            )
-        )
+    if variable.dtype.kind == "U":
+        variable = variable.copy(data=variable.values.astype(object))
+    if variable.dtype.kind in "iuf" and " since " in str(variable.attrs.get("units")):
+        # These could not be decoded as dates, and would stop xarray from opening the store.
+        variable.attrs["time_units"] = variable.attrs.pop("units")
     if variable.size > 4 * _CHUNK_CELLS and not variable._in_memory and variable.dtype != object:
         step = max(_CHUNK_CELLS * variable.shape[0] // variable.size, 1)
         return variable.chunk({dim: step if i == 0 else -1 for i, dim in enumerate(variable.dims)})
@@ -96,26 +106,43 @@ def open_result(path: str | os.PathLike[str] | Location, *kinds: str) -> xr.Data
     """A result with its variables still on disk. `kinds` are those that will do."""
     location = path if isinstance(path, Location) else Location.parse(path)
     check_header(location, *kinds)
-    return xr.open_dataset(
-        location.zarr_store(), engine="zarr", cache=False, create_default_indexes=False
-    )  # type: ignore[arg-type]
+    store: Any = location.zarr_store()
+    return xr.open_dataset(store, engine="zarr", cache=False, create_default_indexes=False)
 
 
 def open_model(location: Location) -> tuple[Model, xr.Dataset]:
     """The model in memory, and the result that it came from."""
     result = open_result(location, "model")
-    model = read_model(result)
-    for frame in (*model.naming.features.frames.values(), *model.naming.responses.frames.values()):
-        for coord in frame.coords.values():
-            coord.load()
+    try:
+        found, model = _checksums(result), read_model(result)
+        naming = model.naming
+        for frame in (*naming.features.frames.values(), *naming.responses.frames.values()):
+            for coord in frame.coords.values():
+                coord.load()
+        whole = result.attrs["latent_stream"].get("checksums", {}).items() <= found.items()
+    except (KeyError, RuntimeError) as error:  # a lost variable, or a chunk that does not decode
+        if is_passing(error):
+            raise
+        whole = False
     check_not_replaced(location, result)
-    if not (
-        np.isfinite(model.components.score_squares).all() and model.components.weights.any(0).all()
-    ):
+    if not whole:
         raise InputError(
-            f"The model in {location} is damaged: files are missing. Fit it again with --full."
+            f"The model in {location} is damaged: files are missing or altered. "
+            "Copy it again, or fit it again with --full."
         )
     return model, result
+
+
+def _checksums(result: xr.Dataset) -> dict[str, int]:
+    """Zarr reads a lost file as fill values, which could pass for a model."""
+    sums = {}
+    for name, variable in result.data_vars.items():
+        if str(name).startswith(_MODEL_PARTS):
+            crc = 0
+            for part in np.atleast_2d(variable.values):
+                crc = zlib.crc32(np.nan_to_num(part).astype("<f8").tobytes(), crc)
+            sums[str(name)] = crc
+    return sums
 
 
 def check_not_replaced(location: Location, result: xr.Dataset) -> None:

@@ -25,13 +25,12 @@ COUNTS = {
 }
 """The header's counts of whatever was masked, skipped or missing."""
 _SHOWN_COMPONENTS = 20
+_BOOKKEEPING = ("layout", "contents", "checksums")
 
 
 def summarise(result: xr.Dataset) -> dict[str, Any]:
     """The header, and the small variables. Errors are averaged over the responses."""
-    summary = {
-        k: v for k, v in result.attrs["latent_stream"].items() if k not in ("layout", "contents")
-    }
+    summary = {k: v for k, v in result.attrs["latent_stream"].items() if k not in _BOOKKEEPING}
     for name in (
         "explained_variance",
         "explained_variance_ratio",
@@ -68,7 +67,8 @@ def headline(header: dict[str, Any]) -> list[str]:
         )
     if "solver" in header:
         lines.append(
-            f"Solver {header['solver']}: {header['passes']} pass(es), {show_bytes(header['bytes_read'])} read"
+            f"Solver {header['solver']}: {header['passes']} pass(es), "
+            f"{show_bytes(header['bytes_read'])} read"
         )
     if left_out := [f"{text}: {header[key]:,}" for key, text in COUNTS.items() if header.get(key)]:
         lines.append("; ".join(left_out).capitalize())
@@ -83,7 +83,7 @@ def headline(header: dict[str, Any]) -> list[str]:
 
 def component_table(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """One row per component count, with whichever figures the result has."""
-    columns = {
+    columns: dict[str, Any] = {
         name: summary[name][1:] for name in ("rmse", "r2", "rmsecv", "q2") if name in summary
     }
     if "explained_variance" in summary:
