@@ -96,7 +96,7 @@ def _listen(port: int) -> socket.socket:
 
 
 def _bypass_proxies() -> None:
-    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    others = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     if others != "*":
         os.environ["no_proxy"] = f"{others},{_HOST}" if others else _HOST
 

@@ -92,8 +92,8 @@ def _checked_schedule(path: Path, given: Schedule) -> tuple[PrefectSchedule, dat
         return schedule, croniter(given.cron, now).get_next(datetime)
     except ValueError:
         raise InputError(
-            f"{path}: schedule.cron = {given.cron!r} is not valid, or never fires. Give the minute, "
-            'hour, day, month and weekday, such as "0 3 * * *" for 03:00 every day.'
+            f"{path}: schedule.cron = {given.cron!r} is not valid, or never fires. Give the "
+            'minute, hour, day, month and weekday, such as "0 3 * * *" for 03:00 every day.'
         ) from None
 
 
