@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -19,7 +19,7 @@ from latent_stream.engine.progress import Listener, Meter
 from latent_stream.engine.reduction import ROWS, Passes, Reduction
 from latent_stream.engine.resources import Resources
 from latent_stream.engine.routes import Route
-from latent_stream.engine.staging import Copy, Held, Pieces
+from latent_stream.engine.staging import Copy, Held, Pieces, windowed
 from latent_stream.engine.waves import Wave, blas
 from latent_stream.errors import InputError
 from latent_stream.storage.location import Location
@@ -148,6 +148,8 @@ class Driver:
         size_done = size * (stop - start) / walk.extent
         lanes, resources = self.layout.lanes * self.resources.workers, self.resources
         if resources.client:
+            if wave.reduction.along == ROWS and not isinstance(wave.reduction, Copy):
+                wave = replace(wave, table=windowed(wave.table, slice(start, stop)))
             outcome = wave.on_cluster(boxes, lanes, resources.client)
             meter.advance(size_done)
         else:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,6 +61,32 @@ class Held(MemoryArray):
 
     def write(self, selection: Selection, values: np.ndarray) -> None:
         self.values[selection] = values
+
+
+class Window(MemoryArray):
+    """A run of a variable's positions along one dimension, read by their places in the whole."""
+
+    def __init__(self, field: Field, dim: str, span: slice) -> None:
+        super().__init__(np.ascontiguousarray(field.read_stored({dim: span})))
+        self.axis, self.start = list(field.picks).index(dim), span.start
+
+    def read(self, selection: Selection) -> np.ndarray:
+        own = selection[self.axis]
+        assert isinstance(own, slice)
+        moved = slice(own.start - self.start, own.stop - self.start)
+        return super().read((*selection[: self.axis], moved, *selection[self.axis + 1 :]))
+
+
+def windowed(table: Table, span: slice) -> Table:
+    """What workers need for a run of samples: of the variables in memory, only that run."""
+
+    def narrowed(field: Field) -> Field:
+        if field.array.in_memory and table.lead in field.picks:
+            return field.holding(Window(field, table.lead, span))
+        return field
+
+    extras = {name: narrowed(field) for name, field in table.extras.items()}
+    return replace(table.with_fields(list(map(narrowed, table.fields))), extras=extras)
 
 
 @dataclass(frozen=True)
