@@ -79,7 +79,9 @@ Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="
 
 class Variables(Section):
     store: Place | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
-    variables: Names | None = Field(None, min_length=1, description="Default: the only one.")
+    variables: Names | None = Field(
+        None, min_length=1, description="One name or a list. Default: the only one."
+    )
     select: dict[str, Any] = Field(
         {}, description="Per dimension: a label, a list of labels, or `{ from, to }`."
     )
@@ -104,8 +106,9 @@ class X(Variables):
 
 
 class Y(Variables):
-    """The responses or classes. `store` defaults to `x.store`."""
+    """The responses or classes."""
 
+    store: Place | None = Field(None, description="Default: `x.store`.")
     scale: Literal["none", "std"] = Field("none", description="Scaling of the responses.")
     match: Literal["exact", "day", "month", "year"] = Field(
         "exact", description="How time labels pair with those of x."

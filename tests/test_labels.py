@@ -153,6 +153,20 @@ def test_numbers_that_differ_by_rounding_pair():
     np.testing.assert_allclose(regress(x, y).predictions, least_squares(x, y))
 
 
+def test_zoned_times_pair_as_instants():
+    times = pd.date_range("2001", periods=20, freq="h", tz="UTC")
+    x = grid(20, 2, 2).assign_coords(time=times, lon=pd.interval_range(0, 2))
+    y = series(x).assign_coords(time=times.tz_convert("Asia/Tokyo"))
+    result = regress(x, y[::-1])
+    np.testing.assert_allclose(result.predictions, least_squares(x, y))
+    assert result.lon.values.tolist() == ["(0, 1]", "(1, 2]"]
+
+
+def test_infinity_is_not_a_class():
+    with pytest.raises(InputError, match="do not look like classes"):
+        fit(planted(12, 3), np.array([0, 1, np.inf] * 4), method="plsda")
+
+
 def test_missing_dates_are_not_partners():
     x = grid(20, 2, 2)
     y, times = series(x), x.time.values.copy()

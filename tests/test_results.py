@@ -154,7 +154,7 @@ def test_time_units_that_xarray_cannot_decode(job):
 
 
 @pytest.mark.parametrize(
-    "name", ["component", "rank", "q", "response", "class", "loadings_sst", "step0_term"]
+    "name", ["component", "rank", "q", "response", "class", "loadings_sst", "step1_term"]
 )
 def test_names_that_clash_with_ours(job, name):
     data = everything().rename(lon=name)

@@ -224,6 +224,19 @@ def test_bounds_and_grid_mappings_are_not_data(tmp_path):
     assert_pca(result, data.sst)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"attributes": {"scale_factor": "none"}}, "scale_factor = 'none' is not a number"),
+        ({"dimension_names": ["time", "time"]}, "two dimensions of one name"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Duplicate dimension names")
+def test_metadata_that_makes_no_sense(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        fit(plain(tmp_path, planted(8, 8), 3, **options))
+
+
 def test_a_group_inside_a_store(tmp_path):
     save(grid(), tmp_path / "in", group="ocean")
     assert_pca(fit(str(tmp_path / "in/ocean"), n_components=2), grid())

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from latent_stream.errors import InputError
+
 ATTRIBUTES = (
     "scale_factor",
     "add_offset",
@@ -37,8 +39,8 @@ class Packing:
         marks = pd.to_numeric(pd.Series(given, dtype=object), errors="coerce").dropna()
         unsigned = dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
         packing = cls(
-            float(np.ravel(attrs.get("scale_factor", 1))[0]),
-            float(np.ravel(attrs.get("add_offset", 0))[0]),
+            _number(attrs, "scale_factor", 1),
+            _number(attrs, "add_offset", 0),
             tuple(sorted(set(map(float, marks)))),
             wrap=2 ** (8 * dtype.itemsize) if unsigned else 0,
         )
@@ -85,6 +87,15 @@ class Packing:
             values *= self.scale
             values += self.offset
         return values
+
+
+def _number(attrs: Mapping[Any, Any], key: str, default: float) -> float:
+    try:
+        return float(np.asarray(attrs.get(key, default)).item())
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The attribute {key} = {attrs[key]!r} is not a number. Correct it or remove it."
+        ) from None
 
 
 def exact_float(dtype: np.dtype) -> np.dtype:

@@ -94,7 +94,7 @@ def _class_codes(values: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]
     codes, found = pd.factorize(flat, sort=True)
     if found.dtype.kind == "O":
         found = np.array(found.tolist())
-    fractional = found.dtype.kind == "f" and (found != np.round(found)).any()
+    fractional = found.dtype.kind == "f" and (np.isinf(found) | (found != np.round(found))).any()
     if fractional or len(found) > MAX_CLASSES:
         raise InputError(
             f"'{name}' has {len(found):,} different values that do not look like classes: plsda "

@@ -103,6 +103,8 @@ class Selected:
                 f"'{name}' holds {array.dtype} values, not real numbers. "
                 "Choose a numeric variable; class labels go with model.method = plsda."
             )
+        if len(self._picks(name)) < len(array.shape):
+            raise InputError(f"'{name}' has two dimensions of one name. Rename one of them.")
         if 0 in array.shape:
             raise InputError(f"'{name}' is empty: its shape is {array.shape}.")
         if feature_dims is None:

@@ -8,6 +8,8 @@ from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
 from latent_stream.data.arrays import LazyArray, MemoryArray, Stored
@@ -96,7 +98,20 @@ class ObjectSource(Source):
         return array, Packing.of(variable.attrs, variable.dtype)
 
     def _decoded(self, name: str) -> xr.Variable:
-        return self.variables[name].to_base_variable()
+        variable = self.variables[name].to_base_variable()
+        if isinstance(variable.dtype, np.dtype):
+            return variable
+        return xr.Variable(variable.dims, _without_pandas_type(variable.data), variable.attrs)
+
+
+def _without_pandas_type(labels: Any) -> np.ndarray:
+    """Zoned times become UTC, and intervals and periods become text."""
+    index = pd.Index(labels)
+    if isinstance(index, pd.DatetimeIndex):
+        return index.tz_convert(None).to_numpy()
+    if isinstance(index, pd.IntervalIndex | pd.PeriodIndex):
+        return index.astype(str).to_numpy(object)
+    return np.asarray(index)
 
 
 def decode(variable: xr.Variable, *, use_cftime: bool | None = None) -> xr.Variable:

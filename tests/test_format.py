@@ -1,0 +1,41 @@
+"""A model written in format version 1 goes on working. Never regenerate the fixture."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from jobs import header, load, save
+
+from latent_stream.pipeline.apply import run_apply
+from latent_stream.pipeline.reconstruct import run_reconstruct
+
+FIXTURE = Path(__file__).parent / "fixtures" / "model-format-1.zip"
+
+
+def weather(months):
+    """The fixture is PLS at full rank on months 0 to 23: scaled, weighted and detrended."""
+    values = 10 + np.sin(np.outer(months, np.arange(1, 7) ** 0.5)) + 0.05 * months[:, None]
+    return xr.Dataset(
+        {
+            "sst": (("time", "lat", "lon"), values[:, :4].reshape(-1, 2, 2)),
+            "wind": (("time", "site"), values[:, 4:]),
+        },
+        {
+            "time": (np.datetime64("2001-01") + months).astype("M8[ns]"),
+            "lat": [0.0, 45.0],
+            "lon": [10, 20],
+            "site": ["north", "south"],
+        },
+    )
+
+
+def test_a_version_1_model_predicts_and_rebuilds(tmp_path):
+    model, scores, rebuilt = (str(tmp_path / name) for name in "abc")
+    shutil.unpack_archive(FIXTURE, model)
+    assert header(load(model))["format_version"] == 1
+    run_apply(model, save(weather(np.arange(24, 27)), tmp_path / "new"), scores)
+    least_squares = [4.41509287967, 4.89287319398, 5.77924191486]
+    np.testing.assert_allclose(load(scores).predictions, least_squares, rtol=1e-9)
+    run_reconstruct(model, rebuilt)
+    xr.testing.assert_allclose(load(rebuilt), weather(np.arange(24)))
