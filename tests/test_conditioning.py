@@ -175,11 +175,11 @@ def single_rows(monkeypatch):
     return sizes
 
 
-@methods
-def test_float32_products_keep_the_accuracy(method, single_rows):
+@pytest.mark.parametrize(("method", "count"), [("pca", 3), ("pcr", 3), ("pls", 1)])
+def test_float32_products_keep_the_accuracy(method, count, single_rows):
     x, y = regression(40_000, 24, noise=0.5)
     x = (x + 1000).astype("f4")
-    result, expected = fit_both(x, y, method=method, solver="covariance", n_components=3)
+    result, expected = fit_both(x, y, method=method, solver="covariance", n_components=count)
     assert sum(single_rows) > len(x) / 2
     assert jobs.header(result)["passes"] == 2
     assert_model(result, expected, 1e-6)

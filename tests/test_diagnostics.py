@@ -64,6 +64,17 @@ def test_the_features_behind_an_alarm(method):
     assert result.q_top_features[40, 0] == 6
 
 
+@pytest.mark.parametrize("method", ["pca", "pls"])
+def test_shares_of_t2_add_up_despite_gaps(method):
+    x, y = regression(60, 3)
+    x[5], x[5, 1] = x[5] + 20 * (x[5] - x.mean(0)), np.nan
+    result = jobs.fit(x, None if method == "pca" else y, method=method, n_components=2)
+    model = textbook.fit(x, y, method=method, n_components=2)
+    alone = np.where(np.eye(3), x[5], model.x_mean + 0 * x[5])[[0, 2]]
+    terms = model.transform(alone) @ (model.scores[5] / (model.scores**2).sum(0))
+    assert_close(result.t2_top_shares[5, 0], terms.max() / terms.sum(), 1e-6)
+
+
 def test_one_gross_outlier_does_not_alarm_every_sample():
     x = jobs.planted(2000, 10, rank=2, noise=0.001)
     x[7, 3] += 10

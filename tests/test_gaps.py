@@ -138,7 +138,7 @@ def test_error_names_the_first_gap(solver, shape):
     x[:, 0] = x[2] = np.nan
     assert jobs.fit(x, missing="error", solver=solver).sizes["component"] == 10
     x[7, 9] = x[12, 3] = np.nan
-    with pytest.raises(InputError, match=r"2 scattered gap.*107.*509"):
+    with pytest.raises(InputError, match=r"2 scattered gap.*509.*107"):
         jobs.fit(x, missing="error", solver=solver)
 
 

@@ -69,7 +69,7 @@ def left_singular(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
 
 def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
     """Deflates both X and Y and reorthogonalises the weights, which keeps NIPALS stable."""
-    e, f = np.array(x, order="F"), y.copy()
+    e, f = np.array(x, order="C"), y.copy()
     x_norm, y_norms = np.linalg.norm(x), np.sqrt(column_squares(y))
     count = min(count, *x.shape)
     w, p, q = (np.zeros((side.shape[1], count)) for side in (x, x, y))
@@ -88,10 +88,18 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
             break
         tt[a] = t @ t
         p[:, a], q[:, a] = t @ e / tt[a], t @ f / tt[a]
-        e = linalg.blas.dger(-1.0, t, p[:, a], a=e, overwrite_a=True)
-        f -= np.outer(t, q[:, a])
+        _deflate(e, t, p[:, a])
+        _deflate(f, t, q[:, a])
     found = Components(w, p, q, q * np.sqrt(tt), tt, tt * column_squares(p))
     return found.first(int(np.count_nonzero(tt)))
+
+
+def _deflate(matrix: np.ndarray, score: np.ndarray, loading: np.ndarray) -> None:
+    """In place, a few rows at a time. SciPy's `dger` would be a second BLAS in the loop, and the
+    two libraries' spinning threads slow each other a hundredfold."""
+    step, loading = max(2**15 // max(len(loading), 1), 1), loading.copy()
+    for start in range(0, len(matrix), step):
+        matrix[start : start + step] -= score[start : start + step, None] * loading
 
 
 def _leading_direction(cross: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.gaps import Observed
+from latent_stream.algebra.scaling import ratio
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,22 @@ class Projected:
         if self.gaps is not None:
             np.copyto(residuals, 0, where=self.gaps[rows])
         return residuals
+
+    def contributions(self, model: Components, mix: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Each cell's part in some rows' sums of scores times `mix` (rows, A)."""
+        terms = np.dot(mix, model.projection.T)
+        if self.gaps is not None:
+            # Scores are linear in the observed cells, so run their regressions backwards.
+            gappy = np.flatnonzero(self.gaps[rows].any(1))
+            seen = ~self.gaps[rows[gappy]]
+            own = np.zeros(seen.shape)
+            for a in reversed(range(len(model))):
+                weight = seen * model.weights[:, a]
+                slope = mix[gappy, a] - own @ model.loadings[:, a]
+                own += ratio(slope, np.vecdot(weight, weight))[:, None] * weight
+            terms[gappy] = own
+        terms *= self.prepared[rows]
+        return terms
 
 
 def project(prepared: np.ndarray, model: Components, *, complete: bool = False) -> Projected:

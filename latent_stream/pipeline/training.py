@@ -91,7 +91,10 @@ def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> li
             raise AccuracyError(f'{notes[0]} Fill some of them, or set model.missing = "drop".')
         notes[0] += f" The model has the first {found}."
     elif not found:
-        raise InputError("No feature covaries with the responses, which may be constant. Check y.")
+        raise InputError(
+            "No feature covaries with the responses, which may be constant or all of one class. "
+            "Check y and any sample weights."
+        )
     elif found < wanted:
         other = ", or Y has nothing left for them to fit" if problem.shape.is_pls else ""
         notes.append(

@@ -146,8 +146,7 @@ class Scorer:
                 np.square(terms, out=terms), high, q
             )
             high = np.flatnonzero(t2 > self.t2_limit)
-            terms = np.dot(weighted[high], model.components.projection.T)
-            terms *= projected.prepared[high]
+            terms = projected.contributions(model.components, weighted[high], high)
             values["t2_top_features"], values["t2_top_shares"] = _largest(terms, high, t2)
         return values
 
