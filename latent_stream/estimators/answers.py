@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +19,16 @@ class Answers:
     given: Any
     samples: Frame
 
-    def coords(self) -> xr.Dataset:
-        """The samples' coordinates; those of xarray data keep their indexes."""
-        if not isinstance(self.given, XARRAY):
-            return xr.Dataset(coords=self.samples.coords).load()
-        coords, dims = self.given.coords, set(self.samples.dims)
-        others = [name for name, c in coords.variables.items() if not set(c.dims) <= dims]
-        return coords.to_dataset().drop_vars(others)
+    def coords(self, taken: Collection[str]) -> xr.Dataset:
+        """The samples' coordinates. As in a result, a name that is taken gets the suffix `_x`."""
+        if isinstance(self.given, XARRAY):
+            coords, dims = self.given.coords, set(self.samples.dims)
+            others = [name for name, c in coords.variables.items() if not set(c.dims) <= dims]
+            own = coords.to_dataset().drop_vars(others)
+        else:
+            own = xr.Dataset(coords=self.samples.coords).load()
+        clashes = {name: f"{name}_x" for name in (*own.coords, *own.dims) if name in taken}
+        return own.rename(clashes) if clashes else own
 
     def shaped(self, values: Any, columns: Columns, names: Any = None) -> Any:
         """`values` has the sample dimensions, then the flat columns. `names` head a data frame."""
@@ -39,14 +43,17 @@ class Answers:
         return pd.DataFrame(values, self.given.index, names, copy=False)
 
     def _labelled(self, values: Any, columns: Columns) -> xr.DataArray | xr.Dataset:
-        variables = containers.split(values, columns, self.samples.dims)
+        claimed = {
+            *columns.frames,
+            *(dim for frame in columns.frames.values() for dim in frame.dims),
+        }
+        base = self.coords(claimed)
+        dims = [f"{dim}_x" if dim in claimed else dim for dim in self.samples.dims]
+        variables = containers.split(values, columns, dims)
         own: dict[str, xr.Variable] = {}
         for name, frame in columns.frames.items():
             variables[name].attrs = dict(frame.attrs)
             own |= {key: coord.copy() for key, coord in frame.coords.items()}
-        base = self.coords()
-        claimed = {*variables, *(dim for f in columns.frames.values() for dim in f.dims)}
-        base = base.drop_vars([n for n in base.coords if n in claimed and n not in base.dims])
         out = base.assign_coords({k: v for k, v in own.items() if k not in base.coords})
         out = out.assign(variables)
         return out if len(variables) > 1 else out[next(iter(variables))]

@@ -66,10 +66,9 @@ class NewSamples:
         variables = {k: xr.Variable(v.dims, values[k], v.attrs) for k, v in blanks.items()}
         for name, limit in limits.items():
             variables |= naming.variable(name, limit)
-        coords = self.answers.coords()
-        clashes = {n: f"{n}_x" for n in (*coords.coords, *coords.dims) if n in (*variables, "rank")}
+        renamed = {*variables, "rank"} | {*naming.samples.dims} - {*naming.stored_samples.dims}
         ranks = np.arange(values[_CAUSES[0]].shape[-1]) + 1
-        return coords.rename(clashes).assign(variables).assign_coords(rank=ranks)
+        return self.answers.coords(renamed).assign(variables).assign_coords(rank=ranks)
 
     def r2(self, y: Any, weights: Any) -> float:
         """The mean over the responses that vary, in one pass and bounded memory."""

@@ -17,7 +17,7 @@ from latent_stream.data.walk import Walk, cut
 from latent_stream.results.samples import Column
 
 TARGET_CELLS = 2**22
-MAX_CELLS = 2**26
+MAX_CELLS = 2**25
 
 Function = Callable[[Block], Mapping[str, np.ndarray]]
 

@@ -114,7 +114,11 @@ def index_labels(index: pd.Index) -> np.ndarray:
     if isinstance(index, pd.DatetimeIndex) and index.tz is not None:
         index = index.tz_convert(None)
     values = np.asarray(index)
-    if values.dtype != object or labels.is_time(values) or index.inferred_type == "string":
+    if (
+        values.dtype != object
+        or isinstance(index, xr.CFTimeIndex)
+        or index.inferred_type == "string"
+    ):
         return values
     if index.inferred_type == "date":
         return np.asarray(pd.to_datetime(index))

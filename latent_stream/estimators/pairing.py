@@ -21,6 +21,8 @@ from latent_stream.estimators.containers import PANDAS, Rows
 def beside(data: Any, samples: Frame, name: str, *, classes: bool = False) -> Any:
     """Labelled data over the sample dimensions. An array's first axes are taken to be those."""
     dims = samples.dims
+    if data is None:
+        raise InputError(f"{name} is None. Give it as an array, as labelled data or as a store.")
     if isinstance(data, xr.DataArray) and isinstance(samples, Rows) and dims[0] not in data.dims:
         return data.rename({data.dims[0]: dims[0]})
     if containers.is_labelled(data):

@@ -63,9 +63,10 @@ def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: 
     )
     columns = Columns({name: selected.frame(name, [COMPONENT])})
     kept = np.flatnonzero(numbers <= count)
+    mixing = np.eye(len(model.components)) if name == "scores" else _unrotation(model)
     values = run_blocks(
         Inputs(table, samples, columns, Columns({})),
-        _Rebuilder(model, kept, _unrotation(model)[numbers[kept] - 1]),
+        _Rebuilder(model, kept, mixing[numbers[kept] - 1]),
         {"rebuilt": Column(model.naming.features.size)},
         lazy=isinstance(scores, STORES),
     )
@@ -79,7 +80,7 @@ def _from_rows(model: Model, scores: Any, names: Any) -> xr.Dataset:
     coords = dict(Rows.of(scores, dim, len(values)).coords)
     if isinstance(scores, pd.DataFrame) and scores.columns.isin(names).all():
         coords[COMPONENT] = xr.Variable(COMPONENT, pd.Index(names).get_indexer(scores.columns) + 1)
-    return containers.dataset({"scores": xr.Variable((dim, COMPONENT), values)}, coords)
+    return containers.dataset({scores_name(model): xr.Variable((dim, COMPONENT), values)}, coords)
 
 
 def _component_numbers(selected: Selected, name: str, count: int) -> np.ndarray:

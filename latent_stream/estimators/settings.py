@@ -33,6 +33,7 @@ def config_of(method: str, arguments: Mapping[str, Any]) -> Config:
         if (value := arguments.get(word)) is not None:
             sections[section][key] = value.item() if isinstance(value, np.generic) else value
     sections["model"]["method"] = method
+    sections["model"].setdefault("n_components", None)  # refused: elsewhere it means "all"
     if (steps := sections["x"].get("preprocess")) is not None:
         steps = steps if isinstance(steps, list | tuple) else [steps]
         sections["x"]["preprocess"] = [{"step": s} if isinstance(s, str) else s for s in steps]

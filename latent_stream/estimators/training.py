@@ -35,8 +35,7 @@ def fit_result(config: Config, x: Any, y: Any, weights: Any) -> xr.Dataset:
     if weights is not None or not (y is None or containers.is_labelled(y)):
         samples = samples or _samples(config, x)
     if y is not None:
-        classes = config.model.method == "plsda"
-        y = pairing.beside(y, samples, "y", classes=classes) if samples else containers.openable(y)
+        y = _responses(config, y, samples) if samples else containers.openable(y)
     if weights is not None and samples is not None:
         config, x = _weighted(config, x, pairing.sample_weights(weights, samples), samples)
     for section, given in (("x", x), ("y", y)):
@@ -54,6 +53,16 @@ def _no_y(config: Config) -> InputError:
         f"{config.model.method.upper()} requires y to be passed, but the target y is None. "
         "Give y, or name it within X with y_variables."
     )
+
+
+def _responses(config: Config, y: Any, samples: Frame) -> Any:
+    """An array as long as X takes X's labels, so that it follows a selection of samples."""
+    data = pairing.beside(y, samples, "y", classes=config.model.method == "plsda")
+    if containers.is_labelled(y):
+        return data
+    chosen = [d for d in config.x.select if d in samples.dims and d in samples.coords]
+    bare = [d for d in chosen if d not in data.coords and data.sizes[d] == samples.sizes[d]]
+    return data.assign_coords({d: samples.coords[d] for d in bare}) if bare else data
 
 
 def _samples(config: Config, x: Any) -> Frame:
