@@ -175,6 +175,9 @@ def test_a_long_series_hides_no_alarm_and_is_read_in_slabs(tmp_path, monkeypatch
     chart = made["control_chart"].axes[1]
     np.testing.assert_array_equal(line(chart, "alarm").get_xdata(), time[faults])
     assert len(chart.lines[0].get_xdata()) <= 2 * thinning.N_BINS
+    rate = made["control_chart"].axes[2].lines[0].get_ydata()
+    expected = pd.Series(100.0 * result.alarm).groupby(np.arange(n) // 51).mean()
+    np.testing.assert_allclose(rate, expected)
     assert np.isnan(chart.lines[0].get_ydata()).any()
     assert made["score_scatter"].axes[0].collections[0].get_array().sum() == n - 1001
 

@@ -22,6 +22,8 @@ from latent_stream.report.thinning import Series
 
 MAX_POINTS = 5000
 """A scatter of more samples is drawn as their density."""
+_MANY_SAMPLES = 10 * thinning.N_BINS
+"""From here most bins hold a chance alarm, and only their number shows a lasting fault."""
 DISTANCES = {"t2": "Hotelling's T²", "q": "Residual Q"}
 _DENSITY_COLOURS = ListedColormap(colormaps["Blues"](np.linspace(0.42, 1, 64)))
 _ALARM_COLOURS = ListedColormap(["#f4f7fa", "#d5e2ee", "#f5b04d", "#e5632e", "#b3141f", "#56060c"])
@@ -132,30 +134,39 @@ def control_chart(subject: Subject) -> Iterator[Plot]:
     if "t2" not in subject:
         return
     samples, confidence = subject.samples, subject.header["config"]["limits"]["confidence"]
-    columns = [thinning.extremes(subject[name], len(samples.dims))[0] for name in DISTANCES]
-    figure = draw_series(samples, columns, list(DISTANCES.values()))
-    for ax, name in zip(figure.axes, DISTANCES, strict=True):
-        limit = float(subject[f"{name}_limit"].values)
-        x, y = map(np.asarray, ax.lines[0].get_data())
-        label = f"{100 * confidence:g}% limit, {limit:.4g}"
-        ax.axhline(limit, color=style.ALARM, linewidth=1, linestyle="--", label=label)
-        over = y > limit
-        size = 4.5 if over.sum() < 200 else 2.5
-        ax.plot(x[over], y[over], "o", color=style.ALARM, markersize=size, label="alarm")
-        if (y > 20 * limit).any() and limit > 0:
-            ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(limit)))
-        ax.set_ylim(bottom=0)
-        style.add_legend(ax, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderpad=0)
+    columns = {
+        title: thinning.extremes(subject[name], len(samples.dims))[0]
+        for name, title in DISTANCES.items()
+    }
     caption = (
         "T² is high for an extreme mix of the known components, and Q for something that they "
         f"do not describe. By chance, about {100 * (1 - confidence):.3g}% of ordinary samples "
         "pass each limit."
     )
     if samples.size > thinning.N_BINS:
-        caption += (
-            " Each short run of samples shows its highest, so no run with an alarm is hidden."
-        )
+        caption += " Each short run of samples shows its highest, so no run hides an alarm."
+    if samples.size > _MANY_SAMPLES:
+        shares = thinning.bin_means(subject["alarm"])
+        columns["Samples with an alarm (%)"] = Series(shares.positions, 100 * shares.values)
+    figure = draw_series(samples, list(columns.values()), list(columns))
+    figure.set_figheight(2.2 * len(columns) + 0.3)
+    for ax, name in zip(figure.axes, DISTANCES, strict=False):
+        _mark_alarms(ax, float(subject[f"{name}_limit"].values), confidence)
+    for ax in figure.axes:
+        ax.set_ylim(bottom=0)
     yield Plot("control_chart", "T² and Q", caption, figure)
+
+
+def _mark_alarms(ax: Axes, limit: float, confidence: float) -> None:
+    x, y = map(np.asarray, ax.lines[0].get_data())
+    label = f"{100 * confidence:g}% limit, {limit:.4g}"
+    ax.axhline(limit, color=style.ALARM, linewidth=1, linestyle="--", label=label)
+    over = y > limit
+    size = 4.5 if over.sum() < 200 else 2.5
+    ax.plot(x[over], y[over], "o", color=style.ALARM, markersize=size, label="alarm")
+    if (y > 20 * limit).any() and limit > 0:
+        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(limit)))
+    style.add_legend(ax, loc="lower right", bbox_to_anchor=(1, 0.97), ncols=2, borderpad=0)
 
 
 def alarm_map(subject: Subject) -> Iterator[Plot]:

@@ -67,6 +67,17 @@ def extremes(variable: xr.Variable, ndim: int = 1) -> list[Series]:
     return [Series(at, own.ravel()[i]) for own, (at, i) in zip(found, unique, strict=True)]
 
 
+def bin_means(variable: xr.Variable) -> Series:
+    """The mean of each of the bins that `extremes` uses, at the bin's first sample."""
+    width = math.ceil(variable.size / N_BINS)
+    starts = np.arange(0, variable.size, width)
+    sums = np.zeros(len(starts))
+    for start, (values,) in slabs([variable], variable.ndim):
+        bins = np.arange(start, start + len(values)) // width
+        sums += np.bincount(bins, values[:, 0], len(starts))
+    return Series(starts, sums / np.diff(starts, append=variable.size))
+
+
 def value_range(*series: Series) -> tuple[float, float]:
     """The lowest and the highest value, set apart where they are equal or absent."""
     values = np.concatenate([s.values[np.isfinite(s.values)] for s in series])
