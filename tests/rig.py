@@ -14,7 +14,7 @@ from latent_stream.config_file import load_config
 from latent_stream.engine import driver
 from latent_stream.engine.journal import Journal
 from latent_stream.engine.routes import Reader
-from latent_stream.pipeline.fit import run_fit
+from latent_stream.pipeline.fit import fit_in_memory, run_fit
 from latent_stream.pipeline.running import Runner
 
 PLS = {"method": "pls", "n_components": 3}
@@ -73,6 +73,11 @@ def job(source, output, *, x=None, model=None, scores=True, compute=None, **sect
 def fitted(source, output, *, full=False, runner=None, **settings):
     run_fit(job(source, output, **settings), full=full, runner=runner)
     return load(output)
+
+
+def afresh(source, **settings):
+    """A fit that has nothing saved, and saves nothing."""
+    return fit_in_memory(job(source, "unused.zarr", **settings), None)
 
 
 def assert_same(result, expected, tolerance=1e-7):

@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 from jobs import load
-from rig import PLS, Meddler, assert_same, fitted, series, stored, write
+from rig import PLS, Meddler, afresh, assert_same, fitted, series, stored, write
 
 from latent_stream.config import Compute
 from latent_stream.data.zarr_array import ZarrArray
@@ -54,7 +54,7 @@ def source(tmp_path):
 
 def test_every_solver_through_the_scheduler(tmp_path, source, remote, solver):
     settings = {"model": {**PLS, "solver": solver}, "validation": {"folds": 2}}
-    local = fitted(source, tmp_path / "local.zarr", **settings)
+    local = afresh(source, **settings)
     assert_same(fitted(source, tmp_path / "remote.zarr", compute=remote, **settings), local)
 
 
@@ -110,7 +110,7 @@ def test_the_graph_does_not_grow_with_the_data(tmp_path, remote, monkeypatch):
 
 def test_a_worker_killed_in_the_middle_of_a_wave(tmp_path, cluster, remote, monkeypatch):
     source = write(series(90), tmp_path / "in.zarr", 10)
-    local, get = fitted(source, tmp_path / "local.zarr", model=PLS), distributed.Client.get
+    local, get = afresh(source, model=PLS), distributed.Client.get
     nanny = next(iter(cluster.workers.values()))
     worker, address = psutil.Process(nanny.pid), nanny.worker_address
 

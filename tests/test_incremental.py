@@ -8,6 +8,7 @@ from jobs import header, load
 from rig import (
     PLS,
     Meddler,
+    afresh,
     append,
     assert_same,
     bytes_read_by,
@@ -93,7 +94,7 @@ def test_an_append_equals_a_refit(tmp_path, out, prepare, encoding, settings):
     fitted(source, out, scores=False, **settings)
     append(data.isel(time=slice(110, None)), source)
     result = fitted(source, out, scores=False, **settings)
-    assert_same(result, fitted(source, tmp_path / "clean.zarr", scores=False, **settings))
+    assert_same(result, afresh(source, scores=False, **settings))
     assert 0 < header(result)["bytes_read"] <= 30 * (ROW + 8)
 
 
@@ -108,7 +109,7 @@ def test_responses_in_another_store_may_lag(tmp_path, out, rows, lag):
     append(data[["x"]].isel(time=slice(110, None)), x)
     append(data[["y"]].isel(time=slice(110 - lag, None)), y)
     result = fitted(x, out, **settings)
-    assert_same(result, fitted(x, tmp_path / "clean.zarr", **settings))
+    assert_same(result, afresh(x, **settings))
     assert header(result)["bytes_read"] <= 30 * (ROW + 8)
 
 
@@ -156,16 +157,16 @@ CHANGES = {
 }
 
 
-def test_every_change_of_the_input_is_noticed(tmp_path, source, out):
+def test_every_change_of_the_input_is_noticed(source, out):
     settings = {"model": PLS, "x": {"sample_weights": "w"}}
     fitted(source, out, **settings)
     for name, change in CHANGES.items():
         change(source)
         assert run_fit(job(source, out, **settings)).changed, name
-        assert_same(load(out), fitted(source, tmp_path / f"{name}.zarr", **settings))
+        assert_same(load(out), afresh(source, **settings))
 
 
-def test_every_change_of_settings_is_noticed(tmp_path, source, out):
+def test_every_change_of_settings_is_noticed(source, out):
     changes = [
         {"x": {"select": {"f": {"from": 0, "to": 50}}}},
         {"x": {"select": {"f": {"from": 60, "to": 110}}}},
@@ -175,15 +176,15 @@ def test_every_change_of_settings_is_noticed(tmp_path, source, out):
         {"validation": {"folds": 3, "scheme": "random", "seed": 1}},
         {"validation": {"folds": 3, "scheme": "random", "seed": 2}},
     ]
-    for i, settings in enumerate(changes):
+    for settings in changes:
         result = fitted(source, out, model=PLS, scores=False, **settings)
-        clean = fitted(source, tmp_path / f"{i}.zarr", model=PLS, scores=False, **settings)
+        clean = afresh(source, model=PLS, scores=False, **settings)
         assert_same(result, clean)
 
 
-def test_settings_that_the_moments_answer_cost_no_read(tmp_path, source, out, monkeypatch):
+def test_settings_that_the_moments_answer_cost_no_read(source, out, monkeypatch):
     settings = {"x": {"scale": "std"}, "model": {"n_components": 2}, "scores": False}
-    expected = fitted(source, tmp_path / "clean.zarr", **settings)
+    expected = afresh(source, **settings)
     fitted(source, out, scores=False)
     with monkeypatch.context() as patch:
         patch.delattr(ZarrArray, "_decode")
@@ -223,7 +224,7 @@ def test_signs_are_kept_and_drift_is_recorded(tmp_path, out):
     before = fitted(source, out, model={"n_components": 1}).loadings.values[0]
     append(data.isel(time=slice(100, None)), source)
     result = fitted(source, out, model={"n_components": 1})
-    fresh = fitted(source, tmp_path / "clean.zarr", model={"n_components": 1})
+    fresh = afresh(source, model={"n_components": 1})
     np.testing.assert_allclose(result.loadings, -fresh.loadings)
     angle = np.degrees(np.arccos(before @ result.loadings.values[0]))
     assert 1 < angle < 20

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from jobs import header
-from rig import PLS, Meddler, Stopped, assert_same, fitted, series, small_blocks, write  # noqa: F401
+from rig import PLS, Meddler, Stopped, afresh, assert_same, fitted, series, small_blocks, write  # noqa: F401
 
 from latent_stream.engine import plan, progress
 from latent_stream.engine.routes import Reader
@@ -43,7 +43,7 @@ def test_copies_give_the_same_model(tmp_path, monkeypatch, solver, chunks):
     source, x = packed_grid(tmp_path, chunks)
     settings = {"x": x, "model": {**PLS, "solver": solver}}
     monkeypatch.setattr(plan._Planner, "_held", lambda *_: {})
-    direct = fitted(source, tmp_path / "direct.zarr", **settings)
+    direct = afresh(source, **settings)
 
     def by_scratch(self, along, passes, extra_bytes=0):
         table = self.table

@@ -101,7 +101,7 @@ def find_news(carried: Carried, output: Location, arrays: SampleArrays, q_limit:
         if partners is not None:
             places = partners[own.start - carried.begin : own.stop - carried.begin]
             if (known := places >= 0).any():
-                region = (places[known], *others)
+                region: Any = (places[known], *others)
                 same = [
                     np.isclose(arrays.read(box, k)[known], old[k].oindex[region], 1e-9, atol, True)
                     for k, atol in rounding.items()

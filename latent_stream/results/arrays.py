@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
+from zarr.codecs import ZstdCodec
 
 from latent_stream.data.field import Box
 from latent_stream.data.walk import Walk
@@ -63,7 +64,7 @@ class SampleArrays:
                     # The low bits of scores are noise, which does not compress.
                     compressors=None
                     if template.dtype.kind == "f" and "_top_" not in name
-                    else zarr.codecs.ZstdCodec(level=1),
+                    else ZstdCodec(level=1),
                     dimension_names=list(map(str, template.dims)),
                     attributes=dict(template.attrs),
                     config={"write_empty_chunks": True},
