@@ -117,6 +117,22 @@ def test_non_convergence_is_never_silent(solver, monkeypatch):
         jobs.fit(x, n_components=3, solver=solver)
 
 
+def test_a_later_component_that_does_not_converge_is_dropped_and_reported(solver, monkeypatch):
+    component = gaps.Iteration._component
+
+    def unsettled_third(self, done, answers):
+        weight, sums, converged = yield from component(self, done, answers)
+        return weight, sums, converged and len(answers) < 2
+
+    monkeypatch.setattr(gaps.Iteration, "_component", unsettled_third)
+    x, y = regression(30, 8)
+    x = with_gaps(x, 12)
+    result = jobs.fit(x, y, validation={"folds": 3}, method="pls", n_components=4, solver=solver)
+    assert_model(result, textbook.fit(x, y, method="pls", n_components=2), 1e-6)
+    assert not jobs.header(result)["converged"]
+    assert "did not converge on component 3" in jobs.header(result)["notes"][0]
+
+
 @shapes
 @methods
 def test_drop(solver, shape, method):

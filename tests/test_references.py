@@ -10,6 +10,8 @@ from textbook import assert_close, assert_columns
 from latent_stream.pipeline.apply import run_apply
 from latent_stream.pipeline.reconstruct import run_reconstruct
 
+FOR_WIDE_DATA = ["gram", "stream"]
+SOLVERS = ["covariance", *FOR_WIDE_DATA]
 scalings = pytest.mark.parametrize("scale", ["none", "std"])
 
 
@@ -144,8 +146,10 @@ def test_gasoline_diagnostics(reference, solver, method, scale, count):
 
 
 @pytest.mark.parametrize(
-    ("name", "variable"),
-    [("sst_ndjfm_anom", "sst"), ("era5_t2m_uk", "t2m"), ("ostia_monthly", "surface_temperature")],
+    ("name", "variable", "solver"),
+    [("sst_ndjfm_anom", "sst", solver) for solver in SOLVERS]
+    + [("era5_t2m_uk", "t2m", solver) for solver in SOLVERS]
+    + [("ostia_monthly", "surface_temperature", solver) for solver in FOR_WIDE_DATA],
 )
 def test_eofs(reference, solver, name, variable):
     expected = reference(f"{name}_ref_eof")
@@ -181,11 +185,10 @@ def test_packed_variables_with_grid_points_as_samples(reference, solver):
 
 
 @regressions
+@pytest.mark.parametrize("solver", FOR_WIDE_DATA)
 def test_ostia_predicts_the_soi_by_month(reference, solver, method):
     expected = reference(f"ostia_soi_ref_{method}").sel(scaling="none")
     field = reference("ostia_monthly").surface_temperature
-    if solver == "covariance":  # 7,776 features squared, for every fold, is for the other solvers
-        pytest.skip("too wide for a quick test")
     result = jobs.fit(
         field,
         reference("soi_darwin").SOI_Darwin,
@@ -224,11 +227,9 @@ def test_mayonnaise_classes(reference, solver, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "variable", "x"),
-    [
-        ("airquality", "air", {"scale": "std"}),
-        ("kinetic", "fluorescence", {"sample_dims": "sample"}),
-    ],
+    ("name", "variable", "x", "solver"),
+    [("airquality", "air", {"scale": "std"}, solver) for solver in SOLVERS]
+    + [("kinetic", "fluorescence", {"sample_dims": "sample"}, solver) for solver in FOR_WIDE_DATA],
 )
 def test_pca_with_real_gaps(reference, solver, name, variable, x):
     expected = reference(f"{name}_ref_nipals_pca")

@@ -148,6 +148,24 @@ def test_a_field_of_responses(solver, method, p):
     assert_close(result.predictions, expected.predict(x))
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+@pytest.mark.parametrize("shape", [(70, 12), (30, 30)])
+def test_a_badly_conditioned_field_of_responses(solver, shape, unit):
+    x = jobs.planted(*shape, noise=1e-3) * np.geomspace(1e-3, 1e3, shape[1])
+    y = x @ np.random.default_rng(0).standard_normal((shape[1], 80)) * unit
+    assert_model(*fit_both(x, y, method="pls", solver=solver, n_components=5), 1e-6)
+
+
+def test_pls_on_wide_data_that_fits_y_almost_exactly(solver):
+    x, y = regression(30, 400)
+    result = jobs.fit(x, y, method="pls", n_components=20, solver=solver)
+    assert result.sizes["component"] >= 12
+    assert_model(result, textbook.fit(x, y, method="pls", n_components=len(result.component)), 1e-6)
+    assert_close(
+        result.coefficients, textbook.fit(x, y, method="pls", n_components=20).coefficients
+    )
+
+
 @methods
 def test_block_scaling_of_several_variables(solver, method):
     x, y = regression(30, 58, 2)

@@ -145,6 +145,15 @@ def test_samples_that_do_not_train_are_not_validated(solver, missing):
     assert_close(result.rmsecv, textbook.cross_validate(*kept, **options)[0])
 
 
+def test_responses_that_no_fold_can_predict_are_reported(solver):
+    x, y = regression(20, 25, 2)
+    y[5:, 1] = np.nan
+    result = jobs.fit(x, y, validation={"folds": 4}, method="pcr", n_components=2, solver=solver)
+    assert result.rmsecv.isnull().all("n_components").values.tolist() == [False, True]
+    assert result.q2[:, 1].isnull().all()
+    assert "leaves out 20% of the responses" in jobs.header(result)["notes"][0]
+
+
 def test_a_fold_of_empty_samples_adds_nothing(solver):
     x, y = regression(12, 15)
     x[4] = np.nan

@@ -18,6 +18,8 @@ from latent_stream.algebra.scaling import ratio
 
 MAX_SWEEPS = 20_000
 """For one component of rows in memory."""
+_PATIENCE = 200
+"""With gaps and several responses, PLS can circle for ever. It gets this many sweeps to close in."""
 
 
 class Observed:
@@ -195,7 +197,8 @@ class Iteration:
             else np.random.default_rng(a).standard_normal(len(guesses))
         )
         point, accelerator = _unit(guess), _Accelerator()
-        for _ in range(self.max_sweeps):
+        closest, closest_at = np.inf, 0
+        for sweep in range(self.max_sweeps):
             weight = point
             if is_pls:
                 sums = yield replace(done, direction=point, from_y=True)
@@ -210,8 +213,12 @@ class Iteration:
             image = _unit(ratio(cross, squares))
             image *= 1 if image @ point >= 0 else -1
             rounding = NEGLIGIBLE * np.sqrt(self.x_total / max(sums.squares, 1e-300))
-            if np.linalg.norm(image - point) <= max(self.tolerance, rounding):
+            if (step := float(np.linalg.norm(image - point))) <= max(self.tolerance, rounding):
                 return weight, sums, True
+            if step < 0.9 * closest:
+                closest, closest_at = step, sweep
+            elif is_pls and sweep > closest_at + _PATIENCE:
+                break
             point = accelerator.next(point, image, None if is_pls else sums.explained)
         return weight, sums, False
 

@@ -13,7 +13,7 @@ from latent_stream.algebra.limits import Spread
 from latent_stream.algebra.narrowing import Narrowed, fit_rows, stacked_vectors, with_vectors
 from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor
 from latent_stream.algebra.projector import project
-from latent_stream.algebra.scaling import ColumnStats
+from latent_stream.algebra.scaling import ColumnStats, column_squares
 from latent_stream.data.table import WEIGHT, Block
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.solvers.columns import ColumnProducts, ColumnSummary, Slabs, TurnBack
@@ -65,7 +65,8 @@ def _fit_narrowed(problem: Problem, subset: Subset, *, exact: bool) -> Passes[_S
     sides = [_narrowed(problem, prepared, survey, f) for f in (range(n_x), range(n_x, n_fields))]
     x, goal = sides[0].matrix, prepared.goal(problem)
     model = fit_rows(x, sides[1].matrix, goal)
-    if not (exact or _is_accurate(sides[0], model, goal.enough(model.x_explained) is not None)):
+    is_full = goal.enough(model.x_explained) is not None
+    if not (exact or (_is_accurate(sides[0], model, is_full) and _holds_y(sides[1], model))):
         return None
     weights, residuals = survey.slabs[0].weights, project(x, model).residuals(model)
     spread = Spread.of(np.vecdot(residuals, residuals) * weights.mean() / weights)
@@ -186,13 +187,21 @@ def _narrowed(problem: Problem, prepared: Prepared, survey: _Survey, fields: ran
     )
 
 
+def _holds_y(y: Narrowed, model: Components) -> bool:
+    """Whether YYᵀ kept all of a wide Y, and resolves what the weakest component explains of it."""
+    rank, n = y.factor.rows.shape
+    weakest = column_squares(model.y_shares).min(initial=np.inf)
+    typical = column_squares(y.factor.rows).mean()
+    return not rank or (rank >= n - 1 and typical <= MAX_AMPLIFICATION * weakest)
+
+
 def _is_accurate(x: Narrowed, model: Components, is_full: bool) -> bool:
     """XXᵀ is good to rounding of its diagonal; see how far the model magnifies that."""
     factor = x.factor
     rank, n = factor.rows.shape
     if not rank:
         return True
-    diagonal = np.einsum("ij,ij->j", factor.rows, factor.rows)
+    diagonal = column_squares(factor.rows)
     magnified = max(
         (diagonal @ x.duals(model.projection) ** 2).max(initial=0),
         diagonal.mean() / model.score_squares.min(initial=np.inf),

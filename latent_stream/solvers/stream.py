@@ -31,7 +31,6 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-8
 """On the estimated error of each component's direction."""
 MAX_PASSES = 2000
-_MAX_GROWTH = 1e3
 _FITTED = 1e-8
 """Each pass gets Y's residual by subtraction. Once that is this small beside Y, the subtraction's
 rounding would show in the next component, and PLS ends."""
@@ -97,12 +96,15 @@ class _Search:
     """The last pass's directions, as coordinates in the sketch."""
     spread_images: tuple[np.ndarray, np.ndarray] | None = None
     residuals: list[np.ndarray] = field(default_factory=list)
+    max_growth: float = 1e3
+    restarted: int = 0
+    """The pass at which the basis last started afresh."""
     y_rounding: np.ndarray | float = 0.0
     """By component, the relative rounding in the residual of Y that it starts from."""
 
     def absorb(self, probes: np.ndarray, answer: Probed, lengths: np.ndarray | float = 0) -> None:
         answer.images *= self.prepared.factor
-        rounding = np.sqrt(np.einsum("ij,ij,j->i", probes, probes, self.prepared.squares))
+        rounding = self._reach(probes)
         floors = np.where(rounding > 0, NEGLIGIBLE * np.maximum(rounding, lengths), np.inf)
         self.sketch = self.sketch.extended(probes, answer, floors)
 
@@ -154,10 +156,9 @@ class _Search:
         wanted = np.zeros((count + extra, width))
         wanted[:count, :p] = model.projection.T
         if with_y:
-            wanted[count:, p:] = model.y_loadings.T
-            lengths = np.append(
-                lengths, lengths * np.vecdot(model.y_loadings.T, model.y_loadings.T)
-            )
+            sizes = np.sqrt(column_squares(model.y_loadings))
+            wanted[count:, p:] = ratio(model.y_loadings, sizes).T
+            lengths = np.append(lengths, lengths * sizes)
         elif spare is not None:
             wanted[count:, :p] = spare.weights[:, count:].T
         return model, wanted, lengths
@@ -174,9 +175,7 @@ class _Search:
         wanted *= self.prepared.factor > 0
         self._make_room(wanted)
         probes = wanted if afresh else self.sketch.remainder(wanted)
-        grown = np.linalg.norm(probes, axis=1) > _MAX_GROWTH * np.linalg.norm(wanted, axis=1)
-        # Random starts, and in time rounding, leave parts in the basis that X does not see.
-        if afresh or (self.width and grown.any()):
+        if afresh or (self.width and self._has_decayed(probes, wanted)):
             self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
             return wanted, np.arange(own)
         open_ = np.ones(len(probes), bool)
@@ -187,6 +186,22 @@ class _Search:
         )
         open_[:own] = bound > TOLERANCE / 100 * lengths
         return probes if open_.all() else probes[open_], np.flatnonzero(open_[:own])
+
+    def _reach(self, probes: np.ndarray) -> np.ndarray:
+        """The size of the terms that each probe's scores add up, and so of their rounding."""
+        return np.sqrt(np.einsum("ij,ij,j->i", probes, probes, self.prepared.squares))
+
+    def _has_decayed(self, remainders: np.ndarray, wanted: np.ndarray) -> bool:
+        """Random starts, and in time rounding, leave parts in the basis that X does not see.
+
+        A fresh basis is free of them. If it grows as much at once, the data is the cause.
+        """
+        if (self._reach(remainders) <= self.max_growth * self._reach(wanted)).all():
+            return False
+        if len(self.residuals) - self.restarted <= 3:
+            self.max_growth *= 10
+        self.restarted = len(self.residuals)
+        return True
 
     def _make_room(self, wanted: np.ndarray) -> None:
         """A full sketch keeps this pass's directions and the last one's, as LOBPCG does."""
@@ -234,7 +249,10 @@ class _Search:
         if not self.residuals or len(self.residuals[-1]) < len(lengths):
             return False
         last, before = self.residuals[-1][: len(lengths)], self.residuals[-2:][0][: len(lengths)]
-        rounding = NEGLIGIBLE * np.sqrt(self.prepared.x_total) / lengths + self.y_rounding
+        totals = np.full(len(lengths), self.prepared.x_total)
+        if goal.is_pls and self.width:
+            totals[len(lengths) // 2 :] = self.prepared.y_squares.sum()
+        rounding = NEGLIGIBLE * np.sqrt(totals) / lengths + self.y_rounding
         done = last <= np.maximum(TOLERANCE / 100, rounding)
         if not goal.is_pls and len(before) == len(last):
             rate = ratio(last, before)
