@@ -167,10 +167,18 @@ def test_infinity_is_not_a_class():
         fit(planted(12, 3), np.array([0, 1, np.inf] * 4), method="plsda")
 
 
+@pytest.mark.parametrize("calendar", ["360_day", "noleap", "julian"])
+def test_a_trend_counts_the_days_of_the_calendar(calendar):
+    data = in_calendar(grid(), calendar)
+    days = np.array([(time - data.time.values[0]).days for time in data.time.values])
+    result = fit(data, x={"preprocess": [{"step": "detrend"}]}, n_components=2)
+    assert_pca(result, matrix(data) - least_squares(days, matrix(data)))
+
+
 def test_missing_dates_are_not_partners():
     x = grid(20, 2, 2)
     y, times = series(x), x.time.values.copy()
-    times[0] = np.datetime64("NaT")
+    times[0] = np.datetime64("NaT", "ns")
     for match in ("exact", "month"):
         result = regress(
             x.assign_coords(time=times), y.assign_coords(time=times)[::-1], y={"match": match}

@@ -1,5 +1,10 @@
 """Whatever way a Zarr store holds its numbers, the fit sees the values as written."""
 
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -27,8 +32,6 @@ def plain(path, values, version, name=None, **options):
 
 
 def chunk_file(store, version, name="sst"):
-    from pathlib import Path
-
     return Path(store, name, "1.0.0" if version == 2 else "c/1/0/0")
 
 
@@ -242,3 +245,17 @@ def test_a_group_inside_a_store(tmp_path):
     assert_pca(fit(str(tmp_path / "in/ocean"), n_components=2), grid())
     with pytest.raises(InputError, match="ocean"):
         fit(str(tmp_path / "in"))
+
+
+@formats
+def test_a_store_served_over_http(tmp_path, version):
+    write(grid(), tmp_path, version, chunks=(6, 3, 4))
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            result = fit(f"http://127.0.0.1:{server.server_port}/in.zarr", n_components=2)
+        finally:
+            server.shutdown()
+    assert_pca(result, grid())
+    np.testing.assert_array_equal(result.time, grid().time)

@@ -130,8 +130,9 @@ class Field:
                 low = stored[np.searchsorted(stored, cuts[:-1] + pick.start, side="right") - 1]
                 total *= int((stored[np.searchsorted(stored, cuts[1:] + pick.start)] - low).sum())
             else:
-                chunk = np.searchsorted(stored, np.maximum(pick, 0), side="right") - 1
-                block = np.searchsorted(cuts, np.arange(len(pick)), side="right")
+                present = np.flatnonzero(pick >= 0)
+                chunk = np.searchsorted(stored, pick[present], side="right") - 1
+                block = np.searchsorted(cuts, present, side="right")
                 total *= int(
                     np.diff(stored)[np.unique(block * len(stored) + chunk) % len(stored)].sum()
                 )

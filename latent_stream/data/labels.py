@@ -45,7 +45,7 @@ def time_field(times: np.ndarray, name: str) -> np.ndarray:
 def days_since_1970(times: np.ndarray) -> np.ndarray:
     if times.dtype.kind == "M":
         return (times - np.datetime64("1970-01-01")) / np.timedelta64(1, "D")
-    epoch = times.flat[0].replace(1970, 1, 1, 0, 0, 0, 0)
+    epoch = times.flat[0].replace(**dict(zip(_FIELDS, (1970, 1, 1, 0, 0, 0, 0), strict=True)))
     return (times - epoch).astype("m8[us]") / np.timedelta64(1, "D")
 
 

@@ -159,7 +159,8 @@ class ZarrArray(Stored):
     def stamp(self, axis: int = 0, stop: int | None = None) -> str | None:
         if (self._stamps == _UNSTAMPED).any():
             return None
-        metadata = self.array.metadata.to_dict()
+        with warnings.catch_warnings(action="ignore"):  # about writing fixed-width text
+            metadata = self.array.metadata.to_dict()
         if stop is None:
             return digest(repr(metadata), self._stamps)
         layout = {k: repr(v) for k, v in metadata.items() if k not in ("shape", "attributes")}
