@@ -253,3 +253,15 @@ def test_a_sample_dimension_named_component_is_renamed_as_in_the_result():
     model = PCA(2, sample_dims="component").fit(data)
     xr.testing.assert_allclose(model.transform(data), model.result_.scores)
     xr.testing.assert_allclose(model.monitor(data).q, model.result_.q)
+
+
+def test_lazy_results_run_on_a_cluster(model, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    path = save(FIELD, tmp_path / "sst.zarr", {"time": 9})
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    with distributed.Client(n_workers=1, processes=False, **options):
+        persisted = FIELD.chunk(time=9).persist()
+        assert_allclose(model.predict(path), EXPECTED)
+        assert_allclose(model.predict(persisted), EXPECTED)
+        with pytest.raises(InputError, match=r"before persist\(\)"):
+            PCA(2).fit(persisted)

@@ -48,13 +48,8 @@ def test_further_checks_of_names_and_output(cls, check):
 
 def test_pca_has_scikit_learns_attributes():
     ours, theirs = PCA(3).fit(X), decomposition.PCA(3, svd_solver="full").fit(X)
-    for name in [
-        "components",
-        "explained_variance",
-        "explained_variance_ratio",
-        "singular_values",
-        "mean",
-    ]:
+    names = "components explained_variance explained_variance_ratio singular_values mean"
+    for name in names.split():
         assert_allclose(getattr(ours, f"{name}_"), getattr(theirs, f"{name}_"), atol=1e-9)
     scores = ours.transform(X)
     assert_allclose(scores, theirs.transform(X), atol=1e-9)
@@ -68,8 +63,7 @@ def test_pca_has_scikit_learns_attributes():
 def test_pls_has_scikit_learns_attributes(scale):
     ours = PLS(3, scale=scale, y_scale=scale).fit(X, Y)
     theirs = PLSRegression(3, scale=scale == "std", tol=1e-24, max_iter=5000).fit(X, Y)
-    names = "components explained_variance explained_variance_ratio singular_values mean"
-    for name in names.split():
+    for name in ("coef_", "x_weights_", "x_loadings_", "x_rotations_", "y_loadings_"):
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-7)
     assert_allclose(ours.transform(X), theirs.x_scores_, atol=1e-7)
     assert_allclose(ours.result_.y_scores, theirs.y_scores_, atol=1e-7)

@@ -73,6 +73,7 @@ class NewSamples:
     def r2(self, y: Any, weights: Any) -> float:
         """The mean over the responses that vary, in one pass and bounded memory."""
         model, samples = self.model, self.answers.samples
+        containers.refuse_persisted(self.answers.given, y, weights)
         if containers.is_labelled(y):
             y = pairing.beside(y, samples, "y")
         else:

@@ -133,7 +133,9 @@ def _deferred(
     out = {}
     for position, (name, column) in enumerate(columns.items()):
         key, axis = f"{name}-{token}", _axis(column)
-        parts = {(key, *p, *(0 for _ in axis)): (_part, (blocks, *p), position) for p in places}
+        parts: dict[Any, Any] = {
+            (key, *p, *(0 for _ in axis)): (_part, (blocks, *p), position) for p in places
+        }
         own = HighLevelGraph({**graph.layers, key: parts}, {**graph.dependencies, key: {blocks}})
         meta = np.empty((0,) * (len(chunks) + len(axis)), column.dtype)
         out[name] = dask.array.Array(own, key, (*chunks, *((n,) for n in axis)), meta=meta)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -39,6 +40,16 @@ def openable(data: Any) -> Any:
     if isinstance(data, zarr.Array | zarr.Group):
         return data.store_path if data.path else data.store
     return os.fspath(data) if isinstance(data, os.PathLike) else data
+
+
+def refuse_persisted(*given: Any) -> None:
+    """A pass computes each block where it is used, out of reach of a cluster's futures."""
+    distributed = sys.modules.get("distributed")
+    if distributed and any(dask.is_dask_collection(d) and distributed.futures_of(d) for d in given):
+        raise InputError(
+            "Data that was persisted on a cluster cannot be read block by block. Give it as it "
+            "was before persist(), or write it to a Zarr store."
+        )
 
 
 def numbers(data: Any, name: str, *, matrix: bool = True, min_samples: int = 1) -> Any:

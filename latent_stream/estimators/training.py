@@ -23,6 +23,7 @@ _WEIGHT = "sample_weight"
 
 
 def fit_result(config: Config, x: Any, y: Any, weights: Any) -> xr.Dataset:
+    containers.refuse_persisted(x, y, weights)
     samples = None
     if containers.is_labelled(x):
         x = containers.openable(x)
