@@ -22,7 +22,7 @@ def weather(months):
             "wind": (("time", "site"), values[:, 4:]),
         },
         {
-            "time": (np.datetime64("2001-01") + months).astype("M8[ns]"),
+            "time": (np.datetime64("2001-01") + months.astype("m8[M]")).astype("M8[ns]"),
             "lat": [0.0, 45.0],
             "lon": [10, 20],
             "site": ["north", "south"],
