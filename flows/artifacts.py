@@ -37,8 +37,9 @@ class ProgressBar:
     def show(self, name: str, fraction: float) -> None:
         if self.lost or not isinstance(self.id, UUID):
             return
+        text = f"{self.job}: {name}, {fraction:.0%}"  # the run's page shows only this
         try:
-            update_progress_artifact(self.id, 100 * fraction, description=f"{self.job}: {name}")
+            update_progress_artifact(self.id, 100 * fraction, description=text)
         except Exception as error:  # a server that is away must not cost, or slow, a long pass
             self.lost = True
             log.warning("Prefect no longer shows this job's progress: %s", redact(str(error)))
@@ -84,7 +85,7 @@ def show_result(outcome: Outcome) -> None:
         limits = {name: float(result[f"{name}_limit"]) for name in ("t2", "q")}
         text = (
             f"**{outcome.n_alarms:,} alarm(s)** in {place}. The limits are {limits['t2']:.5g} for "
-            f"t2 and {limits['q']:.5g} for q. These {len(worst)} are furthest over a limit:"
+            f"t2 and {limits['q']:.5g} for q. Furthest over a limit:"
         )
         create_markdown_artifact(
             f"{text}\n\n{markdown.table(worst)}", f"{key}-alarms", f"{outcome.n_alarms:,} alarm(s)"

@@ -1,8 +1,8 @@
 """The three flows. Their parameters are plain values, so a deployment can store them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+import traceback
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from prefect import flow
 from prefect.logging import get_run_logger
@@ -10,12 +10,15 @@ from prefect.logging import get_run_logger
 from latent_stream.config import Compute, Config
 from latent_stream.config_file import check_config, load_config
 from latent_stream.flows.logs import forwarding_logs
-from latent_stream.flows.privacy import reveal, standing_in
+from latent_stream.flows.privacy import RunError, reveal, stand_in
 from latent_stream.flows.stages import TaskRunner
 from latent_stream.pipeline.apply import run_apply
 from latent_stream.pipeline.fit import run_fit
 from latent_stream.pipeline.running import Outcome
+from latent_stream.storage.faults import is_passing, redact
 from latent_stream.version import VERSION
+
+T = TypeVar("T")
 
 
 @flow(name="latent-stream-fit", version=VERSION, persist_result=False)
@@ -29,8 +32,7 @@ def fit_flow(
         overrides: Settings such as `model.n_components=5`.
         full: Ignore saved progress.
     """
-    with _flow_run():
-        return _fit(_load(config, overrides), full)
+    return _in_run(lambda: _fit(_load(config, overrides), full))
 
 
 @flow(name="latent-stream-apply", version=VERSION, persist_result=False)
@@ -52,11 +54,14 @@ def apply_flow(
         compute: Keys of the config's `[compute]` section.
         full: Start the output afresh.
     """
-    with _flow_run():
+
+    def apply() -> Outcome:
         values = {k: reveal(v) if isinstance(v, str) else v for k, v in (compute or {}).items()}
         resources = check_config({"compute": values}).compute
         stores = reveal(model), reveal(input), reveal(output)
         return _apply(stores, y and reveal(y), resources, full)
+
+    return _in_run(apply)
 
 
 @flow(name="latent-stream-scheduled", version=VERSION, persist_result=False)
@@ -70,7 +75,8 @@ def scheduled_flow(
         overrides: Settings such as `model.n_components=5`.
         full: Ignore saved progress.
     """
-    with _flow_run():
+
+    def fit_then_apply() -> list[Outcome]:
         job = _load(config, overrides)
         fitted = _fit(job, full)
         if job.apply is None:
@@ -78,11 +84,19 @@ def scheduled_flow(
         stores = fitted.output.url, job.apply.input, job.apply.output
         return [fitted, _apply(stores, None, job.compute, full)]
 
+    return _in_run(fit_then_apply)
 
-@contextmanager
-def _flow_run() -> Iterator[None]:
-    with forwarding_logs(), standing_in(get_run_logger()):
-        yield
+
+def _in_run(action: Callable[[], T]) -> T:
+    """Call `action` with its log lines shown in the run, and let only stand-ins out."""
+    try:
+        with forwarding_logs():
+            return action()
+    except Exception as error:
+        safe = stand_in(error)
+        if isinstance(safe, RunError) and not (isinstance(error, OSError) or is_passing(error)):
+            get_run_logger().error("%s", redact("".join(traceback.format_exception(error))))
+    raise safe
 
 
 def _load(config: str | None, overrides: list[str] | None) -> Config:

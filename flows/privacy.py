@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import json
-import logging
 import os
 import re
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from latent_stream import errors
 from latent_stream.errors import InputError
-from latent_stream.storage.faults import is_passing, redact
+from latent_stream.storage.faults import redact
 
 _VARIABLE = "LATENT_STREAM_CONCEALED"
 _MARK = re.compile(r" \[concealed \d+\]$")
@@ -51,29 +47,28 @@ class RunError(RuntimeError):
     """Stands for an error of another library, whose own text may hold URLs or request headers."""
 
 
+class _Unsaved:
+    """Pickles as None, since Prefect saves a failed run's error even where results are off."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(None), ()
+
+
 def stand_in(error: Exception) -> Exception:
-    """An error that is safe to show to Prefect. Raise it `from None`."""
+    """An error that is safe to show to Prefect. Raise it outside the `except` block."""
     message = redact(str(error))
     if type(error).__module__ == errors.__name__:
         safe = type(error)(message)
     else:
         safe = RunError(f"{type(error).__name__}: {message}")
-    vars(safe)["stands_for"] = error
+    vars(safe)["stands_for"] = _Unsaved(error)
     return safe
 
 
 def original(error: BaseException) -> BaseException:
     """What `error` is the stand-in for, or else itself."""
-    return vars(error).get("stands_for", error)
-
-
-@contextmanager
-def standing_in(run_log: logging.Logger | logging.LoggerAdapter) -> Iterator[None]:
-    """Let only stand-ins out. An unexpected error leaves its traceback in `run_log`."""
-    try:
-        yield
-    except Exception as error:
-        safe = stand_in(error)
-        if isinstance(safe, RunError) and not is_passing(error):
-            run_log.error("%s", redact("".join(traceback.format_exception(error))))
-        raise safe from None
+    link = vars(error).get("stands_for")
+    return link.error if link else error

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import IO
 
 import httpx
-from prefect.settings import PREFECT_API_URL, PREFECT_UI_URL, get_current_settings
+from prefect.settings import get_current_settings
 from prefect.settings.context import temporary_settings
 
 from latent_stream.storage.faults import redact
@@ -83,8 +83,7 @@ def prefect_server(*, temporary: bool) -> Iterator[Server]:
         stack.callback(_stop, process)
         stack.callback(_send_history)
         _bypass_proxies()
-        updates = {PREFECT_API_URL: f"{address}/api", PREFECT_UI_URL: address}
-        stack.enter_context(temporary_settings(updates))
+        stack.enter_context(temporary_settings({"api.url": f"{address}/api", "ui_url": address}))
         yield Server(f"{address}/api", process, log_file)
 
 

@@ -50,7 +50,8 @@ def _stage(call: _Call[Any]) -> None:
         call.value, call.error = call.action(), None
     except Exception as error:
         call.error = error
-        raise stand_in(error) from None
+    if call.error is not None:
+        raise stand_in(call.error)
 
 
 def _log_retry(error: Exception) -> None:
@@ -92,7 +93,7 @@ class TaskRunner(Runner):
             retries=len(RETRY_DELAYS),
             retry_delay_seconds=list(RETRY_DELAYS),
         )
-        state = stage(call, wait_for=self.finished[-1:], return_state=True)  # type: ignore[call-overload]
+        state = stage(call, wait_for=self.finished[-1:], return_state=True)
         if call.error is not None:
             self.given_up = call.error
             raise call.error  # the job tidies up according to the real error

@@ -94,6 +94,21 @@ def test_gasoline_is_fitted_and_applied_as_r_does(server, reference, tmp_path):
     ]
 
 
+def test_a_pass_moves_the_progress_artifact(server):
+    from prefect import flow
+
+    from latent_stream.flows.stages import TaskRunner
+
+    @flow
+    def part_way():
+        runner = TaskRunner("fit")
+        runner.stage("fit", lambda: runner.progress("Pass 1", 0.25))
+
+    part_way()
+    (bar,) = server.of_run("artifacts", server.last_run())
+    assert (bar["data"], bar["description"]) == (25, "fit: Pass 1, 25%")
+
+
 def fail_at_first(monkeypatch, name, error, times=1):
     """Make a function of the fit job raise `error` so many times. Returns its list of calls."""
     real, calls = getattr(fit_job, name), []
@@ -200,6 +215,8 @@ def test_no_credential_reaches_the_server(server, tmp_path, monkeypatch, refusin
     assert "in careless" in texts[-1]
     assert host in json.dumps(runs[0]["parameters"])
     stored = b"".join(file.read_bytes() for file in server.home.glob("prefect.db*"))
+    for file in server.home.glob("storage/*"):  # the pickled errors of failed runs
+        stored += base64.b64decode(file.read_bytes())
     assert host.encode() in stored
     assert SECRET.encode() not in stored
     assert login.encode() not in stored
