@@ -83,9 +83,9 @@ def test_one_gross_outlier_does_not_alarm_every_sample():
     assert (result.q > result.q_limit).mean() < 0.05
 
 
-@pytest.mark.parametrize("count", [2, 5])
-def test_varimax(solver, count):
-    x = jobs.planted(50, 70, rank=5)
+@pytest.mark.parametrize(("shape", "count"), [((50, 70), 2), ((50, 70), 5), ((36, 12), 12)])
+def test_varimax(solver, shape, count):
+    x = jobs.planted(*shape, rank=5)
     result = jobs.fit(x, n_components=count, rotation="varimax", solver=solver)
     model = textbook.fit(x, n_components=count)
     expected = textbook.varimax(model.loadings * np.sqrt(model.explained))

@@ -82,6 +82,16 @@ def test_steps_skip_gaps_and_masks(solver, steps):
     assert_model(result, textbook.fit(plain_chain(steps, x, x), n_components=3), 1e-6)
 
 
+@pytest.mark.parametrize("steps", [[MONTH], [DETREND], [MONTH, DETREND]], ids=names)
+def test_a_constant_feature_stays_constant(solver, steps):
+    x, settings = spectra(90, 100), {"preprocess": steps, "scale": "std"}
+    x[:, :3] = [-1.8, 271.35, 14.62]
+    result = jobs.fit(x, x=settings, n_components=3, solver=solver)
+    assert jobs.header(result)["n_constant_features"] == 3
+    expected = textbook.fit(plain_chain(steps, x, x)[:, 3:], n_components=3, scale="std")
+    assert_model(result.isel(band=slice(3, None)), expected)
+
+
 def test_a_spectral_axis_among_others():
     x = spectra(20, 60)
     cube = xr.DataArray(x.values.reshape(20, 2, 10, 3), dims=("time", "a", "band", "b"), name="x")

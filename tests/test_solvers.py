@@ -159,11 +159,11 @@ def test_a_badly_conditioned_field_of_responses(solver, shape, unit):
 def test_pls_on_wide_data_that_fits_y_almost_exactly(solver):
     x, y = regression(30, 400)
     result = jobs.fit(x, y, method="pls", n_components=20, solver=solver)
-    assert result.sizes["component"] >= 12
-    assert_model(result, textbook.fit(x, y, method="pls", n_components=len(result.component)), 1e-6)
-    assert_close(
-        result.coefficients, textbook.fit(x, y, method="pls", n_components=20).coefficients
-    )
+    count = result.sizes["component"]
+    found, asked = (textbook.fit(x, y, method="pls", n_components=a) for a in (count, 20))
+    assert count >= 12
+    assert_model(result, found, 1e-6)
+    assert_close(result.coefficients, asked.coefficients)
 
 
 @methods

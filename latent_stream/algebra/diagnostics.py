@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from latent_stream.algebra.components import Components, signs_of
@@ -30,17 +32,39 @@ def varimax(loadings: np.ndarray) -> np.ndarray:
     """
     lengths = np.linalg.norm(loadings, axis=1)
     unit = loadings[lengths > 0] / lengths[lengths > 0, None]
-    rotation = np.eye(loadings.shape[1])
-    for sweep in range(20_000):
+    rotation = _by_planes(unit, _by_gradient(unit))
+    rotation = rotation[:, np.argsort(-column_squares(loadings @ rotation), kind="stable")]
+    return rotation * signs_of(loadings @ rotation)
+
+
+def _by_gradient(unit: np.ndarray) -> np.ndarray:
+    """The usual iteration. Its steps are cheap, but it can crawl, circle or sit on a saddle."""
+    rotation = np.eye(unit.shape[1])
+    for _ in range(300):
         turned = unit @ rotation
         squares = turned * turned
         squares -= squares.mean(0)
-        gradient = unit.T @ (turned * squares)
-        # The plain iteration can circle for ever; a pull towards the last point ends that.
-        pull = np.linalg.norm(gradient, 2) * (1e-12 if sweep < 50 else 0.5) + 1e-12 * len(unit)
-        left, _, right = np.linalg.svd(gradient + pull * rotation)
+        left, _, right = np.linalg.svd(unit.T @ (turned * squares) + 1e-12 * len(unit) * rotation)
         rotation, previous = left @ right, rotation
-        if np.abs(rotation - previous).max() < 1e-11:
-            rotation = rotation[:, np.argsort(-column_squares(loadings @ rotation), kind="stable")]
-            return rotation * signs_of(loadings @ rotation)
+        if np.abs(rotation - previous).max() < 1e-12:
+            break
+    return rotation
+
+
+def _by_planes(unit: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Turn each pair of components to its best angle, until no pair gains."""
+    p = len(unit)
+    rows = np.hstack([start.T @ unit.T, start.T])
+    for _ in range(20_000):
+        settled = True
+        for i, j in itertools.combinations(range(len(rows)), 2):
+            pair = rows[i] + 1j * rows[j]
+            squares = pair[:p] ** 2
+            gain = squares @ squares - squares.sum() ** 2 / p
+            angle = np.angle(gain) / 4
+            if abs(angle * gain) > 1e-13 * p:
+                pair *= np.exp(-1j * angle)
+                rows[i], rows[j], settled = pair.real, pair.imag, False
+        if settled:
+            return rows[:, p:].T
     raise AccuracyError("Varimax did not converge. Rotate fewer components.")

@@ -19,7 +19,7 @@ from latent_stream.algebra.scaling import ratio
 MAX_SWEEPS = 20_000
 """For one component of rows in memory."""
 _PATIENCE = 200
-"""With gaps and several responses, PLS can circle for ever. It gets this many sweeps to close in."""
+"""With gaps and several responses, PLS can circle for ever. It has this long to close in."""
 
 
 class Observed:

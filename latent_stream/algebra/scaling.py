@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -54,6 +54,10 @@ class ColumnStats:
 
     def __getitem__(self, columns: slice | np.ndarray) -> ColumnStats:
         return ColumnStats(*(values[columns] for values in vars(self).values()))
+
+    def above(self, noise: np.ndarray | float) -> ColumnStats:
+        """With the columns whose standard deviation is within `noise` made constant."""
+        return replace(self, squares=np.where(self.variance <= noise**2, 0, self.squares))
 
     @property
     def variance(self) -> np.ndarray:

@@ -83,6 +83,19 @@ class Baseline(Step):
         baseline = self.baseline(extras, columns)
         return np.subtract(x, baseline, out=baseline)
 
+    def level(self, columns: Which) -> np.ndarray:
+        """The size of each feature's baseline."""
+        return np.fmax.reduce(np.abs(self.parameters[:, columns]), axis=0, initial=0)
+
+
+def leftover(steps: Sequence[Step], columns: Which = slice(None)) -> np.ndarray | float:
+    """The rounding that the last steps leave of a feature that was nothing but their baseline,
+    such as the sea's temperature under ice. Standardising must not take it for a signal."""
+    size: np.ndarray | float = 0.0
+    for step in steps:
+        size = size + 1e-12 * step.level(columns) if isinstance(step, Baseline) else 0.0
+    return size
+
 
 @dataclass(frozen=True, kw_only=True)
 class Climatology(Baseline):
@@ -121,6 +134,9 @@ class Detrend(Baseline):
             spread = weights[2] - time * weights[1]
             slope = np.where(spread > 1e-14 * weights[2], (sums[1] - time * sums[0]) / spread, 0)
         return replace(self, learned=np.stack([mean - slope * time, slope]))
+
+    def level(self, columns: Which) -> np.ndarray:
+        return np.nan_to_num(np.abs(self.parameters[0, columns]))
 
     def baseline(self, extras: Extras, columns: Which = slice(None)) -> np.ndarray:
         time = extras[self.extra].astype(np.float64) - self.origin

@@ -10,7 +10,7 @@ import numpy as np
 from latent_stream.algebra.moments import centre
 from latent_stream.algebra.products import Squares, Triangle
 from latent_stream.algebra.scaling import ColumnStats, Scaling, column_squares
-from latent_stream.data.steps import Step, preprocess
+from latent_stream.data.steps import Step, leftover, preprocess
 from latent_stream.data.table import Block, Table, all_finite, product_rows, refuse_infinity
 from latent_stream.data.walk import Walk
 from latent_stream.engine.reduction import Reduction
@@ -143,6 +143,7 @@ class ColumnProducts(Reduction[ColumnSummary]):
         stats = ColumnStats(
             ones * len(weights), ones * weights.sum(), mean, column_squares(centred)
         )
+        stats = stats.above(leftover(self.slabs.steps, columns))
         area = None if self.area is None else self.area[columns]
         factor = (
             Scaling.of(stats, "std" if self.standardise else "none", area).factor * stats.varies

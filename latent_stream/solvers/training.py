@@ -14,7 +14,7 @@ from latent_stream.algebra.methods import Goal
 from latent_stream.algebra.scaling import EPS, ColumnStats, Scaling
 from latent_stream.config import Config, Solver
 from latent_stream.data.inputs import Inputs
-from latent_stream.data.steps import Step, preprocess
+from latent_stream.data.steps import Step, leftover, preprocess
 from latent_stream.data.table import FOLD, WEIGHT, Block, Tile
 from latent_stream.engine.costs import Shape
 from latent_stream.engine.plan import Plan
@@ -107,6 +107,7 @@ class Prepared:
         cls, problem: Problem, steps: tuple[Step, ...], stats: ColumnStats, census: Census
     ) -> Prepared:
         inputs, config, p, n = problem.inputs, problem.config, problem.shape.p, census.n_samples
+        stats = stats.above(np.pad(np.zeros(p) + leftover(steps), (0, problem.shape.m)))
         _check(problem, stats, census)
         x = Scaling.of(stats[:p], config.x.scale, inputs.area, list(inputs.features.spans.values()))
         y = Scaling.of(stats[p:], config.y.scale if config.y else "none")
