@@ -59,6 +59,12 @@ def regular_edges(length: int, step: int) -> np.ndarray:
     return np.append(np.arange(0, length, step), length)
 
 
+def chunks_touched(chosen: slice | np.ndarray, step: int) -> Sequence[int]:
+    if isinstance(chosen, slice):
+        return range(chosen.start // step, -(-chosen.stop // step))
+    return np.unique(chosen // step).tolist()
+
+
 def take(array: Any, selection: Selection) -> Any:
     """Orthogonal indexing of a NumPy or Dask array."""
     array = array[tuple(s if isinstance(s, slice) else slice(None) for s in selection)]

@@ -6,7 +6,6 @@ import hashlib
 import itertools
 import math
 import re
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,17 +14,15 @@ from typing import Any
 
 import numpy as np
 import zarr
-from zarr.buffer.cpu import NDBuffer
-from zarr.storage import LocalStore
 
-from latent_stream.data.arrays import Selection, Stored, overlap, regular_edges, selected_shape
+from latent_stream.data.arrays import Selection, Stored, chunks_touched, overlap, regular_edges
+from latent_stream.data.chunk_files import ChunkFiles
 from latent_stream.data.packing import exact_float
 from latent_stream.errors import InputError
 from latent_stream.storage.faults import is_passing
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 
-_CONFIG_LOCK = threading.Lock()
 _CHUNK_KEY = re.compile(r"(?:c[./]?)?((?:\d+[./]?)*)")
 _ABSENT, _UNSTAMPED = 0, 1
 
@@ -41,11 +38,12 @@ class ZarrArray(Stored):
         self.file_shape = array.shards or array.chunks
         self.edges = tuple(map(regular_edges, array.shape, array.chunks))
         self.is_remote = location is not None and not location.is_local
-        self.concurrency = 1 if self._suits_zarrs else zarr.config.get("async.concurrency")
+        self.files = ChunkFiles.of(array)
+        self.concurrency = 1 if self.files else zarr.config.get("async.concurrency")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker needs neither the reader nor the stamps, only which files are absent."""
-        state = {k: v for k, v in vars(self).items() if k not in ("_reader", "_stamps")}
+        """A worker needs no stamps, only which files are absent."""
+        state = {k: v for k, v in vars(self).items() if k != "_stamps"}
         return state | {"_lost": self._lost}
 
     @property
@@ -54,28 +52,9 @@ class ZarrArray(Stored):
         native = own if own.isnative else own.newbyteorder("=")
         return native if self._lost is None else exact_float(native)
 
-    @property
-    def _suits_zarrs(self) -> bool:
-        array = self.array
-        plain = array.dtype.isnative and array.dtype.kind in "iuf" and array.order == "C"
-        return plain and type(array.store) is LocalStore
-
-    @cached_property
-    def _reader(self) -> zarr.Array:
-        """zarrs decodes local chunks without the interpreter; it is bound when an array is made."""
-        if not self._suits_zarrs:
-            return self.array
-        settings = {
-            "codec_pipeline.path": "zarrs.ZarrsCodecPipeline",
-            "codec_pipeline.chunk_concurrent_minimum": 1,
-            "codec_pipeline.chunk_concurrent_maximum": 1,
-        }
-        with _CONFIG_LOCK, zarr.config.set(settings), warnings.catch_warnings(action="ignore"):
-            return zarr.Array(zarr.AsyncArray(self.array.metadata, self.array.store_path))
-
     def read(self, selection: Selection) -> np.ndarray:
         with self.naming_damage(selection):
-            values = self._decode(selection)
+            values = self._decode(selection).astype(self.dtype, copy=self._lost is not None)
         if self._lost is not None:
             for index in self._files(selection):
                 if self._lost[index]:
@@ -84,15 +63,9 @@ class ZarrArray(Stored):
         return values
 
     def _decode(self, selection: Selection) -> np.ndarray:
-        if not all(isinstance(s, slice) for s in selection):
-            return np.asarray(self.array.get_orthogonal_selection(selection), self.dtype)
-        if not (self._suits_zarrs and selection):
-            return np.asarray(self.array[selection], self.dtype)
-        # Zarr would first fill a new array with the fill value.
-        out = np.empty(selected_shape(selection), self.array.dtype)
-        buffer = NDBuffer.from_numpy_array(out)
-        self._reader.get_basic_selection(selection, out=buffer)  # type: ignore[arg-type]
-        return out.astype(self.dtype, copy=False)
+        if self.files is not None:
+            return self.files.read(selection)
+        return np.asarray(self.array.oindex[selection] if selection else self.array[()])
 
     @contextmanager
     def naming_damage(self, selection: Selection) -> Iterator[None]:
@@ -107,7 +80,7 @@ class ZarrArray(Stored):
         """Raise an error that names the first file of the selection that cannot be decoded."""
         for index in self._files(selection):
             try:
-                self._reader[self._region(index)]
+                self._decode(self._region(index))
             except Exception as error:
                 if is_passing(error):
                     raise
@@ -118,17 +91,11 @@ class ZarrArray(Stored):
                 ) from error
 
     def _files(self, selection: Selection) -> itertools.product[tuple[int, ...]]:
-        return itertools.product(
-            *(
-                range(s.start // n, -(-s.stop // n))
-                if isinstance(s, slice)
-                else np.unique(s // n).tolist()
-                for s, n in zip(selection, self.file_shape, strict=True)
-            )
-        )
+        return itertools.product(*map(chunks_touched, selection, self.file_shape))
 
     def _region(self, index: tuple[int, ...]) -> tuple[slice, ...]:
-        return tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, self.file_shape, strict=True))
+        sides = zip(index, self.file_shape, self.shape, strict=True)
+        return tuple(slice(i * step, min((i + 1) * step, n)) for i, step, n in sides)
 
     def _list(self) -> np.ndarray:
         """A number per file that follows its content, on the grid of files."""
