@@ -75,9 +75,7 @@ def test_reads_overlap_and_passing_faults_are_retried(tmp_path, s3_url, monkeypa
     monkeypatch.setattr(waves, "RETRY_DELAYS", (0,))
     monkeypatch.setattr(ZarrArray, "_decode", meeting)
     monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", flaky)
-    s3fs.S3FileSystem.clear_instance_cache()
     result = fitted(source, tmp_path / "out.zarr", compute={}, scores=False)
-    s3fs.S3FileSystem.clear_instance_cache()
     np.testing.assert_allclose(result.explained_variance, eigenvalues(data.x), 1e-9)
     assert len(failed) == 8
     assert not together.broken

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from latent_stream.data.table import Table
+from latent_stream.data.table import TILE_CELLS, Table
 from latent_stream.data.walk import Walk
 from latent_stream.engine.bookmark import Bookmark
 from latent_stream.engine.journal import Journal
@@ -42,6 +42,14 @@ class Layout:
     """The fields to keep in memory once they have been read, and the blocks to read them in."""
 
 
+def _blas_threads(table: Table, resources: Resources) -> int:
+    """Small products lose by being shared. A limit in the environment holds unless overruled."""
+    if table.n_samples * table.width < TILE_CELLS:
+        return 1
+    ambient = [] if resources.threads_are_set else [lib["num_threads"] for lib in blas().info()]
+    return min([resources.threads, *ambient])
+
+
 class Driver:
     def __init__(
         self,
@@ -59,6 +67,7 @@ class Driver:
         self._staged: dict[int | None, Table] = {}
         self._wave_blocks: dict[tuple[str, int], int] = {}
         self._stamp = cache(table.stamp)
+        self._blas_threads = _blas_threads(table, resources)
 
     @property
     def passes(self) -> int:
@@ -66,7 +75,7 @@ class Driver:
         return math.ceil(self._covered - 1e-9)
 
     def run(self, computation: Passes[T]) -> T:
-        with blas().limit(limits=self.resources.threads):
+        with blas().limit(limits=self._blas_threads):
             try:
                 reduction = next(computation)
                 while True:
@@ -154,7 +163,7 @@ class Driver:
             meter.advance(size_done)
         else:
             outcome = wave.on_threads(
-                boxes, lanes, resources.threads, lambda: meter.advance(size_done / len(boxes))
+                boxes, lanes, self._blas_threads, lambda: meter.advance(size_done / len(boxes))
             )
         self.bytes_read += outcome.bytes_read
         rounds = math.ceil(len(boxes) / lanes) * WAVE_SECONDS / max(time.monotonic() - began, 1e-4)
