@@ -106,6 +106,14 @@ def test_columns_of_very_different_size(solver, method, shape, scale):
     assert_close(x @ result.coefficients.values + result.intercept.values, result.predictions)
 
 
+@regressions
+def test_coefficients_of_columns_that_barely_move_y(solver, method):
+    x = jobs.planted(30, 12) * np.geomspace(1e-3, 1e3, 12)
+    truth = np.random.default_rng(0).standard_normal((12, 2))
+    result = jobs.fit(x, x @ truth, method=method, n_components=12, solver=solver)
+    assert_close(result.coefficients, truth, 1e-6)
+
+
 @methods
 @shapes
 def test_units_do_not_matter(solver, method, shape):

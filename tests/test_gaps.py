@@ -94,6 +94,17 @@ def test_flat_spectrum_with_gaps(solver, shape):
         left -= np.outer(score, loading)
 
 
+@pytest.mark.parametrize(("n", "count", "seed"), [(150, 1, 0), (70, 4, 1)])
+def test_streamed_pls_ends_where_only_the_gaps_are_left_to_fit(n, count, seed):
+    x = with_gaps(with_spectrum(n, 150, 1 - 1e-3 * np.arange(n - 1), seed), count, seed)
+    y = np.random.default_rng(seed).standard_normal(n)
+    result = jobs.fit(x, y, method="pls", n_components=12, solver="stream")
+    assert jobs.header(result)["passes"] < 40
+    direct = jobs.fit(x, y, method="pls", n_components=len(result.component), solver="gram")
+    assert result.sizes["component"] >= 10
+    assert_close(result.coefficients, direct.coefficients, 1e-6)
+
+
 @methods
 def test_a_column_missing_in_whole_blocks(solver, method, monkeypatch):
     use_blocks_of(monkeypatch, 1000)

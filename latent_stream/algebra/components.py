@@ -87,6 +87,14 @@ class Components:
         """How much a relative error in XᵀX, whose diagonal is `squares`, grows in the tᵀt."""
         return float(np.max(squares @ self.projection**2 / self.score_squares, initial=0))
 
+    def coefficient_amplification(self, x_squares: np.ndarray, y_squares: np.ndarray) -> float:
+        """The same for the coefficients, where a weak component's can drown in a strong Y."""
+        z, qq = self.projection, self.y_loadings.T @ self.y_loadings
+        size, reach = np.vdot(z.T @ z, qq), (z.T * x_squares) @ z
+        errors = column_squares(z) * reach.diagonal() / self.score_squares / self.score_squares
+        total = y_squares.sum() + np.vdot(reach, qq)
+        return float(np.sqrt(errors.max() / size * total)) if size > 0 else 0.0
+
     def distance(self, other: Components) -> float:
         """The largest relative difference in the variances, the vectors and the coefficients."""
         if len(self) != len(other):

@@ -19,7 +19,8 @@ from latent_stream.algebra.scaling import ratio
 MAX_SWEEPS = 20_000
 """For one component of rows in memory."""
 _PATIENCE = 200
-"""With gaps and several responses, PLS can circle for ever. It has this long to close in."""
+"""With gaps and several responses, PLS can circle for ever. After this many sweeps with no
+progress it tries plain half steps, and after as many again it gives up."""
 
 
 class Observed:
@@ -197,7 +198,7 @@ class Iteration:
             else np.random.default_rng(a).standard_normal(len(guesses))
         )
         point, accelerator = _unit(guess), _Accelerator()
-        closest, closest_at = np.inf, 0
+        closest, closest_at, damped = np.inf, 0, False
         for sweep in range(self.max_sweeps):
             weight = point
             if is_pls:
@@ -218,8 +219,13 @@ class Iteration:
             if step < 0.9 * closest:
                 closest, closest_at = step, sweep
             elif is_pls and sweep > closest_at + _PATIENCE:
-                break
-            point = accelerator.next(point, image, None if is_pls else sums.explained)
+                if damped:
+                    break
+                damped, closest = True, np.inf
+            if damped:
+                point = _unit(point + image)
+            else:
+                point = accelerator.next(point, image, None if is_pls else sums.explained)
         return weight, sums, False
 
     def _responses(

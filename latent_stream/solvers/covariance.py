@@ -77,7 +77,12 @@ def solve(problem: Problem, subset: Subset, summary: RowSummary, *, is_main: boo
         prepared, model = fit.prepared, fit.components
         full_rank = min(summary.moments.count - 1, int(np.count_nonzero(product.diagonal)))
         cut_short = rank < full_rank and not prepared.goal(problem).enough(model.x_explained)
-        if cut_short or model.amplification(prepared.squares[: prepared.p]) > MAX_AMPLIFICATION:
+        x_squares = prepared.squares[: prepared.p]
+        magnified = max(
+            model.amplification(x_squares),
+            model.coefficient_amplification(x_squares, prepared.y_squares) / 100,
+        )
+        if cut_short or magnified > MAX_AMPLIFICATION:
             needed = "qr"
         elif is_main and product.has_single and not _tolerates(problem, subset, summary, None, fit):
             needed = "double"

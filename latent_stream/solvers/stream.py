@@ -30,10 +30,11 @@ log = logging.getLogger(__name__)
 
 TOLERANCE = 1e-8
 """On the estimated error of each component's direction."""
+_STALLED_TOLERANCE = 5e-7
 MAX_PASSES = 2000
 _FITTED = 1e-8
 """Each pass gets Y's residual by subtraction. Once that is this small beside Y, the subtraction's
-rounding would show in the next component, and PLS ends."""
+rounding would show in the next component, so PLS ends unless the coefficients still move."""
 
 
 def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
@@ -96,6 +97,8 @@ class _Search:
     """The last pass's directions, as coordinates in the sketch."""
     spread_images: tuple[np.ndarray, np.ndarray] | None = None
     residuals: list[np.ndarray] = field(default_factory=list)
+    stalled: bool = False
+    """Whether the last pass found nothing but rounding."""
     max_growth: float = 1e3
     restarted: int = 0
     """The pass at which the basis last started afresh."""
@@ -106,7 +109,8 @@ class _Search:
         answer.images *= self.prepared.factor
         rounding = self._reach(probes)
         floors = np.where(rounding > 0, NEGLIGIBLE * np.maximum(rounding, lengths), np.inf)
-        self.sketch = self.sketch.extended(probes, answer, floors)
+        before, self.sketch = len(self.sketch), self.sketch.extended(probes, answer, floors)
+        self.stalled = len(self.sketch) == before
 
     def run(self, request: RowMoments, *, drafting: bool) -> Passes[Components | None]:
         goal, shape = self.prepared.goal(self.problem), self.problem.shape
@@ -119,6 +123,8 @@ class _Search:
             full = exhausted or goal.enough(model.x_explained) is not None
             if (full and self._has_converged(lengths, goal)) or (drafting and step == 2):
                 return model
+            if self.stalled and step and goal.is_pls and len(self.residuals[-1]) == len(lengths):
+                return self._accurate_part(model)
             if self._remaining_passes() > self.problem.plan.patience:
                 return None
             if not full and goal.explained is not None and step:
@@ -148,8 +154,10 @@ class _Search:
         model = model.above_noise(self.prepared.noise)
         if self.problem.shape.probes_all_responses:
             left = _unexplained(rows[:, :p], rows[:, p:], model)
-            model = model.first(int((left > _FITTED).sum()))
-            self.y_rounding = 16 * EPS / left[: len(model)]
+            steps = np.sqrt(column_squares(model.projection) * column_squares(model.y_loadings))
+            matters = (left > _FITTED) | (steps > _FITTED * steps.sum())
+            model = model.first(int(np.flatnonzero(matters).max(initial=-1)) + 1)
+            self.y_rounding = ratio(16 * EPS, left[: len(model)]).clip(max=_STALLED_TOLERANCE)
         count, lengths = len(model), np.sqrt(model.score_squares)
         with_y = goal.is_pls and self.width > 0
         extra = count if with_y else 0 if spare is None else max(len(spare) - count, 0)
@@ -175,8 +183,11 @@ class _Search:
         wanted *= self.prepared.factor > 0
         self._make_room(wanted)
         probes = wanted if afresh else self.sketch.remainder(wanted)
-        if afresh or (self.width and self._has_decayed(probes, wanted)):
+        may_decay = self.width or len(self.others)
+        if afresh or (may_decay and self._has_decayed(probes, wanted)):
             self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
+            if self.problem.shape.probes_all_responses:
+                wanted = np.vstack([wanted, _response_probes(self.problem)])
             return wanted, np.arange(own)
         open_ = np.ones(len(probes), bool)
         p, squares = self.prepared.p, self.prepared.squares
@@ -254,7 +265,9 @@ class _Search:
             totals[len(lengths) // 2 :] = self.prepared.y_squares.sum()
         rounding = NEGLIGIBLE * np.sqrt(totals) / lengths + self.y_rounding
         done = last <= np.maximum(TOLERANCE / 100, rounding)
-        if not goal.is_pls and len(before) == len(last):
+        # The pass that rebuilds the basis measures whole scores, which gives no rate.
+        has_rate = not self.restarted or len(self.residuals) > self.restarted + 2
+        if not goal.is_pls and has_rate and len(before) == len(last):
             rate = ratio(last, before)
             done |= (
                 (last < 1e-5)
@@ -263,6 +276,12 @@ class _Search:
                 & (last * rate <= TOLERANCE * (1 - rate) ** 2)
             )
         return bool(done.all())
+
+    def _accurate_part(self, model: Components) -> Components:
+        """Of a model that no further pass would change."""
+        worst = self.residuals[-1].reshape(2 if self.width else 1, -1).max(0)
+        count = int(np.cumprod(worst <= _STALLED_TOLERANCE).sum())
+        return model if count >= len(model) else replace(model.first(count), converged=False)
 
     def _remaining_passes(self) -> float:
         """At the last pass's rate. PLS with few responses ends by itself."""
