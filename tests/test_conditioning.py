@@ -34,6 +34,13 @@ def test_every_component_is_accurate(solver, method, shape, singular, count, mon
     assert_model(*fit_both(x, y, method=method, solver=solver, n_components=count), 1e-6)
 
 
+@shapes
+def test_pls_feels_a_tail_of_tiny_directions(solver, shape):
+    x = with_spectrum(2 * shape[0], 2 * shape[1], 0.6 ** np.arange(59))
+    y = np.random.default_rng(1).standard_normal(len(x))
+    assert_model(*fit_both(x, y, method="pls", solver=solver, n_components=12))
+
+
 @pytest.mark.parametrize("kind", ["opposite", "zero-sum"])
 def test_signs_survive_rounding(solver, kind, monkeypatch):
     x = jobs.planted(40, 2 if kind == "zero-sum" else 5)

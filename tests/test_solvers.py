@@ -156,6 +156,15 @@ def test_a_badly_conditioned_field_of_responses(solver, shape, unit):
     assert_model(*fit_both(x, y, method="pls", solver=solver, n_components=5), 1e-6)
 
 
+@pytest.mark.parametrize("difference", [0, 1e-7, 3e-4])
+def test_nearly_identical_responses(solver, difference):
+    x, y = regression(80, 60, 3, noise=1)
+    y = y[:, :1] + difference * y
+    result, expected = fit_both(x, y, method="pls", solver=solver, n_components=6)
+    assert_model(result, expected)
+    assert_columns(result.y_loadings.T, expected.y_loadings)
+
+
 def test_pls_on_wide_data_that_fits_y_almost_exactly(solver):
     x, y = regression(30, 400)
     result = jobs.fit(x, y, method="pls", n_components=20, solver=solver)

@@ -66,7 +66,8 @@ def _fit_narrowed(problem: Problem, subset: Subset, *, exact: bool) -> Passes[_S
     x, goal = sides[0].matrix, prepared.goal(problem)
     model = fit_rows(x, sides[1].matrix, goal)
     is_full = goal.enough(model.x_explained) is not None
-    if not (exact or (_is_accurate(sides[0], model, is_full) and _holds_y(sides[1], model))):
+    is_accurate = _is_accurate(sides[0], model, is_full) and _holds_y(sides[1], model)
+    if not exact and (not is_accurate or (goal.is_pls and _fades_out(sides[0].factor))):
         return None
     weights, residuals = survey.slabs[0].weights, project(x, model).residuals(model)
     spread = Spread.of(np.vecdot(residuals, residuals) * weights.mean() / weights)
@@ -185,6 +186,13 @@ def _narrowed(problem: Problem, prepared: Prepared, survey: _Survey, fields: ran
     return Narrowed(
         factor, columns - (0 if is_x else prepared.p), prepared.rows(values, weights, columns)
     )
+
+
+def _fades_out(factor: Factor) -> bool:
+    """Whether the rank was cut within a tail of small directions, which PLS weights still feel."""
+    rank, n = factor.rows.shape
+    pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])
+    return 0 < rank < n - 1 and pivots.min() < 1e-5 * pivots.max()
 
 
 def _holds_y(y: Narrowed, model: Components) -> bool:

@@ -196,7 +196,16 @@ class _Search:
             for s in (slice(p), slice(p, None))
         )
         open_[:own] = bound > TOLERANCE / 100 * lengths
-        return probes if open_.all() else probes[open_], np.flatnonzero(open_[:own])
+        probes = probes if open_.all() else probes[open_]
+        if self.problem.shape.probes_all_responses and len(self.residuals) < self.restarted + 3:
+            probes = np.vstack([probes, self._missed_responses()])
+        return probes, np.flatnonzero(open_[:own])
+
+    def _missed_responses(self) -> np.ndarray:
+        """What the sketch lacks of responses that were too alike to enter it together."""
+        responses = _response_probes(self.problem) * (self.prepared.factor > 0)
+        remainders = self.sketch.remainder(responses)
+        return remainders[self._reach(remainders) > TOLERANCE * self._reach(responses)]
 
     def _reach(self, probes: np.ndarray) -> np.ndarray:
         """The size of the terms that each probe's scores add up, and so of their rounding."""
