@@ -1,7 +1,5 @@
 """`python -m latent_stream`."""
 
-import sys
+from latent_stream.cli import run
 
-from latent_stream.cli import main
-
-sys.exit(main())
+run()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import logging
 import sys
@@ -19,6 +20,15 @@ if TYPE_CHECKING:
 
 Command = Callable[[argparse.Namespace], int]
 FAILED, BAD_INPUT, ALARMS = 1, 2, 3
+
+
+def run() -> None:
+    """The program. Collecting garbage among the libraries' imports would take a tenth of a
+    small fit, so collection is made rarer, and is skipped at exit."""
+    gc.set_threshold(50_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -57,9 +67,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=VERSION)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    def add(name: str, run: Command, text: str, *options: str) -> argparse.ArgumentParser:
+    def add(name: str, action: Command, text: str, *options: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=text, description=text)
-        command.set_defaults(run=run)
+        command.set_defaults(run=action)
         command.add_argument("-q", "--quiet", action="store_true", help="log only warnings")
         command.add_argument(
             "-v", "--verbose", action="store_true", help="log details and tracebacks"

@@ -111,19 +111,24 @@ def test_the_graph_does_not_grow_with_the_data(tmp_path, remote, monkeypatch):
 def test_a_worker_killed_in_the_middle_of_a_wave(tmp_path, cluster, remote, monkeypatch):
     source = write(series(90), tmp_path / "in.zarr", 10)
     local, get = afresh(source, model=PLS), distributed.Client.get
-    nanny = next(iter(cluster.workers.values()))
-    worker, address = psutil.Process(nanny.pid), nanny.worker_address
+    workers = {
+        nanny.worker_address: psutil.Process(nanny.pid) for nanny in cluster.workers.values()
+    }
+    killed = []
 
     def kill_once_submitted(self, *graph, **options):
         monkeypatch.setattr(distributed.Client, "get", get)
-        worker.suspend()
+        for worker in workers.values():
+            worker.suspend()
         try:
             futures = get(self, *graph, **options)
-            while not any(self.processing().values()):
+            while not (busy := [name for name, tasks in self.processing().items() if tasks]):
                 time.sleep(0.01)
-            assert self.processing()[address]
+            killed.append(workers.pop(busy[0]))
+            killed[0].kill()
         finally:
-            worker.kill()
+            for worker in workers.values():
+                worker.resume()
         return futures
 
     def arm():
@@ -132,5 +137,5 @@ def test_a_worker_killed_in_the_middle_of_a_wave(tmp_path, cluster, remote, monk
     monkeypatch.setattr(driver, "WAVE_SECONDS", 1e-9)
     meddler = Meddler(arm, "scores")
     result = fitted(source, tmp_path / "remote.zarr", compute=remote, model=PLS, runner=meddler)
-    assert not worker.is_running()
+    assert not killed[0].is_running()
     assert_same(result, local)

@@ -178,14 +178,14 @@ def test_nothing_to_fit_is_refused(solver, x, y, cause):
 @pytest.fixture
 def single_rows(monkeypatch):
     """Offers float32 products to small data, and lists the sizes of the tiles that took them."""
-    sizes, add = [], Squares.add
+    sizes, add = [], Squares.add_single
 
-    def counting(self, rows, **options):
+    def counting(self, rows, responses):
         sizes.extend([len(rows)] * (rows.dtype == np.float32))
-        add(self, rows, **options)
+        add(self, rows, responses)
 
     monkeypatch.setattr(covariance, "uses_mixed_precision", lambda shape: True)
-    monkeypatch.setattr(Squares, "add", counting)
+    monkeypatch.setattr(Squares, "add_single", counting)
     use_blocks_of(monkeypatch, 150_000)
     return sizes
 

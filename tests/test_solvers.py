@@ -1,5 +1,7 @@
 """Every solver against a float64 SVD, NIPALS with explicit deflation, and scikit-learn."""
 
+from dataclasses import replace
+
 import jobs
 import numpy as np
 import pytest
@@ -20,6 +22,8 @@ from scipy.sparse.linalg import cg
 from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from textbook import assert_close, assert_columns, assert_model
+
+from latent_stream.engine.plan import make_plan
 
 
 @methods
@@ -200,11 +204,48 @@ def test_streaming_a_flat_spectrum(basis, monkeypatch):
 
 
 def test_a_direct_solver_takes_over_from_slow_streaming(monkeypatch):
-    change_plan(monkeypatch, fallback="covariance", patience=3)
+    prefer(monkeypatch, "stream")
     x = with_spectrum(300, 250, np.linspace(1, 0.9, 250))
-    result, expected = fit_both(x, None, method="pca", solver="stream", n_components=5)
-    assert jobs.header(result)["solver"] == "covariance"
+    result, expected = fit_both(x, None, method="pca", solver="auto", n_components=5)
+    assert jobs.header(result)["solver"] in ("covariance", "gram")
+    assert jobs.header(result)["passes"] > 4
     assert_model(result, expected)
+
+
+@pytest.mark.parametrize(
+    ("first", "gaps", "takers"),
+    [("stream", np.s_[::2, 7], ["gram"]), ("gram", np.s_[7, ::2], ["covariance", "stream"])],
+)
+def test_the_solver_that_can_hold_the_gaps_takes_over(first, gaps, takers, monkeypatch):
+    x = jobs.planted(40, 90)
+    x[gaps] = np.nan
+    expected = jobs.fit(x, n_components=3, solver=first)
+    prefer(monkeypatch, first, gap_rows=5)
+    result = jobs.fit(x, n_components=3)
+    assert jobs.header(result)["solver"] in takers
+    assert_close(result.loadings, expected.loadings.values)
+
+
+def prefer(monkeypatch, solver, **changes):
+    """Make the planner start with `solver`, and keep the others in reserve."""
+
+    def planned(*arguments):
+        best = make_plan(*arguments)
+        plans = {plan.solver: replace(plan, others=(), **changes) for plan in (best, *best.others)}
+        return replace(plans.pop(solver), others=tuple(plans.values()))
+
+    monkeypatch.setattr("latent_stream.pipeline.fit.make_plan", planned)
+
+
+@pytest.mark.parametrize("shape", [(400, 300), (80, 3000)])
+@pytest.mark.parametrize("m", [1, 3])
+def test_spare_probes_save_passes_of_streamed_pls(shape, m, monkeypatch):
+    x = jobs.planted(*shape, rank=12, noise=0.01)
+    y = x @ np.random.default_rng(1).standard_normal((shape[1], m))
+    monkeypatch.setattr("latent_stream.engine.costs.LARGE_CELLS", 0)
+    result, expected = fit_both(x, y, method="pls", solver="stream", n_components=10)
+    assert_model(result, expected)
+    assert jobs.header(result)["passes"] <= 8
 
 
 @pytest.mark.parametrize(

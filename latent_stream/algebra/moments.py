@@ -8,12 +8,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from latent_stream.algebra.products import Probed, Squares, Triangle
+from latent_stream.algebra.products import Probed, Squares, Triangle, product_in_runs
 from latent_stream.algebra.scaling import column_squares
 
 Product = TypeVar("Product", Squares, Triangle, Probed)
-_PANEL_CELLS = 2**17
-_RUN = 32
+_PANEL_CELLS = 2**19
 
 
 def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -27,10 +26,7 @@ def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarra
     if out.dtype == np.float64:
         shift = np.matmul(shares, out)
     else:
-        # Long float32 sums drift, so add short runs in float32 and those in float64.
-        whole, short = len(out) // _RUN * _RUN, shares.astype(np.float32)
-        runs = short[:whole].reshape(-1, 1, _RUN) @ out[:whole].reshape(-1, _RUN, out.shape[1])
-        shift = runs.sum((0, 1), dtype=np.float64) + shares[whole:] @ out[whole:]
+        shift = product_in_runs(shares.astype(np.float32)[:, None], out)[0]
     out -= shift.astype(out.dtype, copy=False)
     return first + shift
 
@@ -68,16 +64,22 @@ class Moments(Generic[Product]):
     mean: np.ndarray
     weight: float = 0.0
     count: int = 0
+    knows_mean: bool = False
+    """Whether `mean` is that of all the rows to come, which makes centring one subtraction."""
 
     def _link(self, weight: float) -> float:
         return float(np.sqrt(self.weight * weight / (self.weight + weight))) if weight else 0.0
 
     def _fill(self, rows: Rows, columns: slice, piece: np.ndarray, out: np.ndarray) -> np.ndarray:
         """Centred, weighted rows and the linking row into `out`. Returns the rows' means."""
-        weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-        mean = centre(piece, weights / rows.weight, out[:-1])
+        if self.knows_mean:
+            mean = self.mean[columns].copy()
+            np.subtract(piece, mean, out=out[:-1])
+        else:
+            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
+            mean = centre(piece, weights / rows.weight, out[:-1])
         if rows.weights is not None:
-            out[:-1] *= np.sqrt(weights).astype(out.dtype)[:, None]
+            out[:-1] *= np.sqrt(rows.weights).astype(out.dtype)[:, None]
         out[-1] = self._link(rows.weight) * (mean - self.mean[columns])
         if rows.blank is not None:
             np.copyto(out, 0, where=rows.blank[columns])
@@ -93,11 +95,19 @@ class Moments(Generic[Product]):
         self.weight, self.count = self.weight + weight, self.count + count
         self.mean = self.mean + (mean - self.mean) * (weight / self.weight if weight else 0)
 
-    def add(self, rows: Rows, dtype: type = np.float64, *, audit: bool = False) -> None:
+    def add(self, rows: Rows) -> None:
         assert not isinstance(self.product, Probed)
-        centred, mean = self._whole(rows, dtype)
-        self.product.add(centred, audit=audit)
+        centred, mean = self._whole(rows, np.float64)
+        self.product.add(centred)
         self._join(mean, rows.weight, len(rows))
+
+    def add_single(self, rows: Rows, *, audit: bool) -> None:
+        """With a float32 product. The last part of the rows is the responses."""
+        assert isinstance(self.product, Squares)
+        with np.errstate(over="ignore", invalid="ignore"):
+            centred, mean = self._whole(rows, np.float64 if audit else np.float32)
+            self.product.add_single(centred, rows.parts[-1].shape[1])
+            self._join(mean, rows.weight, len(rows))
 
     def probe(self, rows: Rows, probes: np.ndarray, *, diagonal: bool) -> None:
         """Wide rows go through the cache in panels, once for T = AVᵀ and once for TᵀA."""
@@ -105,14 +115,14 @@ class Moments(Generic[Product]):
         product, mean = self.product, np.empty_like(self.mean)
         step = _PANEL_CELLS // len(rows)
         whole = self._whole(rows, np.float64) if len(mean) <= 4096 else None
-        buffer = np.empty((len(rows) + 1, 0 if whole else step))
+        buffer = np.empty(0 if whole else (len(rows) + 1) * step)
 
         def panels() -> Iterator[tuple[slice, np.ndarray]]:
             if whole:
                 mean[:] = whole[1]
                 yield slice(None), whole[0]
             for at, piece in () if whole else rows.pieces(step):
-                panel = buffer[:, : piece.shape[1]]
+                panel = buffer[: (len(rows) + 1) * piece.shape[1]].reshape(len(rows) + 1, -1)
                 mean[at] = self._fill(rows, at, piece, panel)
                 yield at, panel
 
@@ -131,7 +141,7 @@ class Moments(Generic[Product]):
             assert probes is not None
             scores = probes @ link
             for image, score in zip(merged.product.images, scores, strict=True):
-                image += score * link
+                image += score * link if score else 0
             merged.product.squares += np.outer(scores, scores)
             merged.product.diagonal += link**2
         else:

@@ -12,6 +12,7 @@ from latent_stream.algebra.scaling import EPS, column_squares, ratio
 MAX_AMPLIFICATION = 1e6
 """Float64 cross-products are good to about 1e-15 of their diagonal. A model that magnifies this
 by more than a million is fitted again from a QR factor."""
+_RUN = 32
 
 
 @dataclass(frozen=True)
@@ -31,16 +32,33 @@ class Factor:
         return out
 
 
+def product_in_runs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """leftᵀ·right for float32 rows. Long float32 sums drift, so only short runs are float32."""
+    whole = len(left) // _RUN * _RUN
+    a, b = (side[:whole].reshape(-1, _RUN, side.shape[1]) for side in (left, right))
+    return (a.swapaxes(1, 2) @ b).sum(0, dtype=np.float64) + left[whole:].T @ right[whole:]
+
+
+def _single_product(rows: np.ndarray, responses: int) -> np.ndarray:
+    """PLS magnifies errors in XᵀY most, so a few last columns get the more careful product."""
+    product = np.dot(rows.T, rows)
+    if 0 < responses <= _RUN // 2:
+        product[-responses:] = product_in_runs(rows[:, -responses:], rows)
+        product[:, -responses:] = product[-responses:].T
+    return product
+
+
 @dataclass
 class Rounding:
     """What is known of the error that float32 tiles left in a sum of products."""
 
     measured: np.ndarray
     """float32 minus float64, over the tiles that were computed both ways."""
-    risk: np.ndarray
-    """Sum of the squared diagonals of the float32 tiles: large where one tile has an outlier."""
+    diagonals: np.ndarray
+    """(2, d): over the float32 tiles, the sum of their diagonals, and of their squares per row."""
     audited_rows: int = 0
     single_rows: int = 0
+    single_tiles: int = 0
 
     def merge(self, other: Rounding) -> Rounding:
         return Rounding(
@@ -48,11 +66,16 @@ class Rounding:
         )
 
     def estimate(self, rows: int | None = None) -> np.ndarray:
-        """A plausible error matrix after `rows` float32 rows, on the high side: it takes the
-        measured errors to repeat in every tile rather than to cancel."""
+        """A plausible error matrix after `rows` float32 rows, on the high side.
+
+        The measured errors are taken to repeat in every tile rather than to cancel. A tile with
+        an outlier may have escaped the audit, but it stands out among the diagonals.
+        """
+        n = max(self.single_rows, 1)
+        unusual = (self.diagonals[1] - self.diagonals[0] ** 2 / n).clip(0)
+        size = (unusual * n / max(self.single_tiles, 1)) ** 0.25
         noise = np.random.default_rng(0).standard_normal(self.measured.shape)
-        size = self.risk**0.25
-        spread = 1e-7 * (noise + noise.T) * np.outer(size, size)
+        spread = 4e-7 * (noise + noise.T) * np.outer(size, size)
         rows = self.single_rows if rows is None else rows
         return spread + self.measured * rows / max(self.audited_rows, 1)
 
@@ -68,22 +91,26 @@ class Squares:
     def zeros(cls, width: int) -> Squares:
         return cls(np.zeros((width, width)))
 
-    def add(self, rows: np.ndarray, *, audit: bool = False) -> None:
-        """float32 rows are multiplied in float32. `audit` measures what that would have cost."""
-        product = np.dot(rows.T, rows)
-        self.matrix += product
-        if audit or rows.dtype == np.float32:
-            self.rounding = self.rounding or Rounding(
-                np.zeros_like(self.matrix), np.zeros(len(product))
-            )
-            if audit:
-                with np.errstate(all="ignore"):
-                    single = rows.astype(np.float32)
-                    self.rounding.measured += np.dot(single.T, single) - product
-                self.rounding.audited_rows += len(rows)
-            else:
-                self.rounding.risk += product.diagonal().astype(np.float64) ** 2
-                self.rounding.single_rows += len(rows)
+    def add(self, rows: np.ndarray) -> None:
+        self.matrix += np.dot(rows.T, rows)
+
+    def add_single(self, rows: np.ndarray, responses: int) -> None:
+        """Multiply in float32. Rows given in float64 are an audit: they are multiplied both ways,
+        and the float64 product counts."""
+        width = rows.shape[1]
+        known = self.rounding or Rounding(np.zeros_like(self.matrix), np.zeros((2, width)))
+        self.rounding, product = known, _single_product(rows.astype("f4", copy=False), responses)
+        if rows.dtype == np.float64:
+            exact = np.dot(rows.T, rows)
+            self.matrix += exact
+            known.measured += np.subtract(product, exact, out=exact)
+            known.audited_rows += len(rows)
+        else:
+            self.matrix += product
+            diagonal = product.diagonal().astype(np.float64)
+            known.diagonals += diagonal, diagonal**2 / len(rows)
+            known.single_rows += len(rows)
+            known.single_tiles += 1
 
     def merge(self, other: Squares) -> Squares:
         mine, theirs = self.rounding, other.rounding
@@ -92,12 +119,8 @@ class Squares:
         )
 
     def times(self, factor: float) -> Squares:
-        """Of A · factor."""
-        own, square = self.rounding, factor**2
-        rounding = own and Rounding(
-            own.measured * square, own.risk * square**2, own.audited_rows, own.single_rows
-        )
-        return Squares(self.matrix * square, rounding)
+        """Of A · factor, for float64 products."""
+        return Squares(self.matrix * factor**2)
 
     @property
     def diagonal(self) -> np.ndarray:
@@ -133,7 +156,7 @@ class Triangle:
     def zeros(cls, width: int) -> Triangle:
         return cls(np.zeros((0, width)))
 
-    def add(self, rows: np.ndarray, *, audit: bool = False) -> None:
+    def add(self, rows: np.ndarray) -> None:
         self.matrix = np.asarray(np.linalg.qr(np.vstack([self.matrix, rows]), mode="r"))
 
     def merge(self, other: Triangle) -> Triangle:

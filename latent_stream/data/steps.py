@@ -237,6 +237,10 @@ class Savgol(Spectral):
     polyorder: int
     deriv: int
 
+    def __post_init__(self) -> None:
+        """SciPy's signal module is large, so it is loaded before the memory is planned."""
+        _savgol_matrix(self.window, self.polyorder, self.deriv)
+
     def correct(self, values: np.ndarray, spectrum: Spectrum) -> None:
         from scipy.ndimage import correlate1d
 

@@ -18,9 +18,10 @@ SWEEP_RATE = 3e9
 MAX_COEFFICIENTS = 5_000_000
 """Variables over features × responses are left out of the result past this many values."""
 MAX_PROBED_RESPONSES = 64
-SPREAD_PROBES = 16
+LARGE_CELLS = 5 * 10**7
+SPREAD_PROBES = 8
 _FRACTION_GUESS = 24
-_KRYLOV_PASSES = 6
+_KRYLOV_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,16 @@ class Shape:
         return self.is_pls and self.m <= MAX_PROBED_RESPONSES
 
     @property
+    def spare_probes(self) -> int:
+        """For PLS, where passes are dear enough to be worth saving by wider ones."""
+        many = self.count > _KRYLOV_PASSES and self.n * self.p >= LARGE_CELLS
+        return 10 if self.probes_all_responses and many and not self.folds else 0
+
+    @property
     def probes(self) -> int:
         """Probes in one streamed pass."""
         if self.probes_all_responses:
-            return max(self.m, self.count)
+            return max(self.m, self.count) + self.spare_probes
         return 2 * self.count if self.is_pls else self.count + 10
 
     @property
@@ -119,6 +126,8 @@ class Needs:
     serial_work: float
     extra_bytes: dict[int, int] = field(default_factory=dict)
     """Memory per row or column of a block."""
+    idle_at_first: int = 0
+    """The part of `resident` that the first pass does not use."""
 
 
 def covariance(shape: Shape, batch: int, basis: int) -> Needs:
@@ -175,19 +184,21 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
     d, fits = shape.p + shape.m, shape.folds + 1
     rounds, at_once = _rounds(shape, batch), min(batch + 1, fits)
     probes = shape.probes + (0 if shape.config.output.scores else SPREAD_PROBES)
-    passes = (
-        shape.count + 1 if shape.probes_all_responses else _KRYLOV_PASSES * (1 + 2 * shape.is_pls)
-    )
-    per_pass = min(shape.m, shape.count) if shape.probes_all_responses else shape.probes
+    if shape.probes_all_responses and not shape.spare_probes:
+        passes, per_pass = shape.count + 1, min(shape.m, shape.count)
+    else:
+        on_both_sides = shape.is_pls and not shape.probes_all_responses
+        passes, per_pass = _KRYLOV_PASSES * (3 if on_both_sides else 1), shape.probes
     vectors = min(basis, passes * per_pass)
+    tile = shape.tile_bytes(probe_rows(d), 0.75 if d > 4096 else 2.5)
     return Needs(
-        lane=at_once * 8 * d * (probes + 6)
-        + shape.tile_bytes(probe_rows(d), 0.75 if d > 4096 else 2.5),
-        resident=at_once * 8 * d * (2 * basis + 3 * probes + 12),
-        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + basis + 4 * probes),
+        lane=at_once * 8 * d * (probes + 6) + tile,
+        resident=at_once * 8 * d * (2 * basis + probes + 12),
+        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + 2 * basis + 2 * probes),
         passes={ROWS: rounds * (passes + bool(shape.folds))},
-        work=fits * passes * shape.n * d * (8 * per_pass / FLOPS + 5 / SWEEP_RATE),
+        work=fits * passes * shape.n * d * (4 * per_pass / FLOPS + 3 / SWEEP_RATE),
         serial_work=fits * passes * (d * vectors * 12 / SWEEP_RATE + 2e-3),
+        idle_at_first=at_once * 8 * d * 2 * basis,
     )
 
 

@@ -14,13 +14,14 @@ import numpy as np
 from latent_stream.data.table import TILE_CELLS, Table
 from latent_stream.data.walk import Walk
 from latent_stream.engine.bookmark import Bookmark
+from latent_stream.engine.heap import keep_under
 from latent_stream.engine.journal import Journal
 from latent_stream.engine.progress import Listener, Meter
 from latent_stream.engine.reduction import ROWS, Passes, Reduction
 from latent_stream.engine.resources import Resources
 from latent_stream.engine.routes import Route
 from latent_stream.engine.staging import Copy, Held, Pieces, windowed
-from latent_stream.engine.waves import Wave, blas
+from latent_stream.engine.waves import Threads, Wave, blas
 from latent_stream.errors import InputError
 from latent_stream.storage.location import Location
 
@@ -28,6 +29,7 @@ T = TypeVar("T")
 
 WAVE_SECONDS = 8.0
 """A pass stops this often to merge, report and save what it has."""
+_SMALL_SIDE = 1200
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Layout:
     """Blocks in progress at once, in this process or on each worker."""
     hold: dict[int, Walk] = field(default_factory=dict)
     """The fields to keep in memory once they have been read, and the blocks to read them in."""
+    spare: int = 0
+    """Bytes of the budget that the plan does not need."""
 
 
 def _blas_threads(table: Table, resources: Resources) -> int:
@@ -60,14 +64,19 @@ class Driver:
         journal: Journal | None = None,
         listener: Listener | None = None,
     ) -> None:
-        self.table, self.layout, self.resources = table, layout, resources
+        self.table, self.resources = table, resources
         self.scratch, self.journal, self.listener = scratch, journal, listener
         self.bytes_read = 0
         self._covered = 0.0
+        self._stamp = cache(table.stamp)
+        self.follow(layout)
+
+    def follow(self, layout: Layout) -> None:
+        """Read in this way from now on."""
+        self.layout = layout
         self._staged: dict[int | None, Table] = {}
         self._wave_blocks: dict[tuple[str, int], int] = {}
-        self._stamp = cache(table.stamp)
-        self._blas_threads = _blas_threads(table, resources)
+        self._threads = Threads(layout.lanes, _blas_threads(self.table, self.resources))
 
     @property
     def passes(self) -> int:
@@ -75,7 +84,9 @@ class Driver:
         return math.ceil(self._covered - 1e-9)
 
     def run(self, computation: Passes[T]) -> T:
-        with blas().limit(limits=self._blas_threads):
+        # NumPy's and SciPy's threads get in each other's way on the small matrices of a solve.
+        threads = self._threads.blas_threads if self.table.width > _SMALL_SIDE else 1
+        with blas().limit(limits=threads):
             try:
                 reduction = next(computation)
                 while True:
@@ -156,15 +167,15 @@ class Driver:
         boxes, began = walk.boxes(start, stop), time.monotonic()
         size_done = size * (stop - start) / walk.extent
         lanes, resources = self.layout.lanes * self.resources.workers, self.resources
+        keep_under(resources.baseline + self.layout.spare)
         if resources.client:
             if wave.reduction.along == ROWS and not isinstance(wave.reduction, Copy):
                 wave = replace(wave, table=windowed(wave.table, slice(start, stop)))
             outcome = wave.on_cluster(boxes, lanes, resources.client)
             meter.advance(size_done)
         else:
-            outcome = wave.on_threads(
-                boxes, lanes, self._blas_threads, lambda: meter.advance(size_done / len(boxes))
-            )
+            outcome = self._threads.run(wave, boxes, lambda: meter.advance(size_done / len(boxes)))
+        keep_under(resources.baseline + self.layout.spare)
         self.bytes_read += outcome.bytes_read
         rounds = math.ceil(len(boxes) / lanes) * WAVE_SECONDS / max(time.monotonic() - began, 1e-4)
         self._wave_blocks[wave.reduction.label, wave.reduction.along] = lanes * min(

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 PROGRESS_GROUP = "_progress"
 """The subgroup of a result that holds its saved summaries."""
-_WRITE_SHARE, _WRITE_RATE = 0.04, 1e9
+_WRITE_SHARE, _WRITE_RATE = 0.02, 1e9
 _ALWAYS_KEPT_BYTES, _MAX_KEPT_BYTES = 2**20, 2**28
 _FILE_NAME = re.compile(r"(\w+)\.(\d+)\.(\w+)\.npz")
 

@@ -41,9 +41,13 @@ class Plan:
     gap_rows: int = 0
     """Rows with gaps, or as many cells of columns, that one fit may hold in memory."""
     reason: str = ""
-    fallback: Solver | None = None
-    """Takes over where streaming would need more than `patience` further passes."""
-    patience: float = math.inf
+    others: tuple[Plan, ...] = ()
+    """The other solvers that fit, from the best: one takes over if the data proves to suit it."""
+
+    @property
+    def patience(self) -> float:
+        """How many more passes are quicker than starting again with the next solver."""
+        return self.others[0].seconds / self.seconds * self.passes if self.others else math.inf
 
     def describe(self, table: Table, resources: Resources) -> dict[str, Any]:
         copies = any(route.copy_walks for route in self.layout.routes.values())
@@ -83,33 +87,13 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
         for s, other in found.items()
         if other is not plan
     ]
-    plan = replace(plan, reason="; ".join(others) or "set by model.solver")
-    return _with_fallback(plan, ranked[1]) if plan.solver == "stream" and ranked[1:] else plan
+    return replace(plan, reason="; ".join(others) or "set by model.solver", others=(*ranked[1:],))
 
 
 def _preference(plan: Plan, shape: Shape) -> float:
     """Moments of tall data serve the next run too, and streaming's passes are only a guess."""
     tall = shape.n >= shape.p + shape.m
     return plan.seconds * {"covariance": 0.5 if tall else 1, "gram": 1, "stream": 1.2}[plan.solver]
-
-
-def _with_fallback(plan: Plan, direct: Plan) -> Plan:
-    if (direct.layout.lanes, direct.batch) < (
-        plan.layout.lanes,
-        plan.batch,
-    ) or direct.batch < plan.batch:
-        return plan
-    routes = plan.layout.routes | direct.layout.routes
-    return replace(
-        plan,
-        layout=replace(
-            plan.layout, routes=routes, hold=plan.layout.hold if direct.layout.hold else {}
-        ),
-        peak_memory=max(plan.peak_memory, direct.peak_memory),
-        gap_rows=min(plan.gap_rows, direct.gap_rows),
-        fallback=direct.solver,
-        patience=direct.seconds / plan.seconds * plan.passes,
-    )
 
 
 def _refuse(
@@ -137,6 +121,18 @@ def _lane_counts(table: Table, resources: Resources) -> Iterator[int]:
 
 def _room(resources: Resources, lanes: int) -> int:
     return resources.memory - resources.baseline - _RESERVE - lanes * _RESERVE_PER_LANE
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """All of a plan's passes: their memory, their seconds of reading and the bytes decoded."""
+
+    layout: Layout
+    memory: int
+    seconds: float
+    decoded: int
+    held: int = 0
+    """Bytes of data that stay in memory."""
 
 
 @dataclass(frozen=True)
@@ -170,60 +166,66 @@ class _Planner:
     def _plan(self, solver: Solver, lanes: int, batch: int, basis: int) -> Plan | None:
         shape, resources, table = self.shape, self.resources, self.shape.inputs.table
         needs = self._with_other_passes(NEEDS[solver](shape, batch, basis), batch)
-        room = _room(resources, lanes) - self._gap_reserve()
-        reader = Reader(
-            table, (room - needs.resident) // lanes - needs.lane, lanes, self.scratch_room
-        )
-        if needs.solve > room or reader.room <= 0:
+        room = _room(resources, lanes)
+        usable = room - self._gap_reserve()
+        if needs.solve > usable or not (reading := self._reading(needs, usable, lanes)):
             return None
-        extra = {ROWS: shape.sample_bytes, **needs.extra_bytes}
-        found = {a: reader.route(a, n, extra.get(a, 0)) for a, n in needs.passes.items()}
-        routes = {along: route for along, route in found.items() if route}
-        if len(routes) < len(found):
+        in_pass, in_solve = reading.memory + reading.held, needs.solve + reading.held
+        spare = room - max(in_pass, in_solve)
+        # Rows with gaps are there once per thread in a pass, and in several copies in a solve.
+        for_gaps = min(
+            (room - in_pass + needs.idle_at_first) // (lanes + 1),
+            room - in_pass,
+            (room - in_solve) // 5,
+        )
+        work = reading.seconds / lanes + needs.work / min(lanes, resources.threads)
+        column_passes = max(needs.passes.get(i, 0) for i in range(len(table.x)))
+        return Plan(
+            solver,
+            replace(reading.layout, spare=spare),
+            passes=math.ceil(needs.passes[ROWS] + column_passes),
+            bytes_to_read=reading.decoded,
+            peak_memory=resources.memory - spare,
+            seconds=work / resources.workers
+            + needs.serial_work
+            + 1e-3 * sum(needs.passes.values()),
+            batch=batch,
+            basis=basis,
+            gap_rows=for_gaps // (8 * table.width * (batch + 1 if shape.folds else 1)),
+        )
+
+    def _reading(self, needs: Needs, room: int, lanes: int) -> _Reading | None:
+        table, per_lane = self.shape.inputs.table, (room - needs.resident) // lanes - needs.lane
+        if per_lane <= 0:
+            return None
+        reader = Reader(table, per_lane, lanes, self.scratch_room)
+        extra = {ROWS: self.shape.sample_bytes, **needs.extra_bytes}
+        routes = {
+            a: r for a, n in needs.passes.items() if (r := reader.route(a, n, extra.get(a, 0)))
+        }
+        if len(routes) < len(needs.passes):
             return None
         passes = dict(needs.passes)
         passes[ROWS] += sum(passes[along] * routes[along].walk.count for along in needs.extra_bytes)
-        reading = max(route.memory for route in routes.values())
-        used = max(needs.resident + lanes * (needs.lane + reading), needs.solve)
+        memory = needs.resident + lanes * (needs.lane + max(r.memory for r in routes.values()))
         seconds = sum(routes[along].cost(n) for along, n in passes.items() if n)
-        decoded = sum(
-            r.decoded * (min(passes[a], 1) if r.copy_walks else passes[a])
-            for a, r in routes.items()
-        )
-        layout = Layout(routes, lanes)
-        if held := self._held(reader, room - used, seconds):
-            layout = Layout(
-                {a: replace(r, copy_walks=None) for a, r in routes.items()},
-                lanes,
-                {i: r.walk for i, r in held.items()},
+        if held := self._held(reader, room - max(memory, needs.solve), seconds):
+            direct = {along: replace(route, copy_walks=None) for along, route in routes.items()}
+            return _Reading(
+                Layout(direct, lanes, {i: route.walk for i, route in held.items()}),
+                memory,
+                2 * sum(route.seconds for route in held.values()),
+                sum(route.decoded for route in held.values()),
+                sum(table.fields[i].nbytes for i in held),
             )
-            used += sum(table.fields[i].nbytes for i in held)
-            seconds, decoded = (
-                2 * sum(r.seconds for r in held.values()),
-                sum(r.decoded for r in held.values()),
-            )
-        busy = min(lanes, resources.threads)
-        seconds = (seconds / lanes + needs.work / busy) / resources.workers + needs.serial_work
-        spare = room - used + self._gap_reserve()
-        fits_at_once = batch + 1 if shape.folds else 1
-        return Plan(
-            solver,
-            layout,
-            passes=math.ceil(
-                needs.passes[ROWS] + max(needs.passes.get(i, 0) for i in range(len(table.x)))
-            ),
-            bytes_to_read=int(decoded),
-            peak_memory=resources.memory - spare,
-            seconds=seconds + 1e-3 * sum(needs.passes.values()),
-            batch=batch,
-            basis=basis,
-            gap_rows=spare // (8 * table.width * (5 + lanes) * fits_at_once),
-        )
+        reads = {a: min(n, 1) if routes[a].copy_walks else n for a, n in passes.items()}
+        decoded = int(sum(routes[along].decoded * n for along, n in reads.items()))
+        return _Reading(Layout(routes, lanes), memory, seconds, decoded)
 
     def _gap_reserve(self) -> int:
         """Room for a few rows with gaps, so that a full budget does not make them costly."""
         wanted = 8 * self.shape.inputs.table.width * 7 * 12
-        return min(wanted, max(_room(self.resources, 1), 0) // 6)
+        return min(wanted, max(_room(self.resources, 1), 0) // 10)
 
     def _with_other_passes(self, needs: Needs, batch: int) -> Needs:
         """Add fitting the steps before the solver's passes, and scoring after them."""

@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import psutil
+import xarray as xr
 
 from latent_stream.config import Compute
+from latent_stream.engine.heap import share_one_heap
 from latent_stream.errors import missing_extra
 
 MIB = 2**20
@@ -37,6 +39,7 @@ class Resources:
 
     @classmethod
     def of(cls, compute: Compute, client: Any = None) -> Resources:
+        xr.Variable((), 0)  # xarray imports every array library at its first scalar
         resident = psutil.Process().memory_info().rss
         if client is None:
             memory = compute.memory or resident + _available_memory() // 2
@@ -76,7 +79,8 @@ def _available_memory() -> int:
 
 @contextmanager
 def cluster_client(compute: Compute) -> Iterator[Any]:
-    """A client for `compute.scheduler`, else the active one, else None."""
+    """A client for `compute.scheduler`, else the active one, else None. Jobs begin here."""
+    share_one_heap()
     if compute.scheduler is not None:
         try:
             from distributed import Client

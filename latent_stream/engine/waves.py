@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+import dask.threaded
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
@@ -76,30 +77,6 @@ class Wave:
             summary = self.reduction.merge(summary, outcome.summary)
         return Outcome(summary, sum(outcome.bytes_read for outcome in outcomes))
 
-    def on_threads(
-        self, boxes: Sequence[Box], lanes: int, threads: int, on_block: Callable[[], None]
-    ) -> Outcome:
-        """When this returns or raises, no thread is still reading or writing."""
-        stop, lanes = threading.Event(), min(lanes, len(boxes))
-
-        def proceed() -> bool:
-            on_block()
-            return not stop.is_set()
-
-        if lanes <= 1:
-            return self.summarise(boxes, proceed)
-        import dask.threaded
-
-        graph = {
-            f"lane-{i}": (partial(self.summarise, boxes[i::lanes], proceed),) for i in range(lanes)
-        }
-        with blas().limit(limits=max(threads // lanes, 1)), ThreadPoolExecutor(lanes) as pool:
-            try:
-                outcomes = dask.threaded.get(graph, list(graph), pool=pool)
-            finally:
-                stop.set()
-        return self.merge(*outcomes)
-
     def on_cluster(self, boxes: Sequence[Box], lanes: int, client: Any) -> Outcome:
         """The graph grows with the cluster, not with the data. A lost task is simply run again."""
         from dask.task_spec import DataNode, Task, TaskRef
@@ -129,6 +106,35 @@ class Wave:
         for future in futures:
             future.exception()
         return futures[-1].result()
+
+
+class Threads:
+    """The same threads serve all of a job's waves, and so reuse the same memory."""
+
+    def __init__(self, lanes: int, blas_threads: int) -> None:
+        self.lanes, self.blas_threads, self.pool = lanes, blas_threads, ThreadPoolExecutor(lanes)
+
+    def run(self, wave: Wave, boxes: Sequence[Box], on_block: Callable[[], None]) -> Outcome:
+        """When this returns or raises, no thread is still reading or writing."""
+        stop, lanes = threading.Event(), max(min(self.lanes, len(boxes)), 1)
+
+        def proceed() -> bool:
+            on_block()
+            return not stop.is_set()
+
+        with blas().limit(limits=max(self.blas_threads // lanes, 1)):
+            if lanes == 1:
+                return wave.summarise(boxes, proceed)
+            tasks = [partial(wave.summarise, boxes[i::lanes], proceed) for i in range(lanes)]
+            graph = {f"lane-{i}": (task,) for i, task in enumerate(tasks)}
+            try:
+                outcomes = dask.threaded.get(graph, list(graph), pool=self.pool)
+            except BaseException:
+                stop.set()
+                self.pool.shutdown()
+                self.pool = ThreadPoolExecutor(self.lanes)
+                raise
+        return wave.merge(*outcomes)
 
 
 def _summarise_remotely(boxes: Sequence[Box], wave: Wave) -> Outcome:

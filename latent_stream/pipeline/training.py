@@ -26,7 +26,7 @@ from latent_stream.results.samples import Scorer
 from latent_stream.results.scoring import Alarms, Scoring, row_bytes, templates
 from latent_stream.results.store import new_header
 from latent_stream.solvers.fitting import CrossValidation, fit_model
-from latent_stream.solvers.training import Fit, Problem
+from latent_stream.solvers.training import Fit, HandOver, Problem
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 
@@ -50,7 +50,7 @@ def train(problem: Problem, driver: Driver, previous: Model | None = None) -> Tr
     """Fit, choose the count, and settle the signs. `previous` is the model being replaced."""
     inputs, config = problem.inputs, problem.config
     with inputs.naming_cells():
-        fit, validation = driver.run(fit_model(problem))
+        fit, validation = _solve(problem, driver)
     facts: dict[str, Any] = {"notes": _notes(problem, fit, validation)}
     naming = Naming(
         inputs.samples, inputs.features, inputs.responses, config.model.method == "plsda"
@@ -80,6 +80,16 @@ def train(problem: Problem, driver: Driver, previous: Model | None = None) -> Tr
     if config.model.rotation == "varimax":
         model = replace(model, rotation=_rotation(model, previous if drift is not None else None))
     return Trained(model, fit, validation, drift, facts)
+
+
+def _solve(problem: Problem, driver: Driver) -> tuple[Fit, CrossValidation | None]:
+    try:
+        return driver.run(fit_model(problem))
+    except HandOver as request:
+        log.info("%s", request)
+        plan = request.plan
+    driver.follow(plan.layout)
+    return driver.run(fit_model(replace(problem, plan=plan)))
 
 
 def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> list[str]:
@@ -160,7 +170,7 @@ def _rotation(model: Model, previous: Model | None) -> np.ndarray:
 def score(problem: Problem, driver: Driver, trained: Trained, folder: Location | None) -> Trained:
     """The per-sample variables and the Q limit. Large variables are written under `folder`."""
     model, fit, table = trained.model, trained.fit, problem.inputs.table
-    wanted, read = problem.config.output.scores, problem.plan.layout.routes[ROWS].walk
+    wanted, read = problem.config.output.scores, driver.layout.routes[ROWS].walk
     least = _least_q_limit(problem, trained)
     if not wanted and fit.spread and len(fit.components) == len(model.components):
         return replace(trained, model=_with_q_limit(trained, fit.spread, least))
@@ -168,7 +178,7 @@ def score(problem: Problem, driver: Driver, trained: Trained, folder: Location |
     size, arrays = row_bytes(scorer, table), None
     identity = digest(model.identity(), wanted)
     if wanted and folder is not None and size * table.n_samples > COLLECT_BYTES:
-        steps = chunk_steps(read, size, problem.plan.layout.lanes * driver.resources.workers)
+        steps = chunk_steps(read, size, driver.layout.lanes * driver.resources.workers)
         identity = digest(identity, steps, table.stamp())
         arrays = SampleArrays.create(
             folder / identity, templates(scorer, table, model.naming), table.samples, steps

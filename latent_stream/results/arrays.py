@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 import zarr
+from numcodecs import Zstd
 from zarr.codecs import ZstdCodec
 
 from latent_stream.data.field import Box
@@ -19,6 +20,7 @@ from latent_stream.data.walk import Walk
 from latent_stream.storage.location import Location
 
 _CHUNK_BYTES = 2**23
+_ZSTD_LEVEL = 1
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class SampleArrays:
                     # The low bits of scores are noise, which does not compress.
                     compressors=None
                     if template.dtype.kind == "f" and "_top_" not in name
-                    else ZstdCodec(level=1),
+                    else ZstdCodec(level=_ZSTD_LEVEL),
                     dimension_names=list(map(str, template.dims)),
                     attributes=dict(template.attrs),
                     config={"write_empty_chunks": True},
@@ -81,7 +83,19 @@ class SampleArrays:
         sides = [side.stop - side.start for side in box.values()]
         for name, flat in values.items():
             array = self.arrays[name]
-            array[self._region(box)] = flat.reshape(*sides, *array.shape[len(sides) :])
+            shaped = flat.reshape(*sides, *array.shape[len(sides) :])
+            if shaped.shape == array.chunks and shaped.dtype == array.dtype != object:
+                self._write_chunk(name, self._region(box), shaped)
+            else:
+                array[self._region(box)] = shaped
+
+    def _write_chunk(self, name: str, region: tuple[slice, ...], values: np.ndarray) -> None:
+        """Zarr would copy the values twice, and on the one thread that all tasks share."""
+        array, content = self.arrays[name], np.ascontiguousarray(values).data.cast("B")
+        index = [side.start // step for side, step in zip(region, array.chunks, strict=False)]
+        key = array.metadata.encode_chunk_key((*index, *[0] * (array.ndim - len(index))))
+        packed = Zstd(_ZSTD_LEVEL).encode(content) if array.compressors else content
+        (self.location / name / key).write_bytes(packed)
 
     def read(self, box: Box, name: str) -> Any:
         return self.arrays[name][self._region(box)]

@@ -24,7 +24,7 @@ from latent_stream.solvers.training import Fit, Problem, Subset
 
 log = logging.getLogger(__name__)
 
-_SOLVERS: dict[Solver, Callable[[Problem, Subset], Passes[Fit | None]]] = {
+_SOLVERS: dict[Solver, Callable[[Problem, Subset], Passes[Fit]]] = {
     "covariance": covariance.fit_covariance,
     "gram": fit_gram,
     "stream": fit_stream,
@@ -99,14 +99,6 @@ def _batches(problem: Problem) -> Iterator[range]:
 def _fit_subset(problem: Problem, held_out: int | None) -> Passes[Fit]:
     subset = yield from learn_steps(problem, held_out)
     fit = yield from _SOLVERS[problem.plan.solver](problem, subset)
-    if fit is None:
-        assert problem.plan.fallback is not None
-        log.info(
-            "The spectrum is too flat for streaming; the %s solver takes over.",
-            problem.plan.fallback,
-        )
-        fit = yield from _SOLVERS[problem.plan.fallback](problem, subset)
-    assert fit is not None
     return (yield from settle(problem, subset, fit))
 
 

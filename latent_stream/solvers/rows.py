@@ -130,8 +130,8 @@ class RowMoments(Reduction[Groups]):
     folds: range = range(0)
     blank: np.ndarray | None = None
     """The columns without any value. Until that is known, each tile guesses from itself."""
-    survey: bool = True
-    """False where an earlier pass gave the statistics and the rows with gaps."""
+    mean: np.ndarray | None = None
+    """Of the complete rows, where an earlier pass gave the statistics and the rows with gaps."""
     capacity: int = field(default=0, compare=False)
     """Rows with gaps that each summary may keep."""
     allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
@@ -166,7 +166,9 @@ class RowMoments(Reduction[Groups]):
         product: Any = (
             kind.zeros(width) if self.probes is None else Probed.zeros(*self.probes.shape)
         )
-        return RowSummary(Moments(product, np.zeros(width)), np.zeros(width, np.int64))
+        mean = np.zeros(width) if self.mean is None else self.mean
+        moments = Moments(product, mean, knows_mean=self.mean is not None)
+        return RowSummary(moments, np.zeros(width, np.int64))
 
     def add(self, summary: Groups, block: Block) -> Groups:
         width, groups = block.table.width, np.full(len(block.rows), REST)
@@ -197,7 +199,7 @@ class RowMoments(Reduction[Groups]):
         blank = np.asarray(gaps.all(0)) if self.blank is None else self.blank
         gappy = (gaps != blank).any(1) & ~empty
         summary.aside.n_empty += int(empty.sum())
-        if self.survey:
+        if self.mean is None:
             places, step = np.flatnonzero(gappy), tile_rows(len(blank), 1)
             for at in (places[i : i + step] for i in range(0, len(places), step)):
                 first = int(numbers[at[0]]), int((gaps[at[0]] & ~blank).argmax())
@@ -214,16 +216,13 @@ class RowMoments(Reduction[Groups]):
         moments = summary.moments
         summary.seen += len(rows) if rows.blank is None else len(rows) * ~rows.blank
         if self.probes is not None:
-            moments.probe(rows, self.probes, diagonal=self.survey)
-        elif self.precision == "single":
+            moments.probe(rows, self.probes, diagonal=self.mean is None)
+        elif self.precision in ("pilot", "single"):
             done = moments.product.rounding
-            due = done is not None and done.single_rows > _AUDIT_EVERY * (
-                done.audited_rows + len(rows)
-            )
-            with np.errstate(over="ignore", invalid="ignore"):
-                moments.add(rows, np.float64 if due else np.float32, audit=due)
+            due = done and done.single_rows > _AUDIT_EVERY * (done.audited_rows + len(rows))
+            moments.add_single(rows, audit=self.is_pilot or bool(due))
         else:
-            moments.add(rows, audit=self.is_pilot)
+            moments.add(rows)
 
     def join(self, first: RowSummary, second: RowSummary) -> RowSummary:
         return RowSummary(

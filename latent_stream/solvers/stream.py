@@ -1,6 +1,6 @@
 """The solver for data that is large both ways: products with a few vectors, pass after pass.
 
-PLS takes one pass per component. PCA and PCR run block Krylov iteration until the measured
+PLS takes at most one pass per component. PCA and PCR run block Krylov iteration until the measured
 residual of every component is small. `algebra.sketch` explains why one loop does both.
 """
 
@@ -24,7 +24,7 @@ from latent_stream.engine.costs import SPREAD_PROBES
 from latent_stream.engine.reduction import Passes
 from latent_stream.errors import AccuracyError, InputError
 from latent_stream.solvers.rows import REST, RowMoments, summarise_rows
-from latent_stream.solvers.training import Fit, Prepared, Problem, Subset
+from latent_stream.solvers.training import Fit, HandOver, Prepared, Problem, Subset
 
 log = logging.getLogger(__name__)
 
@@ -37,15 +37,10 @@ _FITTED = 1e-8
 rounding would show in the next component, so PLS ends unless the coefficients still move."""
 
 
-def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
-    """None where the plan has another solver that would be quicker than going on."""
-    shape, generator = problem.shape, np.random.default_rng(0)
+def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
+    generator = np.random.default_rng(0)
     keeps_gaps = problem.config.model.missing == "nipals"
-    probes = (
-        _response_probes(problem)
-        if shape.probes_all_responses
-        else _random(problem, shape.probes, generator)
-    )
+    probes = _first_probes(problem, generator)
     request = RowMoments(subset, probes=probes, capacity=problem.plan.gap_rows * keeps_gaps)
     request, groups = yield from summarise_rows(request)
     summary = groups.pop(REST)
@@ -55,10 +50,18 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit | None]:
     others = prepared.rows(*summary.other_rows()) if with_gaps else probes[:0].copy()
     search = _Search(problem, prepared, others, generator, Sketch.empty(probes.shape[1]))
     search.absorb(ratio(probes, prepared.factor), summary.moments.product)
-    request = replace(request, survey=False, probes=None)
+    request = replace(request, mean=summary.moments.mean, probes=None)
     del summary, probes
     model = yield from search.run(request, drafting=is_draft)
-    return None if model is None else Fit("stream", prepared, model, search.spread(model), is_draft)
+    return Fit("stream", prepared, model, search.spread(model), is_draft)
+
+
+def _first_probes(problem: Problem, generator: np.random.Generator) -> np.ndarray:
+    shape = problem.shape
+    if not shape.probes_all_responses:
+        return _random(problem, shape.probes, generator)
+    count = shape.spare_probes and shape.probes - shape.m
+    return np.vstack([_response_probes(problem), _random(problem, count, generator)])
 
 
 def _response_probes(problem: Problem) -> np.ndarray:
@@ -66,10 +69,11 @@ def _response_probes(problem: Problem) -> np.ndarray:
 
 
 def _random(problem: Problem, count: int, generator: np.random.Generator) -> np.ndarray:
-    """Over X's columns, and for PLS every other one over Y's."""
+    """Over X's columns, and for PLS on many responses every other one over Y's."""
     p, probes = problem.shape.p, generator.random((count, problem.shape.p + problem.shape.m))
     probes -= 0.5
-    on_y = np.arange(count) % 2 * problem.shape.is_pls > 0
+    shape = problem.shape
+    on_y = np.arange(count) % 2 * (shape.is_pls and not shape.probes_all_responses) > 0
     probes[on_y, :p] = probes[~on_y, p:] = 0
     return probes
 
@@ -112,7 +116,7 @@ class _Search:
         before, self.sketch = len(self.sketch), self.sketch.extended(probes, answer, floors)
         self.stalled = len(self.sketch) == before
 
-    def run(self, request: RowMoments, *, drafting: bool) -> Passes[Components | None]:
+    def run(self, request: RowMoments, *, drafting: bool) -> Passes[Components]:
         goal, shape = self.prepared.goal(self.problem), self.problem.shape
         self.width, counts = 0 if shape.probes_all_responses else shape.probes, [0]
         for step in range(MAX_PASSES):
@@ -126,10 +130,11 @@ class _Search:
             if self.stalled and step and goal.is_pls and len(self.residuals[-1]) == len(lengths):
                 return self._accurate_part(model)
             if self._remaining_passes() > self.problem.plan.patience:
-                return None
+                raise HandOver(self.problem.plan.others[0], "The spectrum is flat")
             if not full and goal.explained is not None and step:
                 self._widen()
-            probes, asked = self._probes(wanted, lengths, afresh=step == 0 and self.width > 0)
+            began_at_random = step == 0 and self.width + shape.spare_probes > 0
+            probes, asked = self._probes(wanted, lengths, afresh=began_at_random)
             if full and not asked.size:
                 return model
             del model, wanted
@@ -160,16 +165,25 @@ class _Search:
             self.y_rounding = ratio(16 * EPS, left[: len(model)]).clip(max=_STALLED_TOLERANCE)
         count, lengths = len(model), np.sqrt(model.score_squares)
         with_y = goal.is_pls and self.width > 0
-        extra = count if with_y else 0 if spare is None else max(len(spare) - count, 0)
-        wanted = np.zeros((count + extra, width))
+        further = self._beyond(model) if spare is None else spare.weights[:, count:]
+        wanted = np.zeros((count + (count if with_y else further.shape[1]), width))
         wanted[:count, :p] = model.projection.T
         if with_y:
             sizes = np.sqrt(column_squares(model.y_loadings))
             wanted[count:, p:] = ratio(model.y_loadings, sizes).T
             lengths = np.append(lengths, lengths * sizes)
-        elif spare is not None:
-            wanted[count:, :p] = spare.weights[:, count:].T
+        else:
+            wanted[count:, :p] = further.T
         return model, wanted, lengths
+
+    def _beyond(self, model: Components) -> np.ndarray:
+        """The strongest directions that a PLS model leaves. Once X's strong directions are all
+        in the sketch, every component converges at once instead of one per pass."""
+        count, x = self.problem.shape.spare_probes, self.sketch.rows[:, : self.prepared.p]
+        if not count or len(x) <= len(model):
+            return np.zeros((x.shape[1], 0))
+        rest = np.linalg.qr(x @ model.projection, mode="complete")[0][:, len(model) :].T @ x
+        return fit_rows(rest, rest[:, :0], Goal(False, count)).weights
 
     def _probes(
         self, wanted: np.ndarray, lengths: np.ndarray, *, afresh: bool
@@ -276,13 +290,14 @@ class _Search:
         done = last <= np.maximum(TOLERANCE / 100, rounding)
         # The pass that rebuilds the basis measures whole scores, which gives no rate.
         has_rate = not self.restarted or len(self.residuals) > self.restarted + 2
-        if not goal.is_pls and has_rate and len(before) == len(last):
-            rate = ratio(last, before)
+        in_step = not goal.is_pls or self.problem.shape.spare_probes
+        if in_step and has_rate and len(before) == len(last):
+            rate, tolerance = ratio(last, before), TOLERANCE / (100 if goal.is_pls else 1)
             done |= (
                 (last < 1e-5)
                 & (rate < 1)
                 & (before > 0)
-                & (last * rate <= TOLERANCE * (1 - rate) ** 2)
+                & (last * rate <= tolerance * (1 - rate) ** 2)
             )
         return bool(done.all())
 

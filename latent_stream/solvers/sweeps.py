@@ -10,7 +10,7 @@ import numpy as np
 from latent_stream.algebra.gaps import Iteration, Sums, Sweep, Sweeper
 from latent_stream.data.table import Block, Table
 from latent_stream.engine.reduction import Passes, Reduction
-from latent_stream.solvers.training import Fit, Prepared, Problem, Subset, weights_of
+from latent_stream.solvers.training import Fit, HandOver, Prepared, Problem, Subset, weights_of
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,12 @@ def settle(problem: Problem, subset: Subset, fit: Fit) -> Passes[Fit]:
     """A draft taken to convergence on all the rows; any other fit as it is."""
     if not fit.is_draft:
         return fit
-    prepared = fit.prepared
+    prepared, census = fit.prepared, fit.prepared.census
+    partial = (prepared.observed > 0) & (prepared.observed < census.n_samples * (1 - 1e-12))
+    in_columns = partial.sum() * census.n_samples / len(partial)
+    for plan in problem.plan.others:
+        if plan.gap_rows >= (in_columns if plan.solver == "gram" else census.n_gappy):
+            raise HandOver(plan, "The gaps do not fit in memory this way")
     log.info(
         "The %s samples with gaps do not fit in memory, so each step of NIPALS is a pass. "
         "A larger compute.memory would be quicker.",

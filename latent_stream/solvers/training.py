@@ -36,6 +36,14 @@ class Problem:
         return replace(self, config=self.config.model_copy(update={"model": model}))
 
 
+class HandOver(Exception):
+    """The data has turned out to suit another of the plan's solvers better."""
+
+    def __init__(self, plan: Plan, cause: str) -> None:
+        super().__init__(f"{cause}, so the {plan.solver} solver takes over.")
+        self.plan = plan
+
+
 @dataclass(frozen=True)
 class Subset:
     """The samples that train one model, and the steps fitted to them."""

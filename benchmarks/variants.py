@@ -1,0 +1,109 @@
+"""Stores in the shapes and encodings that users bring.
+
+python benchmarks/variants.py FOLDER NAME writes FOLDER/NAME.zarr (or NAME.nc).
+"""
+
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+import zarr
+from stores import SHAPES, Shape, planted_parts, write_store
+
+MEDIUM = Shape(400_000, 300, (20_000, 300))
+PACKING = {"scale_factor": 0.25, "add_offset": 280.0, "_FillValue": -32768}
+
+
+def packed(path, shape):
+    write_store(
+        path, shape, dtype="i2", attrs=PACKING, change=lambda v: np.rint((v - 280) * 4).astype("i2")
+    )
+
+
+def masked(block):
+    block[:, 40:130] = np.nan
+    return block
+
+
+def with_gaps(path, shape, count):
+    write_store(path, shape)
+    x, rng = zarr.open_array(f"{path}/x"), np.random.default_rng(2)
+    x.vindex[rng.integers(shape.n, size=count), rng.integers(shape.p, size=count)] = np.nan
+
+
+def labelled(path):
+    """An hourly series with weights and classes, and the same features as three variables."""
+    write_store(path, MEDIUM)
+    data = xr.open_zarr(path)
+    time = xr.date_range("1980", periods=MEDIUM.n, freq="h")
+    extras = xr.Dataset(
+        {
+            "weight": ("sample", np.random.default_rng(3).uniform(0.5, 2, MEDIUM.n)),
+            "kind": ("sample", np.digitize(data.y[:, 0], [-3, 0, 3])),
+            **{f"x{i}": (("sample", "band"), data.x.data[:, i::3]) for i in range(3)},
+        },
+        {"time": ("sample", time), "feature": np.arange(MEDIUM.p) * 2.0 + 900},
+    )
+    extras.to_zarr(path, mode="a")
+
+
+def netcdf(path):
+    write_store(path, MEDIUM)
+    data = xr.open_zarr(path).drop_encoding().load()
+    data.to_netcdf(path.with_suffix(".nc"), encoding={"x": {"chunksizes": MEDIUM.chunks}})
+
+
+def rechunked(chunks, shape=MEDIUM, **options):
+    return partial(write_store, shape=Shape(shape.n, shape.p, chunks), **options)
+
+
+WRITERS = {
+    "medium": labelled,
+    "packed": partial(packed, shape=MEDIUM),
+    "float64": rechunked(MEDIUM.chunks, dtype="f8"),
+    "blosc": rechunked(
+        MEDIUM.chunks, compressors=zarr.codecs.BloscCodec(cname="lz4", shuffle="shuffle")
+    ),
+    "uncompressed": rechunked(MEDIUM.chunks, compressors=None),
+    "tiny-chunks": rechunked((100, 100)),
+    "one-chunk": rechunked((MEDIUM.n, MEDIUM.p)),
+    "by-column": rechunked((MEDIUM.n, 10)),
+    "shards": rechunked((2_000, 300), shards=(100_000, 300)),
+    "masked": rechunked(MEDIUM.chunks, change=masked),
+    "netcdf": netcdf,
+    "flat": rechunked((200, 8_000), Shape(8_000, 8_000, (0, 0)), decay=0.0),
+    "tall-gaps": partial(with_gaps, shape=SHAPES["tall"], count=10),
+    "wide-gaps": partial(with_gaps, shape=SHAPES["wide"], count=10),
+    "square-gaps": partial(with_gaps, shape=SHAPES["square"], count=10),
+    "many-gaps": partial(with_gaps, shape=MEDIUM, count=20_000),
+    "wide-by-column": rechunked((2_000, 4_000), SHAPES["wide"]),
+    "30000-square": partial(write_store, shape=Shape(30_000, 30_000, (1_000, 3_000))),
+    "5000000-tall": partial(write_store, shape=Shape(5_000_000, 200, (40_000, 200))),
+    "tenth-of-huge": partial(packed, shape=Shape(1_600_000, 500, (16_000, 500))),
+    "huge": partial(packed, shape=Shape(16_000_000, 500, (16_000, 500))),
+}
+
+
+def recovery(model_path):
+    """How near a PCA is to the planted covariance: least cosine, worst eigenvalue error."""
+    model = xr.open_zarr(model_path)
+    header, count = model.attrs["latent_stream"], model.sizes["component"]
+    scores, patterns = planted_parts(header["n_samples"], header["n_features"])
+    factor = np.linalg.cholesky(np.cov(scores, rowvar=False)).T @ patterns
+    _, singular, vectors = np.linalg.svd(factor, full_matrices=False)
+    cosines = np.abs(np.vecdot(vectors[:count], model.loadings.values))
+    errors = np.abs(model.explained_variance.values / (singular[:count] ** 2 + 1) - 1)
+    return f"cosines from {cosines.min():.6f}, eigenvalues within {errors.max():.0e}"
+
+
+if __name__ == "__main__":
+    folder, name = Path(sys.argv[1]), sys.argv[2]
+    warnings.simplefilter("ignore")
+    if name in WRITERS:
+        WRITERS[name](folder / f"{name}.zarr")
+        (folder / f"{name}.done").touch()
+    else:
+        (folder / "recovery.txt").write_text(recovery(folder / name))
