@@ -15,7 +15,7 @@ from numerics import (
 )
 from textbook import assert_close, assert_columns, assert_model
 
-from latent_stream.algebra import gaps
+from latent_stream.algebra import nipals
 from latent_stream.errors import AccuracyError, InputError
 from latent_stream.pipeline.apply import run_apply
 from latent_stream.pipeline.reconstruct import run_reconstruct
@@ -123,19 +123,19 @@ def test_a_variance_fraction_counts_observed_cells(solver):
 
 def test_non_convergence_is_never_silent(solver, monkeypatch):
     x = with_gaps(jobs.planted(30, 8), 20)
-    monkeypatch.setattr(gaps, "MAX_SWEEPS", 2)
+    monkeypatch.setattr(nipals, "MAX_SWEEPS", 2)
     with pytest.raises(AccuracyError, match="did not converge on component 1"):
         jobs.fit(x, n_components=3, solver=solver)
 
 
 def test_a_later_component_that_does_not_converge_is_dropped_and_reported(solver, monkeypatch):
-    component = gaps.Iteration._component
+    component = nipals.Iteration._component
 
     def unsettled_third(self, done, answers):
         weight, sums, converged = yield from component(self, done, answers)
         return weight, sums, converged and len(answers) < 2
 
-    monkeypatch.setattr(gaps.Iteration, "_component", unsettled_third)
+    monkeypatch.setattr(nipals.Iteration, "_component", unsettled_third)
     x, y = regression(30, 8)
     x = with_gaps(x, 12)
     result = jobs.fit(x, y, validation={"folds": 3}, method="pls", n_components=4, solver=solver)

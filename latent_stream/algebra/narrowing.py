@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latent_stream.algebra.components import Components, orthonormalised
-from latent_stream.algebra.gaps import fit_with_gaps
 from latent_stream.algebra.methods import Goal, fit_complete
+from latent_stream.algebra.nipals import fit_with_gaps
 from latent_stream.algebra.products import Factor, factor_of
 
 

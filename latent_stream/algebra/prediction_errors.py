@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from latent_stream.algebra.additive import Additive
 from latent_stream.algebra.scaling import ratio
 
 
 @dataclass
-class Errors:
+class Errors(Additive):
     """Pooled over samples, in Y's units: (A + 1, m) sums for the counts 0 to A."""
 
     squares: np.ndarray
@@ -24,11 +25,6 @@ class Errors:
     def zeros(cls, count: int, m: int, *, classes: bool) -> Errors:
         confusion = np.zeros((count + 1, m * classes, m * classes), np.int64)
         return cls(np.zeros((count + 1, m)), np.zeros((count + 1, m)), np.zeros(m), confusion)
-
-    def __add__(self, other: Errors) -> Errors:
-        return Errors(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
     def add(self, count: int, residuals: np.ndarray, roots: np.ndarray) -> None:
         """`residuals` are NaN where Y is, and carry the square roots of the weights, `roots`."""

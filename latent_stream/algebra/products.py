@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg
 
+from latent_stream.algebra.additive import Additive
 from latent_stream.algebra.scaling import EPS, column_squares, ratio
 
 MAX_AMPLIFICATION = 1e6
@@ -49,7 +50,7 @@ def _single_product(rows: np.ndarray, responses: int) -> np.ndarray:
 
 
 @dataclass
-class Rounding:
+class Rounding(Additive):
     """What is known of the error that float32 tiles left in a sum of products."""
 
     measured: np.ndarray
@@ -59,11 +60,6 @@ class Rounding:
     audited_rows: int = 0
     single_rows: int = 0
     single_tiles: int = 0
-
-    def merge(self, other: Rounding) -> Rounding:
-        return Rounding(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
 
     def estimate(self, rows: int | None = None) -> np.ndarray:
         """A plausible error matrix after `rows` float32 rows, on the high side.
@@ -115,7 +111,7 @@ class Squares:
     def merge(self, other: Squares) -> Squares:
         mine, theirs = self.rounding, other.rounding
         return Squares(
-            self.matrix + other.matrix, mine.merge(theirs) if mine and theirs else mine or theirs
+            self.matrix + other.matrix, mine + theirs if mine and theirs else mine or theirs
         )
 
     def times(self, factor: float) -> Squares:
@@ -178,6 +174,15 @@ class Triangle:
         upper, pivots = linalg.qr(self.matrix * ratio(1, norms), mode="r", pivoting=True)
         rank = int((np.abs(upper.diagonal()) > 4 * EPS).sum())
         return Factor(upper[:rank].take(np.argsort(pivots), axis=1) * norms, pivots[:rank])
+
+
+def merged(first: Squares | Triangle, second: Squares | Triangle) -> Squares | Triangle:
+    """Of two accumulators of the same kind."""
+    if isinstance(first, Squares):
+        assert isinstance(second, Squares)
+        return first.merge(second)
+    assert isinstance(second, Triangle)
+    return first.merge(second)
 
 
 def factor_of(rows: np.ndarray) -> Factor:

@@ -13,6 +13,7 @@ import numpy as np
 
 from latent_stream.data.table import TILE_CELLS, Table
 from latent_stream.data.walk import Walk
+from latent_stream.driving import drive
 from latent_stream.engine.bookmark import Bookmark
 from latent_stream.engine.heap import keep_under
 from latent_stream.engine.journal import Journal
@@ -87,12 +88,7 @@ class Driver:
         # NumPy's and SciPy's threads get in each other's way on the small matrices of a solve.
         threads = self._threads.blas_threads if self.table.width > _SMALL_SIDE else 1
         with blas().limit(limits=threads):
-            try:
-                reduction = next(computation)
-                while True:
-                    reduction = computation.send(self._pass(reduction))
-            except StopIteration as finished:
-                return finished.value
+            return drive(computation, self._pass)
 
     def _pass(self, reduction: Reduction[Any]) -> Any:
         walk = reduction.own_walk or self.layout.routes[reduction.along].walk

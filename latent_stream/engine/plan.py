@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import Any
 
 from latent_stream.config import Solver
 from latent_stream.data.table import Table, tile_rows
+from latent_stream.engine.budget import lane_counts, refuse, room_for
 from latent_stream.engine.costs import NEEDS, SWEEP_RATE, Needs, Shape
 from latent_stream.engine.driver import Layout
-from latent_stream.engine.progress import show_bytes
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import MIB, Resources
 from latent_stream.engine.routes import Reader, Route
-from latent_stream.errors import InputError
 
-_RESERVE, _RESERVE_PER_LANE = 40 * MIB, 12 * MIB
-"""For modules not yet imported, BLAS's buffers and what the allocator keeps."""
 _MAX_BATCH = 256
 COLLECT_BYTES = 16 * MIB
 """Per-sample results up to this size are gathered in memory, not written block by block."""
@@ -78,7 +75,7 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
     found = plans(resources)
     ranked = sorted(filter(None, found.values()), key=lambda plan: _preference(plan, shape))
     if not ranked:
-        _refuse(resources, lambda more: any(plans(more).values()), asked)
+        refuse(resources, lambda more: any(plans(more).values()), asked)
     plan = ranked[0]
     others = [
         f"{s} would take about {other.seconds / plan.seconds:.1f} times as long"
@@ -94,33 +91,6 @@ def _preference(plan: Plan, shape: Shape) -> float:
     """Moments of tall data serve the next run too, and streaming's passes are only a guess."""
     tall = shape.n >= shape.p + shape.m
     return plan.seconds * {"covariance": 0.5 if tall else 1, "gram": 1, "stream": 1.2}[plan.solver]
-
-
-def _refuse(
-    resources: Resources, fits: Callable[[Resources], bool], solver: str = "auto"
-) -> NoReturn:
-    needed = resources.memory
-    while not fits(replace(resources, memory=needed)):
-        needed = math.ceil(1.06 * needed / MIB) * MIB
-    remedy = "store the data in smaller chunks" if solver == "auto" else 'set model.solver = "auto"'
-    raise InputError(
-        f"This job needs about {math.ceil(needed / MIB) + 8}MiB of memory "
-        f"({show_bytes(resources.baseline)} is in use already), and the budget is "
-        f"{show_bytes(resources.memory)}. Raise compute.memory, or {remedy}."
-    )
-
-
-def _lane_counts(table: Table, resources: Resources) -> Iterator[int]:
-    """Waiting on a network takes no core, so remote data gets more threads than cores."""
-    remote = any(f.array.is_remote for f in table.x) and not resources.threads_are_set
-    lanes = resources.threads * (4 if remote else 1)
-    yield lanes
-    while lanes > 1 and resources.client is None:
-        yield (lanes := lanes // 2)
-
-
-def _room(resources: Resources, lanes: int) -> int:
-    return resources.memory - resources.baseline - _RESERVE - lanes * _RESERVE_PER_LANE
 
 
 @dataclass(frozen=True)
@@ -143,7 +113,7 @@ class _Planner:
 
     def best(self, solver: Solver) -> Plan | None:
         plans = []
-        for lanes in _lane_counts(self.shape.inputs.table, self.resources):
+        for lanes in lane_counts(self.shape.inputs.table, self.resources):
             options = (self._plan(solver, lanes, *sizes) for sizes in self._sizes(solver))
             if plan := next(filter(None, options), None):
                 plans.append(plan)
@@ -166,7 +136,7 @@ class _Planner:
     def _plan(self, solver: Solver, lanes: int, batch: int, basis: int) -> Plan | None:
         shape, resources, table = self.shape, self.resources, self.shape.inputs.table
         needs = self._with_other_passes(NEEDS[solver](shape, batch, basis), batch)
-        room = _room(resources, lanes)
+        room = room_for(resources, lanes)
         usable = room - self._gap_reserve()
         if needs.solve > usable or not (reading := self._reading(needs, usable, lanes)):
             return None
@@ -178,7 +148,8 @@ class _Planner:
             room - in_pass,
             (room - in_solve) // 5,
         )
-        work = reading.seconds / lanes + needs.work / min(lanes, resources.threads)
+        shared = reading.seconds / lanes + needs.work / min(lanes, resources.threads)
+        overhead = 1e-3 * sum(needs.passes.values())
         column_passes = max(needs.passes.get(i, 0) for i in range(len(table.x)))
         return Plan(
             solver,
@@ -186,12 +157,10 @@ class _Planner:
             passes=math.ceil(needs.passes[ROWS] + column_passes),
             bytes_to_read=reading.decoded,
             peak_memory=resources.memory - spare,
-            seconds=work / resources.workers
-            + needs.serial_work
-            + 1e-3 * sum(needs.passes.values()),
+            seconds=shared / resources.workers + needs.serial_work + overhead,
             batch=batch,
             basis=basis,
-            gap_rows=for_gaps // (8 * table.width * (batch + 1 if shape.folds else 1)),
+            gap_rows=for_gaps // (8 * table.width * self._fits(batch)),
         )
 
     def _reading(self, needs: Needs, room: int, lanes: int) -> _Reading | None:
@@ -222,27 +191,30 @@ class _Planner:
         decoded = int(sum(routes[along].decoded * n for along, n in reads.items()))
         return _Reading(Layout(routes, lanes), memory, seconds, decoded)
 
+    def _fits(self, batch: int) -> int:
+        """Models fitted at once: a batch of folds, and the main one."""
+        return batch + 1 if self.shape.folds else 1
+
     def _gap_reserve(self) -> int:
         """Room for a few rows with gaps, so that a full budget does not make them costly."""
         wanted = 8 * self.shape.inputs.table.width * 7 * 12
-        return min(wanted, max(_room(self.resources, 1), 0) // 10)
+        return min(wanted, max(room_for(self.resources, 1), 0) // 10)
 
     def _with_other_passes(self, needs: Needs, batch: int) -> Needs:
         """Add fitting the steps before the solver's passes, and scoring after them."""
         shape, scores = self.shape, self.shape.config.output.scores
         sums = 16 * shape.p * max((step.n_sums for step in shape.inputs.steps), default=0)
-        fits = batch + 1 if shape.folds else 1
+        fits = self._fits(batch)
         rounds = max(math.ceil(shape.folds / batch), 1)
         collected = 2 * min(shape.n * shape.sample_bytes, COLLECT_BYTES) * scores
+        results = shape.result_bytes + collected
+        tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
         row_passes = needs.passes.get(ROWS, 0) + rounds * shape.learning_steps + scores
         return replace(
             needs,
-            lane=max(
-                needs.lane, (fits + 1) * sums + shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
-            ),
-            resident=max(needs.resident, shape.result_bytes + collected)
-            + fits * (shape.fit_bytes // 3 + sums),
-            solve=max(needs.solve + fits * sums, shape.result_bytes + collected),
+            lane=max(needs.lane, (fits + 1) * sums + tiles),
+            resident=max(needs.resident, results) + fits * (shape.fit_bytes // 3 + sums),
+            solve=max(needs.solve + fits * sums, results),
             passes={**needs.passes, ROWS: row_passes},
             work=needs.work + scores * shape.n * shape.p * 6 / SWEEP_RATE,
         )
@@ -268,11 +240,11 @@ def plan_one_pass(
     """For a pass over rows with tiles `width` wide, that holds `row_bytes` more per sample."""
 
     def layout(resources: Resources) -> Layout | None:
-        for lanes in _lane_counts(table, resources):
-            room = _room(resources, lanes) // lanes - 8 * 6 * tile_rows(width) * width
+        for lanes in lane_counts(table, resources):
+            room = room_for(resources, lanes) // lanes - 8 * 6 * tile_rows(width) * width
             reader = Reader(table, room, lanes, scratch_room)
             if room > 0 and (route := reader.route(ROWS, 1, row_bytes)):
                 return Layout({ROWS: route}, lanes)
         return None
 
-    return layout(resources) or _refuse(resources, lambda more: layout(more) is not None)
+    return layout(resources) or refuse(resources, lambda more: layout(more) is not None)

@@ -22,10 +22,13 @@ class Reduction(ABC, Generic[S]):
     summary is found again. `add` and `merge` may use up the summaries they are given.
     """
 
-    label = "reading"
     counts_as_pass = True
     resumable = True
     """Whether a saved summary may stand in for reading."""
+
+    @property
+    def label(self) -> str:
+        return "reading"
 
     @property
     def along(self) -> int:
@@ -84,7 +87,7 @@ class Fused(Reduction[list[Any]]):
     parts: tuple[Reduction[Any], ...]
 
     @property
-    def label(self) -> str:  # type: ignore[override]
+    def label(self) -> str:
         return self.parts[0].label
 
     @property

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from latent_stream.algebra.moments import centre
-from latent_stream.algebra.products import Squares, Triangle
+from latent_stream.algebra.products import Squares, Triangle, merged
 from latent_stream.algebra.scaling import ColumnStats, Scaling, column_squares
 from latent_stream.data.steps import Step, leftover, preprocess
 from latent_stream.data.table import Block, Table, all_finite, product_rows, refuse_infinity
@@ -155,8 +155,8 @@ class ColumnProducts(Reduction[ColumnSummary]):
         summary.observed += len(columns)
 
     def merge(self, first: ColumnSummary, second: ColumnSummary) -> ColumnSummary:
-        if first.product is not None:
-            first.product = first.product.merge(second.product)  # type: ignore[arg-type]
+        if first.product is not None and second.product is not None:
+            first.product = merged(first.product, second.product)
         first.observed = first.observed + second.observed
         first.stats += second.stats
         first.n_lost += second.n_lost

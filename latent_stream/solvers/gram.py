@@ -11,13 +11,21 @@ import numpy as np
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.limits import Spread
 from latent_stream.algebra.narrowing import Narrowed, fit_rows, stacked_vectors, with_vectors
-from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor
+from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor, merged
 from latent_stream.algebra.projector import project
 from latent_stream.algebra.scaling import ColumnStats, column_squares
 from latent_stream.data.table import WEIGHT, Block
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.solvers.columns import ColumnProducts, ColumnSummary, Slabs, TurnBack
-from latent_stream.solvers.training import Census, Fit, Prepared, Problem, Subset, earliest
+from latent_stream.solvers.training import (
+    Census,
+    Fit,
+    Prepared,
+    Problem,
+    Subset,
+    check_census,
+    earliest,
+)
 
 log = logging.getLogger(__name__)
 
@@ -95,48 +103,51 @@ def _turn_back(problem: Problem, small: _Small) -> Passes[Components]:
 
 def _survey(problem: Problem, subset: Subset, exact: bool) -> Passes[_Survey]:
     """Summarise Y and then X, starting again whenever some rows turn out not to train."""
-    table, config = problem.inputs.table, problem.config
+    table = problem.inputs.table
     everything = Block(table, {})
     weights = everything.extras.get(WEIGHT, np.ones(table.n_samples)).astype(np.float64)
     rows, n_x = np.flatnonzero(subset.allows(everything)), len(table.x)
     census = Census(len(rows), 0.0, n_zero_weight=int((weights == 0).sum()))
     while True:
         census = replace(census, n_samples=len(rows), weight=float(weights[rows].sum()))
-        if len(rows) < 2:
-            Prepared.of(problem, (), ColumnStats.empty(table.width), census)
-        walk = problem.plan.layout.routes[ROWS].walk
-        slabs = [
-            Slabs(i, rows, weights[rows], subset.steps if i < n_x else (), walk)
-            for i in range(len(table.fields))
-        ]
+        check_census(problem, census)
+        slabs = _slabs(problem, subset, rows, weights[rows])
         of_y = yield from _summarise(problem, slabs[n_x:], exact)
         if of_y and (absent := _observed(of_y) == 0).any():
             census = replace(census, n_without_y=census.n_without_y + int(absent.sum()))
-            rows = rows[~absent]
-            continue
-        summaries = (yield from _summarise(problem, slabs[:n_x], exact)) + of_y
-        if (absent := _observed(summaries[:n_x]) == 0).any():
-            census = replace(census, n_empty=census.n_empty + int(absent.sum()))
         else:
-            census, gappy = _count_gaps(census, summaries)
-            absent = gappy & (config.model.missing == "drop")
-        if not absent.any():
-            return _Survey(slabs, summaries, census)
+            summaries = (yield from _summarise(problem, slabs[:n_x], exact)) + of_y
+            census, absent = _left_out(problem, census, summaries)
+            if not absent.any():
+                return _Survey(slabs, summaries, census)
+            del summaries
         rows = rows[~absent]
-        del summaries
+
+
+def _slabs(problem: Problem, subset: Subset, rows: np.ndarray, weights: np.ndarray) -> list[Slabs]:
+    table, walk = problem.inputs.table, problem.plan.layout.routes[ROWS].walk
+    return [
+        Slabs(i, rows, weights, subset.steps if i < len(table.x) else (), walk)
+        for i in range(len(table.fields))
+    ]
 
 
 def _observed(summaries: list[ColumnSummary]) -> np.ndarray:
     return np.sum([summary.observed for summary in summaries], axis=0)
 
 
-def _count_gaps(census: Census, summaries: list[ColumnSummary]) -> tuple[Census, np.ndarray]:
-    """The census with the scattered gaps, and which rows have any."""
+def _left_out(
+    problem: Problem, census: Census, summaries: list[ColumnSummary]
+) -> tuple[Census, np.ndarray]:
+    """The census brought up to date, and the empty rows or else those dropped for their gaps."""
+    empty = _observed(summaries[: len(problem.inputs.table.x)]) == 0
+    if empty.any():
+        return replace(census, n_empty=census.n_empty + int(empty.sum())), empty
     lacking = sum(len(columns) for s in summaries for columns, _ in s.stats) - _observed(summaries)
     if lacking.any():
         first, n_gappy = earliest(*(s.first_gap for s in summaries)), int((lacking > 0).sum())
         census = replace(census, n_gappy=n_gappy, n_gaps=int(lacking.sum()), first_gap=first)
-    return census, lacking > 0
+    return census, (lacking > 0) & (problem.config.model.missing == "drop")
 
 
 def _summarise(problem: Problem, slabs: list[Slabs], exact: bool) -> Passes[list[ColumnSummary]]:
@@ -168,19 +179,16 @@ def _narrowed(problem: Problem, prepared: Prepared, survey: _Survey, fields: ran
     """X or Y as a factor of its wide fields' Gram matrix, beside its kept columns."""
     table, weights = problem.inputs.table, survey.slabs[0].weights
     is_x, n = fields.start == 0, len(weights)
+    by_block = is_x and problem.config.x.scale == "block"
     products, pieces = [], [piece for i in fields for piece in survey.summaries[i].kept]
     for i in fields:
         if (product := survey.summaries[i].product) is not None:
-            block = (
-                prepared.x.scale[table.offset(i)]
-                if is_x and problem.config.x.scale == "block"
-                else 1
-            )
+            block = prepared.x.scale[table.offset(i)] if by_block else 1
             products.append(product.times(np.sqrt(n / weights.sum()) / block))
             survey.summaries[i].product = None
     factor = Factor(np.zeros((0, n)), np.zeros(0, int))
     if products:
-        factor = functools.reduce(lambda a, b: a.merge(b), products).factor()  # type: ignore[arg-type]
+        factor = functools.reduce(merged, products).factor()
     columns = np.concatenate([np.zeros(0, int), *(piece.columns for piece in pieces)])
     values = np.hstack([np.zeros((n, 0)), *(piece.values for piece in pieces)])
     return Narrowed(

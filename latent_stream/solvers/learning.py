@@ -69,9 +69,8 @@ class StepSums(Reduction[np.ndarray]):
             if gaps is not None:
                 x = np.where(gaps, 0, x)
                 if self.required is not None:
-                    weights = weights * ~(np.hstack([gaps, np.isnan(tile.y)]) & self.required).any(
-                        1
-                    )
+                    lacking = np.hstack([gaps, np.isnan(tile.y)]) & self.required
+                    weights = weights * ~lacking.any(1)
             design = self.step.design(tile.extras, n)
             used, slots = np.unique(np.concatenate(design.slots), return_inverse=True)
             entries = np.concatenate([factors * weights for factors in design.factors])

@@ -137,10 +137,10 @@ class RowMoments(Reduction[Groups]):
     allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
 
     @property
-    def label(self) -> str:  # type: ignore[override]
-        return (
-            "products" if self.probes is not None else "QR" if self.precision == "qr" else "moments"
-        )
+    def label(self) -> str:
+        if self.probes is not None:
+            return "products"
+        return "QR" if self.precision == "qr" else "moments"
 
     @property
     def cumulative(self) -> bool:

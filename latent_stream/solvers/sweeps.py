@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from latent_stream.algebra.gaps import Iteration, Sums, Sweep, Sweeper
+from latent_stream.algebra.gaps import Sums, Sweep, Sweeper
+from latent_stream.algebra.nipals import Iteration
 from latent_stream.data.table import Block, Table
 from latent_stream.engine.reduction import Passes, Reduction
 from latent_stream.solvers.training import Fit, HandOver, Prepared, Problem, Subset, weights_of

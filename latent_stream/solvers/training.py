@@ -72,7 +72,7 @@ def weights_of(tile: Tile) -> np.ndarray:
 
 
 def earliest(*cells: tuple[int, int] | None) -> tuple[int, int] | None:
-    """The first of the (row, column) pairs that are given."""
+    """The first of the (row, column) pairs that are given. Saved ones come back as lists."""
     return min(((cell[0], cell[1]) for cell in cells if cell), default=None)
 
 
@@ -116,7 +116,8 @@ class Prepared:
     ) -> Prepared:
         inputs, config, p, n = problem.inputs, problem.config, problem.shape.p, census.n_samples
         stats = stats.above(np.pad(np.zeros(p) + leftover(steps), (0, problem.shape.m)))
-        _check(problem, stats, census)
+        check_census(problem, census)
+        _check_values(stats, p)
         x = Scaling.of(stats[:p], config.x.scale, inputs.area, list(inputs.features.spans.values()))
         y = Scaling.of(stats[p:], config.y.scale if config.y else "none")
         factor = np.concatenate([x.factor, y.factor]) * stats.varies * np.sqrt(n / census.weight)
@@ -168,7 +169,7 @@ class Prepared:
         return rows
 
 
-def _check(problem: Problem, stats: ColumnStats, census: Census) -> None:
+def check_census(problem: Problem, census: Census) -> None:
     if census.first_gap and problem.config.model.missing == "error":
         raise InputError(
             f"The data has {census.n_gaps:,} scattered gap(s); the first is "
@@ -182,9 +183,12 @@ def _check(problem: Problem, stats: ColumnStats, census: Census) -> None:
             f"({census.n_empty} empty, {census.n_without_y} without a response, "
             f"{census.n_zero_weight} of weight zero, {dropped} dropped for gaps). Check the data."
         )
+
+
+def _check_values(stats: ColumnStats, p: int) -> None:
     if not np.isfinite(stats.squares).all():
         raise InputError("The values are too large to square in float64. Rescale the data.")
-    if not stats.varies[: problem.shape.p].any():
+    if not stats.varies[:p].any():
         raise InputError("Every feature is constant over the samples, so there is nothing to fit.")
 
 

@@ -1,0 +1,20 @@
+"""Running generators that yield questions and are sent the answers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+Question = TypeVar("Question")
+Answer = TypeVar("Answer")
+T = TypeVar("T")
+
+
+def drive(asker: Generator[Question, Answer, T], answer: Callable[[Question], Answer]) -> T:
+    """Answer every question, and return the generator's result."""
+    try:
+        question = next(asker)
+        while True:
+            question = asker.send(answer(question))
+    except StopIteration as finished:
+        return finished.value

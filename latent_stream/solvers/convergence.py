@@ -1,0 +1,117 @@
+"""When the stream solver may stop, judged from the residuals that its passes measure."""
+
+from __future__ import annotations
+
+import logging
+import math
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from latent_stream.algebra.components import NEGLIGIBLE, Components
+from latent_stream.algebra.projector import project
+from latent_stream.algebra.scaling import EPS, column_squares, ratio
+from latent_stream.engine.costs import Shape
+from latent_stream.solvers.training import Prepared
+
+log = logging.getLogger(__name__)
+
+TOLERANCE = 1e-8
+"""On the estimated error of each component's direction."""
+_STALLED_TOLERANCE = 5e-7
+_FITTED = 1e-8
+"""Each pass gets Y's residual by subtraction. Once that is this small beside Y, the subtraction's
+rounding would show in the next component, so PLS ends unless the coefficients still move."""
+
+
+@dataclass
+class Convergence:
+    """A pass measures the residuals of the model before it, and improves on that model."""
+
+    shape: Shape
+    prepared: Prepared
+    is_pls: bool
+    residuals: list[np.ndarray] = field(default_factory=list)
+    """By pass, of each of the model's directions, relative to the length of its scores."""
+    restarted: int = 0
+    """The pass at which the basis last started afresh."""
+    y_rounding: np.ndarray | float = 0.0
+    """By component, the relative rounding in the residual of Y that it starts from."""
+
+    @property
+    def passes(self) -> int:
+        return len(self.residuals)
+
+    @property
+    def since_restart(self) -> int:
+        return self.passes - self.restarted
+
+    @property
+    def has_y_directions(self) -> bool:
+        """Whether the model's directions in X are followed by as many in Y."""
+        return self.is_pls and not self.shape.probes_all_responses
+
+    def record(self, squares: np.ndarray, asked: np.ndarray, lengths: np.ndarray) -> None:
+        """`squares` are those of the residuals of the directions `asked`. The others have none."""
+        residuals = np.zeros(len(lengths))
+        residuals[asked] = np.sqrt(squares) / lengths[asked]
+        self.residuals.append(residuals)
+        log.debug("Largest residual: %.1e", residuals.max(initial=0))
+
+    def until_y_is_fitted(self, x: np.ndarray, y: np.ndarray, model: Components) -> Components:
+        """A PLS model without the last components that change nothing. Sets `y_rounding`."""
+        left = _unexplained(x, y, model)
+        steps = np.sqrt(column_squares(model.projection) * column_squares(model.y_loadings))
+        matters = (left > _FITTED) | (steps > _FITTED * steps.sum())
+        model = model.first(int(np.flatnonzero(matters).max(initial=-1)) + 1)
+        self.y_rounding = ratio(16 * EPS, left[: len(model)]).clip(max=_STALLED_TOLERANCE)
+        return model
+
+    def is_reached(self, lengths: np.ndarray) -> bool:
+        count = len(lengths)
+        if not self.residuals or len(self.residuals[-1]) < count:
+            return False
+        totals = np.full(count, self.prepared.x_total)
+        if self.has_y_directions:
+            totals[count // 2 :] = self.prepared.y_squares.sum()
+        rounding = NEGLIGIBLE * np.sqrt(totals) / lengths + self.y_rounding
+        done = self.residuals[-1][:count] <= np.maximum(TOLERANCE / 100, rounding)
+        return bool((done | self._is_done_by_rate(count)).all())
+
+    def _is_done_by_rate(self, count: int) -> np.ndarray:
+        """Which directions' residuals fall so fast that the improved model is within tolerance."""
+        # The pass that rebuilds the basis measures whole scores, which gives no rate.
+        has_rate = self.since_restart > (2 if self.restarted else 1)
+        in_step = not self.is_pls or self.shape.spare_probes
+        if not (has_rate and in_step) or len(self.residuals[-2]) < count:
+            return np.zeros(count, bool)
+        before, last = (residuals[:count] for residuals in self.residuals[-2:])
+        rate, tolerance = ratio(last, before), TOLERANCE / (100 if self.is_pls else 1)
+        is_falling = (last < 1e-5) & (rate < 1) & (before > 0)
+        return is_falling & (last * rate <= tolerance * (1 - rate) ** 2)
+
+    def has_measured(self, lengths: np.ndarray) -> bool:
+        """Whether the last pass measured a model of this size."""
+        return bool(self.residuals) and len(self.residuals[-1]) == len(lengths)
+
+    def accurate_part(self, model: Components) -> Components:
+        """Of a PLS model that no further pass would change."""
+        worst = self.residuals[-1].reshape(2 if self.has_y_directions else 1, -1).max(0)
+        count = int(np.cumprod(worst <= _STALLED_TOLERANCE).sum())
+        return model if count >= len(model) else replace(model.first(count), converged=False)
+
+    def remaining_passes(self) -> float:
+        """At the last pass's rate. PLS with few responses ends by itself."""
+        if self.passes < 3 or self.shape.probes_all_responses:
+            return 0
+        before, last = (max(r.max(initial=0), TOLERANCE) for r in self.residuals[-2:])
+        return math.log(TOLERANCE / last) / math.log(min(last / before, 0.9))
+
+
+def _unexplained(x: np.ndarray, y: np.ndarray, model: Components) -> np.ndarray:
+    """Before each component, the largest relative length of a response's residual."""
+    scores, left, totals = project(x, model).scores, [], column_squares(np.nan_to_num(y))
+    for score, q in zip(scores.T, model.y_loadings.T, strict=True):
+        left.append(ratio(column_squares(np.nan_to_num(y)), totals).max())
+        y = y - np.outer(score, q)
+    return np.sqrt(left)
