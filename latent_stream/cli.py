@@ -51,10 +51,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _explain(error: Exception, verbose: bool) -> int:
     import traceback
 
-    from latent_stream.storage.faults import is_passing, redact
+    from latent_stream.storage.faults import is_denial, is_passing, redact
 
     expected = InputError | AccuracyError | BusyError | InputChangedError | OSError
-    if verbose or not (isinstance(error, expected) or is_passing(error)):
+    if verbose or not (isinstance(error, expected) or is_passing(error) or is_denial(error)):
         print(redact("".join(traceback.format_exception(error))), file=sys.stderr)
     print(f"error: {redact(str(error))}", file=sys.stderr)
     return BAD_INPUT if isinstance(error, InputError) else FAILED

@@ -28,6 +28,14 @@ def test_one_file_with_text_labels(tmp_path, solver, form):
     np.testing.assert_array_equal(result.time, data.time)
 
 
+def test_classes_as_one_character_per_sample(tmp_path):
+    grid().to_netcdf(tmp_path / "in.nc", format="NETCDF3_CLASSIC")
+    with netCDF4.Dataset(tmp_path / "in.nc", "a") as file:
+        file.createVariable("kind", "S1", ("time",))[:] = np.array(list("ab" * 12), "S1")
+    result = fit(str(tmp_path / "in.nc"), y={"variables": "kind"}, method="plsda", n_components=2)
+    assert result["class"].values.tolist() == ["a", "b"]
+
+
 def test_classes_as_characters(tmp_path):
     data = grid().to_dataset().assign(kind=("time", np.array([b"ab", b"c"] * 12)))
     data.to_netcdf(tmp_path / "in.nc", format="NETCDF3_CLASSIC")

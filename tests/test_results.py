@@ -226,6 +226,18 @@ def test_new_data_that_does_not_fit_is_refused(fitted, change, message):
         job.apply(change(new.sst))
 
 
+@pytest.mark.parametrize(
+    ("trained", "same", "other"),
+    [("K", "kelvin", "degC"), ("degC", "degrees_Celsius", "C"), ("mm s**-1", "mm s-1", "Mm s-1")],
+)
+def test_units_may_be_spelled_another_way(job, trained, same, other):
+    result = job.fit(grid().assign_attrs(units=trained))
+    applied = job.apply(grid().assign_attrs(units=same))
+    np.testing.assert_allclose(applied.scores, result.scores, atol=1e-10)
+    with pytest.raises(InputError, match="Convert it"):
+        job.apply(grid().assign_attrs(units=other))
+
+
 def test_new_data_is_selected_like_the_training_data(job):
     data = grid()
     select = {"lat": 0, "lon": {"from": 5}, "time": "2001"}

@@ -4,12 +4,13 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from grids import assert_pca, grid, matrix, small_blocks  # noqa: F401
+from grids import assert_pca, command, grid, matrix, small_blocks  # noqa: F401
 from jobs import fit, fit_store, header, planted, save
 
 from latent_stream.errors import InputError
@@ -248,14 +249,58 @@ def test_a_group_inside_a_store(tmp_path):
 
 
 @formats
-def test_a_store_served_over_http(tmp_path, version):
+@pytest.mark.parametrize("query", ["", "?sig=a%2Bb%3D&v=1"])
+def test_a_store_served_over_http(tmp_path, version, query):
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            signed = parse_qs(urlsplit(self.path).query) == parse_qs(query[1:])
+            return super().send_head() if signed else self.send_error(403)
+
     write(grid(), tmp_path, version, chunks=(6, 3, 4))
-    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    handler = partial(Handler, directory=tmp_path)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:
-            result = fit(f"http://127.0.0.1:{server.server_port}/in.zarr", n_components=2)
+            result = fit(f"http://127.0.0.1:{server.server_port}/in.zarr{query}", n_components=2)
         finally:
             server.shutdown()
     assert_pca(result, grid())
     np.testing.assert_array_equal(result.time, grid().time)
+
+
+@pytest.mark.parametrize(
+    ("code", "denied", "status"), [(401, "", 2), (403, "", 2), (403, "sst/c/", 1)]
+)
+def test_a_refusing_web_server_gives_one_message(command, tmp_path, code, denied, status):  # noqa: F811
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(code) if denied in self.path else super().send_head()
+
+        def log_message(self, *arguments):
+            pass
+
+    write(grid(), tmp_path, 3, chunks=(6, 3, 4))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}/in.zarr?token=hunter2"
+        try:
+            runs = [command("fit", "-q", x__store=url, output__store="out.zarr")]
+            runs += [] if denied else [command("info", url)]
+        finally:
+            server.shutdown()
+    for found, _, err in runs:
+        assert (found, err.count("\n")) == (status, 1)
+        assert str(code) in err
+        assert "hunter2" not in err
+        assert "damaged" not in err
+    assert not (tmp_path / "out.zarr").exists()
+
+
+@formats
+@pytest.mark.filterwarnings("ignore:The data type")  # from writing the input
+def test_labels_of_one_byte_are_not_joined_into_a_word(tmp_path, version):
+    data = grid().assign_coords(lon=np.array(list("abcd"), "S1"))
+    data.to_zarr(tmp_path / "in.zarr", zarr_format=version)
+    result = fit(str(tmp_path / "in.zarr"), n_components=2)
+    assert result.lon.values.tolist() == list("abcd")
+    assert_pca(result, data)

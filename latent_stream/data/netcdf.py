@@ -156,7 +156,10 @@ class NetcdfSource(Source):
         parts = []
         for path in paths:
             with self._reading(path) as file, warnings.catch_warnings(action="ignore"):
-                parts.append(decode(file.variables[name], use_cftime=use_cftime).load())
+                part = file.variables[name].to_base_variable()
+                if not self._is_single_letters(part):
+                    part = decode(part, use_cftime=use_cftime)
+                parts.append(part.load())
         if {part.dtype.kind for part in parts} == {"M", "O"}:  # past NumPy's range of dates
             return self._decoded_parts(name, paths, use_cftime=True)
         return parts

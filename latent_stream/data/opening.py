@@ -11,6 +11,7 @@ import xarray as xr
 
 from latent_stream.data.source import ObjectSource, Source
 from latent_stream.errors import InputError
+from latent_stream.storage.faults import opening
 from latent_stream.storage.location import Location
 
 
@@ -23,6 +24,13 @@ def open_source(given: Any, sample_dims: Sequence[str] | None = None) -> Source:
     if not isinstance(given, str | os.PathLike):
         return ZarrSource(given, None)
     location = Location.parse(given)
+    with opening(location):
+        return _open_location(location, sample_dims)
+
+
+def _open_location(location: Location, sample_dims: Sequence[str] | None) -> Source:
+    from latent_stream.data.zarr_source import ZarrSource
+
     if location.is_local and not os.path.isdir(location.url):
         paths = [location.url] if os.path.exists(location.url) else glob.glob(location.url)
         if not paths:

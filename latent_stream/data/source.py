@@ -64,7 +64,15 @@ class Source(ABC):
     def _stored(self, name: str, absent_is_missing: bool) -> tuple[Stored, Packing]: ...
 
     def _decoded(self, name: str) -> xr.Variable:
-        return decode(self.variables[name])
+        variable = self.variables[name]
+        return variable if self._is_single_letters(variable) else decode(variable)
+
+    def _is_single_letters(self, variable: xr.Variable) -> bool:
+        """Characters spell words along their last dimension, unless numbers lie along it too."""
+        last = set(variable.dims[-1:])
+        return variable.dtype == "S1" and any(
+            other.dtype != "S1" and last & set(other.dims) for other in self.variables.values()
+        )
 
 
 def coordinates_of(dataset: xr.Dataset) -> list[str]:

@@ -19,7 +19,7 @@ from latent_stream.data.arrays import Selection, Stored, chunks_touched, overlap
 from latent_stream.data.chunk_files import ChunkFiles
 from latent_stream.data.packing import exact_float
 from latent_stream.errors import InputError
-from latent_stream.storage.faults import is_passing
+from latent_stream.storage.faults import is_denial, is_passing
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 
@@ -72,7 +72,7 @@ class ZarrArray(Stored):
         try:
             yield
         except Exception as error:
-            if not is_passing(error) and not isinstance(error, MemoryError | PermissionError):
+            if not (is_passing(error) or is_denial(error) or isinstance(error, MemoryError)):
                 self._name_damage(selection)
             raise
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from latent_stream.data.source import Source
 from latent_stream.data.table import Table
 from latent_stream.errors import InputError
 from latent_stream.results.model import Model
+
+_DEGREES = r"(?:deg(?:rees?)?|°)[ _]?"
+_TEMPERATURE = re.compile(rf"(?:{_DEGREES})?(kelvins?|celsius)|{_DEGREES}([KC])", re.IGNORECASE)
 
 
 def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -> Inputs:
@@ -140,11 +144,18 @@ def _check_same(data: Selected, name: str, frame: Frame, select: dict[str, objec
                     "Bring the data onto the model's grid."
                 )
     units = frame.attrs.get("units"), data.source.variables[name].attrs.get("units")
-    if None not in units and str(units[0]) != str(units[1]):
+    if None not in units and _unit(units[0]) != _unit(units[1]):
         raise InputError(
             f"The model was fitted in units of '{units[0]}', and '{name}' is in '{units[1]}'. "
             "Convert it, or if these are the same, give it the model's `units` attribute."
         )
+
+
+def _unit(units: object) -> str:
+    """One spelling for each temperature scale, and for powers: "m s**-1" is "m s-1"."""
+    text = " ".join(str(units).replace("**", "").replace("^", "").split())
+    match = _TEMPERATURE.fullmatch(text)
+    return f"°{(match[1] or match[2])[0].upper()}" if match else "°K" if text == "K" else text
 
 
 def _field(data: Selected, name: str, frame: Frame, samples: Frame) -> Field:

@@ -18,7 +18,7 @@ from latent_stream.data.labels import with_plain_text
 from latent_stream.engine.journal import PROGRESS_GROUP
 from latent_stream.errors import InputChangedError, InputError
 from latent_stream.results.model import Model, read_model
-from latent_stream.storage.faults import is_passing
+from latent_stream.storage.faults import is_passing, opening
 from latent_stream.storage.header import FORMAT_VERSION, read_header
 from latent_stream.storage.location import Location
 from latent_stream.storage.publish import Workspace, claim
@@ -87,7 +87,8 @@ def _storable(variable: xr.Variable) -> xr.Variable:
 
 
 def check_header(location: Location, *kinds: str) -> dict[str, Any]:
-    header = read_header(location)
+    with opening(location):
+        header = read_header(location)
     if header is None:
         raise InputError(f"There is no latent-stream result at {location}. Check the path.")
     if header["format_version"] > FORMAT_VERSION:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import re
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from latent_stream.errors import InputChangedError, InputError
 
@@ -42,6 +44,25 @@ _QUERY = re.compile(r"(://[^\s?'\"]*)\?(?:(?!::)[^\s'\"])*")
 def redact(text: str) -> str:
     """`text` without the user info and the query string of any URL in it."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def is_denial(error: BaseException) -> bool:
+    """Whether access was refused, by the file system, an object store or a web server."""
+    return isinstance(error, PermissionError) or getattr(error, "status", None) in (401, 403)
+
+
+@contextmanager
+def opening(what: object) -> Iterator[None]:
+    """Treat a refusal to open `what` as bad input. One later in a run may be an expired login."""
+    try:
+        yield
+    except Exception as error:
+        if not is_denial(error):
+            raise
+        raise InputError(
+            f"Access to {what} is denied ({redact(str(error))}). "
+            "Check its permissions and your credentials."
+        ) from None
 
 
 def is_passing(error: BaseException) -> bool:

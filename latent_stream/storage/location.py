@@ -12,6 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import parse_qsl
 
 from latent_stream.errors import InputError, missing_extra
 from latent_stream.storage.faults import redact
@@ -191,8 +192,15 @@ class Location:
         if self.is_local:
             return LocalStore(self.url, read_only=read_only)
         self._open()  # explains a missing package
-        options = {"use_listings_cache": False}  # a store may have grown since it was listed
-        return FsspecStore.from_url(self.url, storage_options=options, read_only=read_only)
+        # A store may have grown since it was listed.
+        options: dict[str, object] = {"use_listings_cache": False}
+        url, tail = _split(self.url)
+        if url.startswith(("http://", "https://")) and tail.startswith("?"):
+            # Zarr would put each key after the query, in place of the path.
+            options["params"] = parse_qsl(tail[1:], keep_blank_values=True)
+        else:
+            url = self.url
+        return FsspecStore.from_url(url, storage_options=options, read_only=read_only)
 
     def listing(self) -> Iterator[tuple[str, str | None]]:
         """Each file at or below here, as (relative key, stamp). A lone file has the key "".
