@@ -175,7 +175,7 @@ if __name__ == "__main__":
         "cases", nargs="*", help=f"of: {', '.join([*CASES, *OTHERS])} (default: all)"
     )
     parser.add_argument("--repeats", type=int, default=3, help="the quickest run is shown")
-    parser.add_argument("--limit", type=float, default=120, help="seconds before a peer is stopped")
+    parser.add_argument("--limit", type=float, default=40, help="seconds before a peer is stopped")
     parser.add_argument("--peers", default="", help="only the peers whose names hold this text")
     args = parser.parse_args()
     STORES.mkdir(parents=True, exist_ok=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,8 @@ def write_demo_stores(folder: str | os.PathLike[str]) -> None:
         if not path.exists():
             with tempfile.TemporaryDirectory(dir=folder, prefix=".demo-") as scratch:
                 whole = Path(scratch) / path.name
-                generate().to_zarr(whole, zarr_format=3, consolidated=False)
+                with warnings.catch_warnings(action="ignore"):  # about consolidating in version 3
+                    generate().to_zarr(whole, zarr_format=3)
                 whole.rename(path)
 
 
