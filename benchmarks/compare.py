@@ -22,6 +22,7 @@ DASK_PCA = ("dask-ml PCA", "xeofs", "xeofs, QR iterator")
 LARGE_PCA = ("floor: decoding", *QUICK_PCA, "scikit-learn PCA, float64 ARPACK", *DASK_PCA)
 IKPLS_1, IKPLS_2 = ("ikpls 1", "ikpls 1, float32"), ("ikpls 2", "ikpls 2, float32")
 SKLEARN_PLS, DASK_COV = "scikit-learn PLSRegression", "dask.array.cov and eigh"
+PLAIN_IKPLS = "ikpls 2, own loading and centring"
 FLOORS = ("floor: decoding", "floor: decoding and float32 XᵀX")
 
 
@@ -37,7 +38,7 @@ CASES = {
     "tall-pca": Case(
         "tall", "pca", (*FLOORS, *QUICK_PCA, DASK_COV, "scikit-learn IncrementalPCA", *DASK_PCA)
     ),
-    "tall-pls": Case("tall", "pls", (*IKPLS_1, *IKPLS_2, SKLEARN_PLS)),
+    "tall-pls": Case("tall", "pls", (*IKPLS_1, *IKPLS_2, PLAIN_IKPLS, SKLEARN_PLS)),
     "tall-pls-cv": Case(
         "tall", "cv", ("ikpls fast cross-validation", "ikpls fast cross-validation, float32")
     ),

@@ -126,6 +126,15 @@ def ikpls(store, scores, algorithm, dtype):
     return model.B[-1]
 
 
+def ikpls_plain(store, scores):
+    """As its manual has it: the arrays as Zarr gives them, and its own centring."""
+    from ikpls.numpy import PLS
+
+    model = PLS(2, scale_X=False, scale_Y=False)
+    model.fit(*(zarr.open_array(f"{store}/{name}", mode="r")[:] for name in "xy"), COMPONENTS)
+    return model.B[-1]
+
+
 def ikpls_cv(store, scores, dtype):
     from ikpls.fast_cross_validation.numpy import PLS
 
@@ -199,6 +208,7 @@ PEERS = {
     "ikpls 1, float32": partial(ikpls, algorithm=1, dtype="f4"),
     "ikpls 2": partial(ikpls, algorithm=2, dtype="f8"),
     "ikpls 2, float32": partial(ikpls, algorithm=2, dtype="f4"),
+    "ikpls 2, own loading and centring": ikpls_plain,
     "ikpls fast cross-validation": partial(ikpls_cv, dtype="f8"),
     "ikpls fast cross-validation, float32": partial(ikpls_cv, dtype="f4"),
     "floor: decoding": partial(floor, products=len),

@@ -30,8 +30,7 @@ class Narrowed:
         if (~gappy).sum() <= len(matrix):
             nothing = Factor(np.zeros((0, len(matrix))), np.zeros(0, int))
             return cls(nothing, np.arange(matrix.shape[1]), matrix)
-        complete = np.where(gappy, 0, matrix) if gappy.any() else matrix
-        return cls(factor_of(complete.T), np.flatnonzero(gappy), matrix[:, gappy])
+        return cls(factor_of(matrix.T, ~gappy), np.flatnonzero(gappy), matrix[:, gappy])
 
     @property
     def matrix(self) -> np.ndarray:

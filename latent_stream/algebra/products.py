@@ -14,6 +14,7 @@ MAX_AMPLIFICATION = 1e6
 """Float64 cross-products are good to about 1e-15 of their diagonal. A model that magnifies this
 by more than a million is fitted again from a QR factor."""
 _RUN = 32
+_PANEL_CELLS = 2**18
 
 
 @dataclass(frozen=True)
@@ -185,15 +186,24 @@ def merged(first: Squares | Triangle, second: Squares | Triangle) -> Squares | T
     return first.merge(second)
 
 
-def factor_of(rows: np.ndarray) -> Factor:
-    """A factor of rows in memory, by the quicker way where that loses nothing."""
-    squares = Squares(np.dot(rows.T, rows))
+def factor_of(rows: np.ndarray, used: np.ndarray) -> Factor:
+    """A factor of the rows that `used` marks, by the quicker way where that loses nothing."""
+    width = rows.shape[1]
+    step = max(_PANEL_CELLS // max(width, 1), width)
+
+    def add_to(product: Squares | Triangle) -> None:
+        for start in range(0, len(rows), step):
+            panel, keep = rows[start : start + step].T, used[start : start + step]
+            product.add((panel.copy() if keep.all() else panel.compress(keep, 1)).T)
+
+    add_to(squares := Squares.zeros(width))
     factor = squares.factor()
     kept = factor.rows[np.arange(len(factor.pivots)), factor.pivots] ** 2
     well_conditioned = (kept * MAX_AMPLIFICATION > squares.diagonal[factor.pivots]).all()
     if well_conditioned and len(kept) == np.count_nonzero(squares.diagonal):
         return factor
-    return Triangle(np.asarray(np.linalg.qr(rows, mode="r"))).factor()
+    add_to(triangle := Triangle.zeros(width))
+    return triangle.factor()
 
 
 @dataclass

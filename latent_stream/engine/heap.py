@@ -25,7 +25,7 @@ def share_one_heap() -> None:
     if glibc := _glibc():
         glibc.mallopt(_M_ARENA_MAX, 1)
         glibc.mallopt(_M_MMAP_THRESHOLD, 2**25)
-        glibc.mallopt(_M_TRIM_THRESHOLD, 2**28)
+        glibc.mallopt(_M_TRIM_THRESHOLD, 2**27)
 
 
 def keep_under(resident: int) -> None:
