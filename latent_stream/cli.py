@@ -34,7 +34,7 @@ def run() -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(arguments)
     log = logging.getLogger("latent_stream")
-    handler = logging.StreamHandler(sys.stderr)
+    handler, level = logging.StreamHandler(sys.stderr), log.level
     log.addHandler(handler)
     log.setLevel(logging.WARNING if args.quiet else logging.DEBUG if args.verbose else logging.INFO)
     try:
@@ -46,6 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _explain(error, args.verbose)
     finally:
         log.removeHandler(handler)
+        log.setLevel(level)
 
 
 def _explain(error: Exception, verbose: bool) -> int:
