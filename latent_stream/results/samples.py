@@ -74,10 +74,14 @@ class Scorer:
             columns["predicted_class"] = Column(None, np.int64 if numeric else object, blank)
         return {k: v for k, v in columns.items() if self.only is None or k in self.only}
 
+    def blanks(self, table: Table, n: int) -> dict[str, np.ndarray]:
+        """Every variable for `n` samples, all marked as skipped."""
+        return {name: column.blanks(n) for name, column in self.columns(table).items()}
+
     def score(self, block: Block, errors: Errors | None = None) -> dict[str, np.ndarray]:
         """Flat values for the block's rows. Test-set errors are added to `errors`."""
         model, missing = self.model, self.model.config.model.missing
-        out = {k: c.blanks(len(block.rows)) for k, c in self.columns(block.table).items()}
+        out = self.blanks(block.table, len(block.rows))
         wanted = block.has_y if self.training and model.method != "plsda" else None
         for raw in block.tiles(wanted):
             tile = preprocess(raw, model.steps)

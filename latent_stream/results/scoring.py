@@ -31,7 +31,7 @@ class Scored:
     """Of each of `rows`, where they are gathered rather than written."""
 
     def gathered(self, scorer: Scorer, table: Table) -> dict[str, np.ndarray]:
-        out = {name: c.blanks(table.n_samples) for name, c in scorer.columns(table).items()}
+        out = scorer.blanks(table, table.n_samples)
         while self.rows:
             rows = self.rows.pop()
             for name, values in self.values.pop().items():
@@ -79,7 +79,7 @@ class Scoring(Reduction[Scored]):
         return Scored(ColumnStats.empty(1), errors)
 
     def add(self, summary: Scored, block: Block) -> Scored:
-        out = {k: c.blanks(len(block.rows)) for k, c in self.scorer.columns(block.table).items()}
+        out = self.scorer.blanks(block.table, len(block.rows))
         for part in block.others(self.read.within(block.box).boxes()):
             values, first = (
                 self.scorer.score(part, summary.errors),
