@@ -13,6 +13,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import google_crc32c
 import numcodecs
 import numpy as np
 import zarr
@@ -90,7 +91,9 @@ class ChunkFiles:
                 if version not in indexes:
                     size = 16 * math.prod(self.per_shard) + _CHECKSUM_BYTES
                     file.seek(max(status.st_size - size, 0))
-                    table = numcodecs.get_codec({"id": "crc32c"}).decode(file.read())
+                    table, checksum = file.read(size - _CHECKSUM_BYTES), file.read()
+                    if google_crc32c.value(table) != int.from_bytes(checksum, "little"):
+                        raise ValueError("its index does not match its checksum")
                     indexes[version] = np.frombuffer(table, "<u8").reshape(*self.per_shard, 2)
                 offset, length = indexes[version][within].tolist()
                 if offset == _UNWRITTEN:
