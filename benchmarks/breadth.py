@@ -1,6 +1,7 @@
 """latent-stream alone, on other encodings, features and sizes: time, and memory against the plan.
 
-`encodings` and `features` take a few minutes. `scale` writes about 20 GB of stores.
+`encodings`, `features` and `gaps` go through the command, an estimator and the flow, and take a few
+minutes each. `scale` writes about 20 GB of stores.
 """
 
 import argparse
@@ -11,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 from compare import store_for
-from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading
+from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, written_by
 
+SUFFIXES = {"netcdf": "nc", "csv": "csv", "parquet": "parquet"}
 PLS = {"model__method": "pls", "y__variables": "y"}
 SCORES = {"output__scores": "true"}
 
@@ -82,30 +84,38 @@ def variant(name):
     if not (STORES / f"{name}.done").exists():
         cost = measure(HERE / "variants.py", STORES, name, limit=3600)
         assert cost.failure is None, cost.failure
-    return STORES / f"{name}.{'nc' if name == 'netcdf' else 'zarr'}"
+    return STORES / f"{name}.{SUFFIXES.get(name, 'zarr')}"
 
 
-def run(title, store, settings, check):
+def settings_for(store, output, settings):
+    defaults = {"x__store": store, "x__variables": "x", "x__sample_dims": "sample"}
+    defaults |= {"compute__memory": "1GiB", "output__scores": "false", "output__store": output}
+    return defaults | settings
+
+
+def run(title, store, settings, *, everywhere):
+    """Through the command; and either through Python and the flow too, or with a check."""
     with tempfile.TemporaryDirectory(dir=STORES) as folder:
-        defaults = {"x__store": variant(store), "x__variables": "x", "x__sample_dims": "sample"}
-        defaults |= {"compute__memory": "1GiB", "output__scores": "false"}
-        settings = defaults | settings | {"output__store": f"{folder}/model.zarr"}
-        cost = measure(*ours("fit", **settings), limit=120)
-        if cost.failure:
-            return print(f"| {title} | {cost.failure} |", flush=True)
+        settings = settings_for(variant(store), f"{folder}/model.zarr", settings)
         plan = json.loads(
             subprocess.check_output([sys.executable, *ours("plan", "--json", **settings)])
         )
+        command = ours("fit", "--full", **settings)
+        cost = min(
+            (measure(*command, limit=120) for _ in range(1 + everywhere)), key=lambda c: c.wall
+        )
+        if cost.failure:
+            return print(f"| {title} | {cost.failure} |", flush=True)
         root = json.loads(Path(folder, "model.zarr", "zarr.json").read_text())
-        header, recovered = root["attributes"]["latent_stream"], ""
-        if check:
-            measure(HERE / "variants.py", folder, "model.zarr")
-            recovered = Path(folder, "recovery.txt").read_text() + " |"
-    planned = f"{plan['peak_memory'] / 2**20:,.0f}"
-    return print(
-        f"| {title} | {header['solver']} | {header['passes']} | {cost} | {planned} | {recovered}",
-        flush=True,
-    )
+        header = root["attributes"]["latent_stream"]
+        cells = [title, header["solver"], header["passes"], cost, plan["peak_memory"] // 2**20]
+        if everywhere:
+            python = [HERE / "from_python.py", "fit", *ours("fit", **settings)[3:]]
+            for other in (measure(*python, limit=120), measure(*command, "--prefect", limit=120)):
+                cells.append(other.failure or f"{other.wall:.2f}")
+        else:
+            cells.append(written_by(HERE / "variants.py", folder, "model.zarr"))
+    return print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":
@@ -115,7 +125,9 @@ if __name__ == "__main__":
     args = parser.parse_args()
     STORES.mkdir(parents=True, exist_ok=True)
     for group in args.groups:
-        print_heading(group, "solver", "passes", *COST_COLUMNS, "planned MiB")
+        everywhere = group != "scale"
+        more = ("Python, wall s", "flow, wall s") if everywhere else ("recovery",)
+        print_heading(group, "solver", "passes", *COST_COLUMNS, "planned MiB", *more)
         for title, (store, settings) in GROUPS[group].items():
             if args.only in title:
-                run(title, store, settings, check=group == "scale")
+                run(title, store, settings, everywhere=everywhere)

@@ -4,13 +4,12 @@ Prints a Markdown table per case. Stores are generated on first use and take abo
 """
 
 import argparse
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading
+from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, written_by
 
 TOLERANCE = 1e-6
 QUICK_PCA = (
@@ -148,24 +147,9 @@ def apply_and_reconstruct(args):
             print(f"| {name} | {cost} | {cost.failure or ''}", flush=True)
 
 
-_FROM_PYTHON = """
-import json, sys, timeit, zarr
-x, y = (zarr.open_array(f"{sys.argv[1]}/{name}")[:] for name in "xy")
-from latent_stream import PCA, PLS
-models = {"PCA": lambda: PCA(10).fit(x), "PLS": lambda: PLS(10).fit(x, y)}
-times = {name: sorted(timeit.repeat(fit, number=1, repeat=51))[25] for name, fit in models.items()}
-json.dump(times, open(sys.argv[2], "w"))
-"""
-
-
 def small_from_python(args):
-    with tempfile.NamedTemporaryFile("r") as file:
-        cost = measure("-c", _FROM_PYTHON, store_for("small"), file.name)
-        assert cost.failure is None, cost.failure
-        times = ", ".join(
-            f"{name} {1000 * seconds:.1f} ms" for name, seconds in json.load(file).items()
-        )
-    print(f"\n### 60 × 401 from Python\n\nMedian of 51 fits: {times}.")
+    print("\n### 60 × 401 from Python\n")
+    print(written_by(HERE / "from_python.py", "small", store_for("small")))
 
 
 OTHERS = {"apply": apply_and_reconstruct, "small-python": small_from_python}

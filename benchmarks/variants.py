@@ -1,6 +1,7 @@
 """Stores in the shapes and encodings that users bring.
 
-python benchmarks/variants.py FOLDER NAME writes FOLDER/NAME.zarr (or NAME.nc).
+python benchmarks/variants.py FOLDER NAME writes FOLDER/NAME.zarr (or NAME.nc, and so on).
+python benchmarks/variants.py FOLDER MODEL FILE writes how well a model recovers what was planted.
 """
 
 import sys
@@ -56,6 +57,16 @@ def netcdf(path):
     data.to_netcdf(path.with_suffix(".nc"), encoding={"x": {"chunksizes": MEDIUM.chunks}})
 
 
+def table(path, suffix):
+    """A historian's export: a time and 300 readings with three decimals, 100,000 times."""
+    import pandas as pd
+
+    scores, patterns = planted_parts(100_000, MEDIUM.p)
+    frame = pd.DataFrame((280 + scores @ patterns).astype("f8").round(3)).add_prefix("tag")
+    frame.insert(0, "time", pd.date_range("2020", periods=len(frame), freq="min"))
+    getattr(frame, f"to_{suffix}")(path.with_suffix(f".{suffix}"), index=False)
+
+
 def rechunked(chunks, shape=MEDIUM, **options):
     return partial(write_store, shape=Shape(shape.n, shape.p, chunks), **options)
 
@@ -74,6 +85,8 @@ WRITERS = {
     "shards": rechunked((2_000, 300), shards=(100_000, 300)),
     "masked": rechunked(MEDIUM.chunks, change=masked),
     "netcdf": netcdf,
+    "csv": partial(table, suffix="csv"),
+    "parquet": partial(table, suffix="parquet"),
     "flat": rechunked((200, 8_000), Shape(8_000, 8_000, (0, 0)), decay=0.0),
     "tall-gaps": partial(with_gaps, shape=SHAPES["tall"], count=10),
     "wide-gaps": partial(with_gaps, shape=SHAPES["wide"], count=10),
@@ -106,4 +119,4 @@ if __name__ == "__main__":
         WRITERS[name](folder / f"{name}.zarr")
         (folder / f"{name}.done").touch()
     else:
-        (folder / "recovery.txt").write_text(recovery(folder / name))
+        Path(sys.argv[3]).write_text(recovery(folder / name))

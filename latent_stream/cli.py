@@ -7,7 +7,8 @@ import gc
 import json
 import logging
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from latent_stream.errors import AccuracyError, BusyError, InputChangedError, InputError
@@ -23,12 +24,24 @@ FAILED, BAD_INPUT, ALARMS = 1, 2, 3
 
 
 def run() -> None:
-    """The program. Collecting garbage among the libraries' imports would take a tenth of a
-    small fit, so collection is made rarer, and is skipped at exit."""
+    """The program, spared what only slows its start and its end."""
+    # Dask would import it, and Numba with it, though no input of the command can be sparse.
+    sys.modules.setdefault("sparse", None)  # type: ignore[arg-type]
     gc.set_threshold(50_000)
     status = main()
     gc.freeze()
     sys.exit(status)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """Around the libraries' imports, where looking for garbage would take a tenth of a second."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -154,7 +167,8 @@ def _fit(args: argparse.Namespace) -> int:
         from latent_stream.flows.local import fit_as_flow
 
         return _finish(fit_as_flow(args.config, args.set, full=args.full), args)
-    from latent_stream.pipeline.fit import run_fit
+    with _loading():
+        from latent_stream.pipeline.fit import run_fit
 
     return _finish(run_fit(config, full=args.full), args)
 
@@ -165,13 +179,15 @@ def _apply(args: argparse.Namespace) -> int:
         from latent_stream.flows.local import apply_as_flow
 
         return _finish(apply_as_flow(*paths, y=args.y, compute=compute, full=args.full), args)
-    from latent_stream.pipeline.apply import run_apply
+    with _loading():
+        from latent_stream.pipeline.apply import run_apply
 
     return _finish(run_apply(*paths, y=args.y, compute=compute, full=args.full), args)
 
 
 def _reconstruct(args: argparse.Namespace) -> int:
-    from latent_stream.pipeline.reconstruct import run_reconstruct
+    with _loading():
+        from latent_stream.pipeline.reconstruct import run_reconstruct
 
     outcome = run_reconstruct(
         args.model, args.output, n_components=args.n_components, compute=_compute(args)

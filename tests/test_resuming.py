@@ -206,8 +206,10 @@ def test_a_full_disk_leaves_the_old_result(source, out, monkeypatch, full_at):
     before, write_bytes = fitted(source, out), Location.write_bytes
     stored(source)[0, 0] = 50.0
 
-    def limited(self, content):
-        (raising(errno.ENOSPC) if self.url.endswith(full_at) else write_bytes)(self, content)
+    def limited(self, content, **options):
+        (raising(errno.ENOSPC) if self.url.endswith(full_at) else write_bytes)(
+            self, content, **options
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr(Location, "write_bytes", limited)

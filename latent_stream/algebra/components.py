@@ -9,6 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from latent_stream.algebra.scaling import Scaling, column_squares
+from latent_stream.algebra.thin import thin_product
 
 NEGLIGIBLE = 1e-13
 """A score vector this much shorter than X's Frobenius norm is float64 rounding."""
@@ -119,7 +120,8 @@ def projection(weights: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     if not weights.shape[1]:
         return weights
     identity = np.eye(weights.shape[1])
-    return weights @ linalg.solve_triangular(loadings.T @ weights, identity, unit_diagonal=True)
+    mix = linalg.solve_triangular(loadings.T @ weights, identity, unit_diagonal=True)
+    return thin_product(mix.T, weights.T).T
 
 
 def signs_of(vectors: np.ndarray) -> np.ndarray:
@@ -133,4 +135,5 @@ def orthonormalised(vectors: np.ndarray) -> np.ndarray:
     """Gram-Schmidt on nearly orthogonal columns, keeping each row's own relative accuracy."""
     if not vectors.shape[1]:
         return vectors
-    return vectors @ np.linalg.inv(np.linalg.cholesky(vectors.T @ vectors, upper=True))
+    mix = np.linalg.inv(np.linalg.cholesky(thin_product(vectors.T, vectors), upper=True))
+    return thin_product(mix.T, vectors.T).T

@@ -9,10 +9,13 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from latent_stream.algebra.products import Probed, Squares, Triangle, product_in_runs
-from latent_stream.algebra.scaling import column_squares
+from latent_stream.algebra.scaling import column_squares, subtract
+from latent_stream.algebra.thin import thin_product
 
 Product = TypeVar("Product", Squares, Triangle, Probed)
-_PANEL_CELLS = 2**19
+_PANEL_COLUMNS = 2**13 + 8
+"""Rows a power of two apart would compete for the same places in the cache."""
+KEPT_CELLS = 2**21
 
 
 def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarray:
@@ -22,7 +25,7 @@ def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarra
     small numbers to be summed.
     """
     first = values[0].astype(np.promote_types(values.dtype, out.dtype))
-    np.subtract(values, first, out=out)
+    subtract(values, first, out)
     if out.dtype == np.float64:
         shift = np.matmul(shares, out)
     else:
@@ -70,14 +73,22 @@ class Moments(Generic[Product]):
     def _link(self, weight: float) -> float:
         return float(np.sqrt(self.weight * weight / (self.weight + weight))) if weight else 0.0
 
-    def _fill(self, rows: Rows, columns: slice, piece: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Centred, weighted rows and the linking row into `out`. Returns the rows' means."""
-        if self.knows_mean:
+    def _fill(
+        self,
+        rows: Rows,
+        columns: slice,
+        piece: np.ndarray,
+        out: np.ndarray,
+        mean: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Centred, weighted rows and the linking row into `out`. Returns the rows' `mean`."""
+        if mean is None and self.knows_mean:
             mean = self.mean[columns].copy()
-            np.subtract(piece, mean, out=out[:-1])
-        else:
+        if mean is None:
             weights = np.ones(len(rows)) if rows.weights is None else rows.weights
             mean = centre(piece, weights / rows.weight, out[:-1])
+        else:
+            subtract(piece, mean, out[:-1])
         if rows.weights is not None:
             out[:-1] *= np.sqrt(rows.weights).astype(out.dtype)[:, None]
         out[-1] = self._link(rows.weight) * (mean - self.mean[columns])
@@ -110,28 +121,36 @@ class Moments(Generic[Product]):
             self._join(mean, rows.weight, len(rows))
 
     def probe(self, rows: Rows, probes: np.ndarray, *, diagonal: bool) -> None:
-        """Wide rows go through the cache in panels, once for T = AVᵀ and once for TᵀA."""
+        """The rows go through the cache in panels, once for T = AVᵀ and once for TᵀA.
+
+        A tile that is too large to keep in float64 is converted both times.
+        """
         assert isinstance(self.product, Probed)
-        product, mean = self.product, np.empty_like(self.mean)
-        step = _PANEL_CELLS // len(rows)
-        whole = self._whole(rows, np.float64) if len(mean) <= 4096 else None
-        buffer = np.empty(0 if whole else (len(rows) + 1) * step)
-
-        def panels() -> Iterator[tuple[slice, np.ndarray]]:
-            if whole:
-                mean[:] = whole[1]
-                yield slice(None), whole[0]
-            for at, piece in () if whole else rows.pieces(step):
-                panel = buffer[: (len(rows) + 1) * piece.shape[1]].reshape(len(rows) + 1, -1)
-                mean[at] = self._fill(rows, at, piece, panel)
-                yield at, panel
-
-        scores = sum(np.matmul(probes[:, at], panel.T) for at, panel in panels())
-        product.squares += np.dot(scores, np.transpose(scores))
-        for at, panel in panels():
-            product.images[:, at] += np.matmul(scores, panel)
+        product, mean, height = self.product, np.empty_like(self.mean), len(rows) + 1
+        is_kept = height * len(mean) <= KEPT_CELLS
+        buffer = np.empty(height * (len(mean) if is_kept else _PANEL_COLUMNS))
+        panels = [
+            (
+                at,
+                piece,
+                buffer[height * at.start * is_kept :][: height * piece.shape[1]].reshape(
+                    height, -1
+                ),
+            )
+            for at, piece in rows.pieces(_PANEL_COLUMNS)
+        ]
+        scores = np.zeros((height, len(probes)))
+        for at, piece, panel in panels:
+            mean[at] = self._fill(rows, at, piece, panel)
+            scores += thin_product(panel, probes[:, at].T)
             if diagonal:
                 product.diagonal[at] += column_squares(panel)
+        scores = scores.T.copy()
+        product.squares += np.dot(scores, scores.T)
+        for at, piece, panel in panels:
+            if not is_kept:
+                self._fill(rows, at, piece, panel, mean[at])
+            product.images[:, at] += thin_product(scores, panel)
         self._join(mean, rows.weight, len(rows))
 
     def merge(self, other: Moments[Product], probes: np.ndarray | None = None) -> Moments[Product]:

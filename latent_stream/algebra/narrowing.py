@@ -14,6 +14,7 @@ from latent_stream.algebra.components import Components, orthonormalised
 from latent_stream.algebra.methods import Goal, fit_complete
 from latent_stream.algebra.nipals import fit_with_gaps
 from latent_stream.algebra.products import Factor, factor_of
+from latent_stream.algebra.thin import thin_product
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def fit_rows(x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
     sides = Narrowed.of(x), Narrowed.of(y)
     model = (fit_with_gaps if gappy else fit_complete)(sides[0].matrix, sides[1].matrix, goal)
     x_vectors, y_vectors = (
-        side.finish(vectors, (side.duals(vectors).T @ matrix).T)
+        side.finish(vectors, thin_product(side.duals(vectors).T, matrix).T)
         if len(side.kept) < matrix.shape[1]
         else vectors
         for side, matrix, vectors in zip(

@@ -9,6 +9,7 @@ import numpy as np
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.gaps import Observed
 from latent_stream.algebra.scaling import ratio
+from latent_stream.algebra.thin import thin_product
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Projected:
 
     def residuals(self, model: Components, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """What the model leaves of some rows' observed cells."""
-        residuals = np.dot(self.scores[rows], model.loadings.T)
+        residuals = thin_product(self.scores[rows], model.loadings.T)
         np.subtract(self.prepared[rows], residuals, out=residuals)
         if self.gaps is not None:
             np.copyto(residuals, 0, where=self.gaps[rows])
@@ -46,7 +47,7 @@ class Projected:
 
 def project(prepared: np.ndarray, model: Components, *, complete: bool = False) -> Projected:
     """Rows with gaps are scored one component at a time, from their observed cells."""
-    scores = np.dot(prepared, model.projection)
+    scores = thin_product(prepared, model.projection)
     gappy = np.zeros(0, int) if complete else np.flatnonzero(np.isnan(prepared.sum(1)))
     if not gappy.size:
         return Projected(prepared, scores)

@@ -17,6 +17,14 @@ def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
     return np.divide(top, bottom, out=out, where=np.not_equal(bottom, 0))
 
 
+def subtract(values: np.ndarray, row: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """Into `out`. Widening first is quicker than NumPy's subtraction of mixed types."""
+    if values.itemsize < out.itemsize:
+        np.copyto(out, values)
+        values = out
+    return np.subtract(values, row, out=out)
+
+
 def column_squares(values: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", values, values)
 
@@ -109,7 +117,7 @@ class Scaling:
 
     def prepare(self, values: np.ndarray) -> np.ndarray:
         """A new float64 array, zero in the masked columns and NaN in other gaps."""
-        prepared = np.subtract(values, self.mean, order="C")
+        prepared = subtract(values, self.mean, np.empty(values.shape))
         if self.masked.any():
             np.copyto(prepared, 0, where=self.masked)
         if self._scales:

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from latent_stream.algebra.products import MAX_AMPLIFICATION, Probed
+from latent_stream.algebra.thin import thin_product
 
 _PANEL = 2**13
 
@@ -34,7 +35,7 @@ class Sketch:
     def remainder(self, probes: np.ndarray) -> np.ndarray:
         """Probes whose scores are the part of the given ones' that U lacks."""
         for _ in range(2):  # twice is enough to be orthogonal in floating point
-            known = (probes @ self.rows.T) @ self.basis
+            known = thin_product(thin_product(probes, self.rows.T), self.basis)
             probes = np.subtract(probes, known, out=known)
         return probes
 

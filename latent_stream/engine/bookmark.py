@@ -46,8 +46,8 @@ class Bookmark:
 
     def resume(self) -> tuple[int, Any]:
         """The position from which to go on, and the summary so far, if any."""
-        saved = self.journal.furthest(self._key, self._holds)
-        if saved is None:
+        saved = self.journal.folders and self.journal.furthest(self._key, self._holds)
+        if not saved:
             return self.reduction.first, None
         self._last, summary = saved
         position = self._last.position

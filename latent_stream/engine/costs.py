@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from latent_stream.algebra.moments import KEPT_CELLS
 from latent_stream.config import Config, Solver
 from latent_stream.data.inputs import Inputs
 from latent_stream.data.table import probe_rows, product_rows
@@ -65,10 +66,15 @@ class Shape:
         return self.is_pls and self.m <= MAX_PROBED_RESPONSES
 
     @property
+    def has_dear_passes(self) -> bool:
+        """Whether a streamed pass is worth saving at the price of more arithmetic."""
+        return self.n * self.p >= LARGE_CELLS and not self.folds
+
+    @property
     def spare_probes(self) -> int:
-        """For PLS, where passes are dear enough to be worth saving by wider ones."""
-        many = self.count > _KRYLOV_PASSES and self.n * self.p >= LARGE_CELLS
-        return 10 if self.probes_all_responses and many and not self.folds else 0
+        """For PLS, the probes that make passes wider and fewer."""
+        many = self.count > _KRYLOV_PASSES and self.has_dear_passes
+        return 10 if self.probes_all_responses and many else 0
 
     @property
     def probes(self) -> int:
@@ -190,7 +196,7 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
         on_both_sides = shape.is_pls and not shape.probes_all_responses
         passes, per_pass = _KRYLOV_PASSES * (3 if on_both_sides else 1), shape.probes
     vectors = min(basis, passes * per_pass)
-    tile = shape.tile_bytes(probe_rows(d), 0.75 if d > 4096 else 2.5)
+    tile = shape.tile_bytes(probe_rows(d), 0.75 if probe_rows(d) * d > KEPT_CELLS else 2.5)
     return Needs(
         lane=at_once * 8 * d * (probes + 6) + tile,
         resident=at_once * 8 * d * (2 * basis + probes + 12),

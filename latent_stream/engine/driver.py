@@ -94,16 +94,17 @@ class Driver:
         walk = reduction.own_walk or self.layout.routes[reduction.along].walk
         bookmark = self._bookmark(reduction, walk)
         position, summary = bookmark.resume() if bookmark else (reduction.first, None)
-        if position >= walk.extent:
+        end = reduction.last or walk.extent
+        if position >= end:
             return reduction.start(self.table) if summary is None else summary
         table, size = self._table_for(reduction, position), self._size(reduction)
-        name, share = self._name(reduction), 1 - position / walk.extent
+        name, share = self._name(reduction), (end - position) / walk.extent
         self._count(reduction, share)
         with closing(Meter(name, size * share)) as meter:
-            while position < walk.extent:
+            while position < end:
                 if reduction.is_pilot and summary is not None:
                     reduction = reduction.tuned(summary)
-                stop = self._wave_end(
+                stop = reduction.last or self._wave_end(
                     reduction, walk, position, bookmark.settled if bookmark else 0
                 )
                 latest = self._wave(Wave(reduction, table), walk, position, stop, meter, size)
@@ -113,7 +114,7 @@ class Driver:
                 if bookmark:
                     bookmark.reached(position, summary)
                 if self.listener:
-                    self.listener(name, position / walk.extent)
+                    self.listener(name, position / end)
         if not reduction.is_written(position):
             raise InputError(
                 "Files that this run wrote beside its output are gone. Leave that folder alone "
@@ -181,7 +182,7 @@ class Driver:
 
     def _table_for(self, reduction: Reduction[Any], position: int) -> Table:
         """The table, or a copy of it that suits the pass. A copy is made when first needed."""
-        if not reduction.counts_as_pass:
+        if not (reduction.counts_as_pass or reduction.last):
             return self.table
         route = self.layout.routes[reduction.along]
         if self.layout.hold and (position == 0 or None in self._staged):

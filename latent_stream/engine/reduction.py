@@ -46,6 +46,11 @@ class Reduction(ABC, Generic[S]):
         return 0
 
     @property
+    def last(self) -> int | None:
+        """Where it ends, if it is only a glimpse of the first blocks."""
+        return None
+
+    @property
     def cumulative(self) -> bool:
         """Whether the summary goes into the result, so that a later run only adds new rows."""
         return False

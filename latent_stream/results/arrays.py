@@ -95,7 +95,7 @@ class SampleArrays:
         index = [side.start // step for side, step in zip(region, array.chunks, strict=False)]
         key = array.metadata.encode_chunk_key((*index, *[0] * (array.ndim - len(index))))
         packed = Zstd(_ZSTD_LEVEL).encode(content) if array.compressors else content
-        (self.location / name / key).write_bytes(packed)
+        (self.location / name / key).write_bytes(packed, early=True)
 
     def read(self, box: Box, name: str) -> Any:
         return self.arrays[name][self._region(box)]

@@ -12,6 +12,7 @@ from latent_stream import config as settings
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.limits import t2_limit
 from latent_stream.algebra.scaling import Scaling
+from latent_stream.algebra.thin import thin_product
 from latent_stream.config import Config
 from latent_stream.config_file import check_config, plain_values
 from latent_stream.data.preprocessing import extra_name, spectral_step
@@ -108,7 +109,7 @@ class Model:
 
     def rebuild(self, scores: np.ndarray, extras: Extras) -> np.ndarray:
         """Rows in physical units. `extras` holds the times that the undoable steps need."""
-        values = np.dot(np.column_stack([scores, np.ones(len(scores))]), self._rebuilder)
+        values = thin_product(np.column_stack([scores, np.ones(len(scores))]), self._rebuilder)
         for step in self.undoable_steps:
             values += step.baseline(extras)
         return values

@@ -241,6 +241,22 @@ class RowMoments(Reduction[Groups]):
         return first
 
 
+@dataclass(frozen=True)
+class Glimpse(RowMoments):
+    """Of the samples before `stop` alone."""
+
+    stop: int = 0
+    counts_as_pass = resumable = False
+
+    @property
+    def label(self) -> str:
+        return "first look"
+
+    @property
+    def last(self) -> int:
+        return self.stop
+
+
 def summarise_rows(request: RowMoments) -> Passes[tuple[RowMoments, Groups]]:
     """Run the pass; a second time if a column that some tiles lacked has values elsewhere."""
     groups: Groups = yield request

@@ -30,7 +30,7 @@ MAX_PASSES = 2000
 def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
     generator = np.random.default_rng(0)
     keeps_gaps = problem.config.model.missing == "nipals"
-    probes = first_probes(problem.shape, generator)
+    probes, at_random = yield from first_probes(problem, subset, generator)
     request = RowMoments(subset, probes=probes, capacity=problem.plan.gap_rows * keeps_gaps)
     request, groups = yield from summarise_rows(request)
     summary = groups.pop(REST)
@@ -45,7 +45,7 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
     search.absorb(ratio(probes, prepared.factor), summary.moments.product)
     request = replace(request, mean=summary.moments.mean, probes=None)
     del summary, probes
-    model = yield from search.run(request, drafting=is_draft)
+    model = yield from search.run(request, drafting=is_draft, began_at_random=at_random)
     return Fit("stream", prepared, model, search.spread(model), is_draft)
 
 
@@ -75,7 +75,9 @@ class _Search:
         before, self.sketch = len(self.sketch), self.sketch.extended(probes, answer, floors)
         self.stalled = len(self.sketch) == before
 
-    def run(self, request: RowMoments, *, drafting: bool) -> Passes[Components]:
+    def run(
+        self, request: RowMoments, *, drafting: bool, began_at_random: bool
+    ) -> Passes[Components]:
         goal, shape = self.prepared.goal(self.problem), self.problem.shape
         self.width, counts = 0 if shape.probes_all_responses else shape.probes, [0]
         for step in range(MAX_PASSES):
@@ -92,8 +94,7 @@ class _Search:
                 raise HandOver(self.problem.plan.others[0], "The spectrum is flat")
             if not full and goal.explained is not None and step:
                 self._widen(goal)
-            began_at_random = step == 0 and self.width + shape.spare_probes > 0
-            probes, asked = self._probes(wanted, lengths, afresh=began_at_random)
+            probes, asked = self._probes(wanted, lengths, afresh=began_at_random and not step)
             if full and not asked.size:
                 return model
             del model, wanted
@@ -225,7 +226,7 @@ class _Search:
         is_main = request.subset.held_out is None
         if with_spread and is_main and not self.problem.config.output.scores:
             probes = np.vstack([probes, spread_probes(self.problem.shape, self.generator)])
-        scaled = replace(request, probes=probes * prepared.factor)
+        scaled = replace(request, probes=np.multiply(probes, prepared.factor, order="F"))
         answer: Probed = (yield scaled).pop(REST).moments.product
         del scaled
         if len(probes) > count:

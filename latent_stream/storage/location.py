@@ -131,8 +131,11 @@ class Location:
     def read_bytes(self) -> bytes:
         return Path(self.url).read_bytes() if self.is_local else self.fs.cat_file(self.path)
 
-    def write_bytes(self, content: bytes | memoryview) -> None:
-        """Write one file so that a reader sees all of it or none."""
+    def write_bytes(self, content: bytes | memoryview, *, early: bool = False) -> None:
+        """Write one file so that a reader sees all of it or none.
+
+        `early` starts it on its way to the disk, so that publishing has less to wait for.
+        """
         if not self.is_local:
             fs, path = self._open()
             _make_parent(fs, path)
@@ -141,7 +144,10 @@ class Location:
         os.makedirs(os.path.dirname(self.url), exist_ok=True)
         partial = Path(f"{self.url}.{os.urandom(4).hex()}{PARTIAL_SUFFIX}")
         try:
-            partial.write_bytes(content)
+            with partial.open("wb") as file:
+                file.write(content)
+                if early and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             os.replace(partial, self.url)
         except BaseException:
             partial.unlink(missing_ok=True)

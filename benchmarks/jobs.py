@@ -1,0 +1,160 @@
+"""What is not a plain local fit: import, report, repeated runs, S3, a cluster and the estimators.
+
+Each is timed beside the library calls that move the same bytes. S3 needs the `test` extra.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from breadth import PLS, SCORES, settings_for, variant
+from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, written_by
+
+
+def show(title, *arguments, **options):
+    cost = measure(*arguments, limit=120, **options)
+    print(f"| {title} | {cost.failure or cost} |", flush=True)
+
+
+def fit(store, output, *options, **settings):
+    return ours("fit", *options, **settings_for(store, output, settings))
+
+
+def importing(folder):
+    readers = {
+        "csv": "import sys, pyarrow.csv as c; [0 for _ in c.open_csv(sys.argv[1])]",
+        "parquet": "import sys, pyarrow.parquet as p; p.read_table(sys.argv[1])",
+        "netcdf": "import sys, netCDF4; netCDF4.Dataset(sys.argv[1])['x'][:]",
+    }
+    for name, reader in readers.items():
+        options = [] if name == "netcdf" else ["--index", "time"]
+        show(name, *ours("import", variant(name), "-o", folder / f"{name}.zarr", *options))
+        show(f"{name}: floor, reading", "-c", reader, variant(name))
+
+
+def report(folder):
+    for name, settings in {"PCA": {}, "PLS, 10 folds": PLS | {"validation__folds": 10}}.items():
+        measure(*fit(variant("medium"), folder / "model.zarr", **SCORES, **settings))
+        show(name, *ours("report", folder / "model.zarr", "-o", folder / "report.html"))
+
+
+_APPEND = "import sys, zarr; x = zarr.open_array(sys.argv[1]); x.append(x[: x.shape[0] // 50])"
+
+
+def repeated(folder):
+    store, model = folder / "in.zarr", folder / "model.zarr"
+    shutil.copytree(variant("tall"), store, ignore=shutil.ignore_patterns("y"))
+    for name, options in {"command": [], "flow": ["--prefect"]}.items():
+        fitting = fit(store, model, *options)
+        applying = ours("apply", folder / "fixed.zarr", store, folder / "scores.zarr", *options)
+        show(f"{name}: fit", *fitting, "--full")
+        shutil.copytree(model, folder / "fixed.zarr", dirs_exist_ok=True)
+        show(f"{name}: apply", *applying, "--full")
+        show(f"{name}: fit, unchanged", *fitting)
+        measure("-c", _APPEND, store / "x")
+        show(f"{name}: fit, 2% appended", *fitting)
+        show(f"{name}: apply, 2% appended", *applying)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def _serving(port, *arguments):
+    """`python -m *arguments`, for as long as it is needed, once it listens on loopback."""
+    command, quiet = [sys.executable, "-m", *map(str, arguments)], subprocess.DEVNULL
+    with subprocess.Popen(command, stdout=quiet, stderr=quiet, stdin=subprocess.PIPE) as process:
+        try:
+            while process.poll() is None:
+                with socket.socket() as client:
+                    if client.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            yield
+        finally:
+            process.terminate()
+
+
+_UPLOAD = """
+import sys, s3fs
+s3 = s3fs.S3FileSystem()
+s3.mkdir("data")
+s3.put(sys.argv[1], "data/in.zarr", recursive=True)
+"""
+_DOWNLOAD = "import zarr; zarr.open_array('s3://data/in.zarr/x', mode='r')[:]"
+
+
+def s3(folder):
+    """Against moto's server, which shares the cores."""
+    port, store = _free_port(), "s3://data/in.zarr"
+    environment = {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "benchmark",
+        "AWS_SECRET_ACCESS_KEY": "benchmark",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }
+    with _serving(port, "moto.server", "--host=127.0.0.1", f"--port={port}"):
+        measure("-c", _UPLOAD, variant("medium"), environment=environment)
+        runs = {
+            "floor: reading with Zarr": ["-c", _DOWNLOAD],
+            "input on S3": fit(store, folder / "model.zarr"),
+            "input and output on S3": fit(store, "s3://data/model.zarr"),
+            "the same with scores": fit(store, "s3://data/scored.zarr", **SCORES),
+        }
+        for title, arguments in runs.items():
+            show(title, *arguments, environment=environment)
+
+
+def cluster(folder):
+    """Two worker processes of one thread. CPU time and memory are the driver's alone."""
+    port = _free_port()
+    scheduler = {"host": "127.0.0.1", "port": port, "dashboard_address": "127.0.0.1:0"}
+    worker = {"nthreads": 1, "memory_limit": "2GiB", "host": "127.0.0.1"}
+    address = f"tcp://127.0.0.1:{port}"
+
+    def spec(kind, options):
+        text = json.dumps({"cls": f"distributed.{kind}", "opts": options})
+        return "distributed.cli.dask_spec", "--spec", text
+
+    with (
+        _serving(port, *spec("Scheduler", scheduler)),
+        _serving(port, *spec("Worker", worker), address),
+        _serving(port, *spec("Worker", worker), address),
+    ):
+        remote = {"compute__scheduler": address, "compute__memory": "2GiB"}
+        measure(*fit(variant("medium"), folder / "warm-up.zarr", **remote))
+        cases = {"tall": {}, "tall, with scores": SCORES, "square": {}, "wide": {}}
+        for title, settings in cases.items():
+            store = variant(title.partition(",")[0])
+            show(title, *fit(store, folder / "model.zarr", "--full", **settings, **remote))
+
+
+def containers(folder):
+    methods = "fit", "transform", "predict", "monitor", "score", "inverse_transform"
+    print_heading("PLS from Python, seconds", *methods)
+    print(written_by(HERE / "from_python.py", "containers", variant("medium")))
+
+
+JOBS = {job.__name__: job for job in (importing, report, repeated, s3, cluster, containers)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"of: {', '.join(JOBS)} (default: all)")
+    STORES.mkdir(parents=True, exist_ok=True)
+    for name in parser.parse_args().jobs or JOBS:
+        if JOBS[name] is not containers:
+            print_heading(name, *COST_COLUMNS)
+        with tempfile.TemporaryDirectory(dir=STORES) as temporary:
+            JOBS[name](Path(temporary))
