@@ -1,7 +1,7 @@
 """latent-stream alone, on other encodings, features and sizes: time, and memory against the plan.
 
-`encodings`, `features` and `gaps` go through the command, an estimator and the flow, and take a few
-minutes each. `scale` writes about 20 GB of stores.
+All groups but `scale` go through the command, an estimator and the flow, and take a few minutes
+each. `scale` writes about 20 GB of stores.
 """
 
 import argparse
@@ -17,6 +17,8 @@ from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, wr
 SUFFIXES = {"netcdf": "nc", "csv": "csv", "parquet": "parquet"}
 PLS = {"model__method": "pls", "y__variables": "y"}
 SCORES = {"output__scores": "true"}
+CLIMATE = SCORES | {"x__sample_dims": "time", "x__area_weights": "coslat"}
+IMAGE = SCORES | {"x__sample_dims": "[row,column]"}
 
 
 def steps(*tables):
@@ -61,6 +63,12 @@ GROUPS = {
             "medium",
             {"model__method": "plsda", "y__variables": "kind", "validation__folds": 10},
         ),
+    },
+    "uses": {
+        "EOFs of anomalies": ("climate", CLIMATE | steps('step = "climatology", by = "month"')),
+        "PLS of a field, 5 folds": ("climate", CLIMATE | PLS | {"validation__folds": 5}),
+        "PCA of an image": ("spectra", IMAGE),
+        "PLS of an image, snv": ("spectra", IMAGE | PLS | steps('step = "snv"')),
     },
     "gaps": {
         f"{shape}{suffix}": (f"{shape}{suffix}", {})

@@ -130,8 +130,8 @@ def cluster(folder):
 
     with (
         _serving(port, *spec("Scheduler", scheduler)),
-        _serving(port, *spec("Worker", worker), address),
-        _serving(port, *spec("Worker", worker), address),
+        _serving(port, *spec("Nanny", worker), address),
+        _serving(port, *spec("Nanny", worker), address),
     ):
         remote = {"compute__scheduler": address, "compute__memory": "2GiB"}
         measure(*fit(variant("medium"), folder / "warm-up.zarr", **remote))

@@ -51,6 +51,38 @@ def labelled(path):
     extras.to_zarr(path, mode="a")
 
 
+def climate(path):
+    """Ten years of a daily field on a 1° grid, with an annual cycle, a red spectrum and land."""
+    rng, time = np.random.default_rng(4), xr.date_range("2000", periods=3650, calendar="noleap")
+    grid = {"lat": np.arange(-89.5, 90), "lon": np.arange(0.5, 360)}
+    scores = rng.standard_normal((len(time), 200), "f4") / np.arange(1, 201, dtype="f4") ** 0.7
+    scores[:, 0] += 5 * np.sin(2 * np.pi * time.dayofyear / 365)
+    values = (scores @ rng.standard_normal((200, 180 * 360), "f4")).reshape(-1, 180, 360)
+    values += 285 + rng.standard_normal(values.shape, "f4") / 3
+    values[:, 30:150, 40:130] = values[:, 60:160, 200:290] = np.nan
+    index = scores[:, 1:30] @ rng.standard_normal(29) + rng.standard_normal(len(time)) / 10
+    data = xr.Dataset(
+        {"x": (("time", *grid), values), "y": ("time", index)}, {"time": time, **grid}
+    )
+    data.to_zarr(path, mode="w", encoding={"x": {"chunks": (73, 180, 360)}})
+
+
+def spectra(path):
+    """An image of smooth, overlapping bands with little noise, so badly conditioned."""
+    rng, bands = np.random.default_rng(5), np.linspace(900, 1700, 256)
+    peaks = np.exp(-(((bands - rng.uniform(900, 1700, (15, 1))) / 90) ** 2))
+    amounts = rng.gamma(4, 0.05, (1000, 600, 15))
+    values = amounts @ peaks + 1e-4 * rng.standard_normal((1000, 600, 256))
+    data = xr.Dataset(
+        {
+            "x": (("row", "column", "band"), values.astype("f4")),
+            "y": (("row", "column"), amounts[..., 0]),
+        },
+        {"band": bands},
+    )
+    data.to_zarr(path, mode="w", encoding={"x": {"chunks": (128, 128, 256)}})
+
+
 def netcdf(path):
     write_store(path, MEDIUM)
     data = xr.open_zarr(path).drop_encoding().load()
@@ -84,6 +116,8 @@ WRITERS = {
     "by-column": rechunked((MEDIUM.n, 10)),
     "shards": rechunked((2_000, 300), shards=(100_000, 300)),
     "masked": rechunked(MEDIUM.chunks, change=masked),
+    "climate": climate,
+    "spectra": spectra,
     "netcdf": netcdf,
     "csv": partial(table, suffix="csv"),
     "parquet": partial(table, suffix="parquet"),

@@ -8,6 +8,7 @@ import numpy as np
 
 from latent_stream.algebra.additive import Additive
 from latent_stream.algebra.scaling import ratio
+from latent_stream.algebra.thin import thin_product
 
 
 class Observed:
@@ -21,13 +22,13 @@ class Observed:
 
     def _row_sums(self, terms: np.ndarray) -> np.ndarray:
         sums = np.tile(terms.sum(0), (len(self.filled), 1))
-        sums[self.gappy] = np.dot(self.seen, terms)
+        sums[self.gappy] = thin_product(self.seen, terms)
         return sums
 
     def column_sums(self, terms: np.ndarray) -> np.ndarray:
         """For each column, the sums of `terms` (n, c) over its observed rows."""
         complete = np.delete(terms, self.gappy, axis=0).sum(0)
-        return np.dot(self.seen.T, terms[self.gappy]) + complete
+        return thin_product(terms[self.gappy].T, self.seen).T + complete
 
     def regress_rows(
         self, on: np.ndarray, scores: np.ndarray, loadings: np.ndarray

@@ -2,60 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
-from latent_stream.algebra.products import Probed, Squares, Triangle, product_in_runs
-from latent_stream.algebra.scaling import column_squares, subtract
-from latent_stream.algebra.thin import thin_product
+from latent_stream.algebra.centring import Rows
+from latent_stream.algebra.probing import Panels, Probed
+from latent_stream.algebra.products import Squares, Triangle
+from latent_stream.algebra.scaling import column_squares, ratio
 
 Product = TypeVar("Product", Squares, Triangle, Probed)
-_PANEL_COLUMNS = 2**13 + 8
-"""Rows a power of two apart would compete for the same places in the cache."""
-KEPT_CELLS = 2**21
-
-
-def centre(values: np.ndarray, shares: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """Write `values` less their column means into `out`, and return the means in float64.
-
-    Taking off the first row beforehand makes a constant column exactly zero, and leaves only
-    small numbers to be summed.
-    """
-    first = values[0].astype(np.promote_types(values.dtype, out.dtype))
-    subtract(values, first, out)
-    if out.dtype == np.float64:
-        shift = np.matmul(shares, out)
-    else:
-        shift = product_in_runs(shares.astype(np.float32)[:, None], out)[0]
-    out -= shift.astype(out.dtype, copy=False)
-    return first + shift
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Complete rows, as matrices side by side. Columns marked `blank` are NaN and count as 0."""
-
-    parts: Sequence[np.ndarray]
-    weights: np.ndarray | None = None
-    blank: np.ndarray | None = None
-
-    def __len__(self) -> int:
-        return len(self.parts[0])
-
-    @property
-    def weight(self) -> float:
-        return len(self) if self.weights is None else float(self.weights.sum())
-
-    def pieces(self, step: int) -> Iterator[tuple[slice, np.ndarray]]:
-        start = 0
-        for part in self.parts:
-            for low in range(0, part.shape[1], step):
-                piece = part[:, low : low + step]
-                yield slice(start + low, start + low + piece.shape[1]), piece
-            start += part.shape[1]
 
 
 @dataclass
@@ -67,8 +24,10 @@ class Moments(Generic[Product]):
     mean: np.ndarray
     weight: float = 0.0
     count: int = 0
-    knows_mean: bool = False
-    """Whether `mean` is that of all the rows to come, which makes centring one subtraction."""
+
+    @property
+    def deviation(self) -> np.ndarray:
+        return np.sqrt(ratio(self.product.diagonal, self.weight))
 
     def _link(self, weight: float) -> float:
         return float(np.sqrt(self.weight * weight / (self.weight + weight))) if weight else 0.0
@@ -82,19 +41,10 @@ class Moments(Generic[Product]):
         mean: np.ndarray | None = None,
     ) -> np.ndarray:
         """Centred, weighted rows and the linking row into `out`. Returns the rows' `mean`."""
-        if mean is None and self.knows_mean:
-            mean = self.mean[columns].copy()
-        if mean is None:
-            weights = np.ones(len(rows)) if rows.weights is None else rows.weights
-            mean = centre(piece, weights / rows.weight, out[:-1])
-        else:
-            subtract(piece, mean, out[:-1])
-        if rows.weights is not None:
-            out[:-1] *= np.sqrt(rows.weights).astype(out.dtype)[:, None]
+        mean = rows.centre(columns, piece, out[:-1], mean)
         out[-1] = self._link(rows.weight) * (mean - self.mean[columns])
         if rows.blank is not None:
-            np.copyto(out, 0, where=rows.blank[columns])
-            mean[rows.blank[columns]] = 0
+            out[-1, rows.blank[columns]] = 0
         return mean
 
     def _whole(self, rows: Rows, dtype: type) -> tuple[np.ndarray, np.ndarray]:
@@ -120,37 +70,18 @@ class Moments(Generic[Product]):
             self.product.add_single(centred, rows.parts[-1].shape[1])
             self._join(mean, rows.weight, len(rows))
 
-    def probe(self, rows: Rows, probes: np.ndarray, *, diagonal: bool) -> None:
-        """The rows go through the cache in panels, once for T = AVᵀ and once for TᵀA.
-
-        A tile that is too large to keep in float64 is converted both times.
-        """
+    def probe(self, rows: Rows, probes: np.ndarray) -> None:
         assert isinstance(self.product, Probed)
-        product, mean, height = self.product, np.empty_like(self.mean), len(rows) + 1
-        is_kept = height * len(mean) <= KEPT_CELLS
-        buffer = np.empty(height * (len(mean) if is_kept else _PANEL_COLUMNS))
-        panels = [
-            (
-                at,
-                piece,
-                buffer[height * at.start * is_kept :][: height * piece.shape[1]].reshape(
-                    height, -1
-                ),
-            )
-            for at, piece in rows.pieces(_PANEL_COLUMNS)
-        ]
-        scores = np.zeros((height, len(probes)))
-        for at, piece, panel in panels:
-            mean[at] = self._fill(rows, at, piece, panel)
-            scores += thin_product(panel, probes[:, at].T)
-            if diagonal:
-                product.diagonal[at] += column_squares(panel)
-        scores = scores.T.copy()
-        product.squares += np.dot(scores, scores.T)
-        for at, piece, panel in panels:
-            if not is_kept:
-                self._fill(rows, at, piece, panel, mean[at])
-            product.images[:, at] += thin_product(scores, panel)
+        product, mean = self.product, np.empty_like(self.mean)
+
+        def measure(at: slice, piece: np.ndarray, out: np.ndarray) -> None:
+            mean[at] = self._fill(rows, at, piece, out)
+            product.diagonal[at] += column_squares(out)
+
+        panels = Panels(
+            rows, len(rows) + 1, lambda at, x, out: self._fill(rows, at, x, out, mean[at])
+        )
+        panels.add_products(product, panels.scores(probes, measure))
         self._join(mean, rows.weight, len(rows))
 
     def merge(self, other: Moments[Product], probes: np.ndarray | None = None) -> Moments[Product]:
@@ -158,11 +89,7 @@ class Moments(Generic[Product]):
         link = self._link(other.weight) * (other.mean - self.mean)
         if isinstance(merged.product, Probed):
             assert probes is not None
-            scores = probes @ link
-            for image, score in zip(merged.product.images, scores, strict=True):
-                image += score * link if score else 0
-            merged.product.squares += np.outer(scores, scores)
-            merged.product.diagonal += link**2
+            merged.product.add_row(link, probes)
         else:
             merged.product.add(link[None])
         merged._join(other.mean, other.weight, other.count)

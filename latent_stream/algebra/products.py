@@ -9,11 +9,12 @@ from scipy import linalg
 
 from latent_stream.algebra.additive import Additive
 from latent_stream.algebra.scaling import EPS, column_squares, ratio
+from latent_stream.algebra.thin import product_in_runs
 
 MAX_AMPLIFICATION = 1e6
 """Float64 cross-products are good to about 1e-15 of their diagonal. A model that magnifies this
 by more than a million is fitted again from a QR factor."""
-_RUN = 32
+_CAREFUL_RESPONSES = 16
 _PANEL_CELLS = 2**18
 
 
@@ -34,17 +35,10 @@ class Factor:
         return out
 
 
-def product_in_runs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """leftᵀ·right for float32 rows. Long float32 sums drift, so only short runs are float32."""
-    whole = len(left) // _RUN * _RUN
-    a, b = (side[:whole].reshape(-1, _RUN, side.shape[1]) for side in (left, right))
-    return (a.swapaxes(1, 2) @ b).sum(0, dtype=np.float64) + left[whole:].T @ right[whole:]
-
-
 def _single_product(rows: np.ndarray, responses: int) -> np.ndarray:
     """PLS magnifies errors in XᵀY most, so a few last columns get the more careful product."""
     product = np.dot(rows.T, rows)
-    if 0 < responses <= _RUN // 2:
+    if 0 < responses <= _CAREFUL_RESPONSES:
         product[-responses:] = product_in_runs(rows[:, -responses:], rows)
         product[:, -responses:] = product[-responses:].T
     return product
@@ -204,21 +198,3 @@ def factor_of(rows: np.ndarray, used: np.ndarray) -> Factor:
         return factor
     add_to(triangle := Triangle.zeros(width))
     return triangle.factor()
-
-
-@dataclass
-class Probed:
-    """For probes V (b, d) and T = AVᵀ: `images` TᵀA, `squares` TᵀT, and AᵀA's diagonal."""
-
-    images: np.ndarray
-    squares: np.ndarray
-    diagonal: np.ndarray
-
-    @classmethod
-    def zeros(cls, count: int, width: int) -> Probed:
-        return cls(np.zeros((count, width)), np.zeros((count, count)), np.zeros(width))
-
-    def merge(self, other: Probed) -> Probed:
-        """Uses up `self`."""
-        self.images += other.images
-        return Probed(self.images, self.squares + other.squares, self.diagonal + other.diagonal)

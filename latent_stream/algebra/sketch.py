@@ -12,7 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latent_stream.algebra.products import MAX_AMPLIFICATION, Probed
+from latent_stream.algebra.probing import Probed
+from latent_stream.algebra.products import MAX_AMPLIFICATION
 from latent_stream.algebra.thin import thin_product
 
 _PANEL = 2**13

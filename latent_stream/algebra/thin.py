@@ -6,6 +6,7 @@ import numpy as np
 
 _SMALL_PRODUCT = 10**6
 _SHORTEST_CUT = 16
+_RUN = 32
 
 
 def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -34,6 +35,13 @@ def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
         )
         np.matmul(left, right[:, whole:], out=out[:, whole:])
     return out
+
+
+def product_in_runs(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """leftᵀ·right for float32 rows. Long float32 sums drift, so only short runs are float32."""
+    whole = len(left) // _RUN * _RUN
+    a, b = (side[:whole].reshape(-1, _RUN, side.shape[1]) for side in (left, right))
+    return (a.swapaxes(1, 2) @ b).sum(0, dtype=np.float64) + left[whole:].T @ right[whole:]
 
 
 def _column_stack(matrix: np.ndarray, step: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,11 +10,14 @@ from functools import cache
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.polynomial import legendre
 
-from latent_stream.data.table import Tile, all_finite
+from latent_stream.algebra.scaling import subtract
+from latent_stream.data.table import Tile, finite_columns
 
 Extras = Mapping[str, np.ndarray]
 Which = slice | np.ndarray
+_LONG_RUN_CELLS = 2**14
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,9 @@ def preprocess(tile: Tile, steps: Sequence[Step]) -> Tile:
     x = tile.x
     for step in steps:
         x = step.apply(x, tile.extras)
-    return replace(tile, x=x, complete=tile.complete and all_finite(x))
+    # No step fills a gap, so the mask holds unless one has made more.
+    holds = tile.mask is not None and np.array_equal(tile.mask, ~finite_columns(x))
+    return replace(tile, x=x, mask=tile.mask if holds else None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +117,17 @@ class Climatology(Baseline):
 
     def baseline(self, extras: Extras, columns: Which = slice(None)) -> np.ndarray:
         return self.parameters[:, columns][np.searchsorted(self.groups, extras[self.extra])]
+
+    def apply(self, x: np.ndarray, extras: Extras, columns: Which = slice(None)) -> np.ndarray:
+        """Long runs of one group share a baseline, which need not be written out for each row."""
+        slots = np.searchsorted(self.groups, extras[self.extra])
+        starts = np.flatnonzero(np.diff(slots, prepend=-1))
+        if x.size < _LONG_RUN_CELLS * len(starts):
+            return super().apply(x, extras, columns)
+        out = np.empty(x.shape)
+        for start, stop in itertools.pairwise([*starts, len(x)]):
+            subtract(x[start:stop], self.parameters[slots[start], columns], out[start:stop])
+        return out
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -237,10 +254,6 @@ class Savgol(Spectral):
     polyorder: int
     deriv: int
 
-    def __post_init__(self) -> None:
-        """SciPy's signal module is large, so it is loaded before the memory is planned."""
-        _savgol_matrix(self.window, self.polyorder, self.deriv)
-
     def correct(self, values: np.ndarray, spectrum: Spectrum) -> None:
         from scipy.ndimage import correlate1d
 
@@ -253,7 +266,10 @@ class Savgol(Spectral):
 
 @cache
 def _savgol_matrix(window: int, polyorder: int, deriv: int) -> np.ndarray:
-    """SciPy's filter of one window as a matrix; its own edge fit refuses NaN."""
-    from scipy.signal import savgol_filter
+    """Takes a window's values to the derivative of their least-squares polynomial, at each point.
 
-    return savgol_filter(np.eye(window), window, polyorder, deriv)
+    That is `scipy.signal.savgol_filter`, whose module takes half a second to import.
+    """
+    points, step = np.linspace(-1, 1, window), 2 / max(window - 1, 1)
+    fits = legendre.legder(np.linalg.pinv(legendre.legvander(points, polyorder)), deriv, step)
+    return legendre.legval(points, fits)

@@ -96,8 +96,19 @@ class Tile:
     at: slice | np.ndarray
     """The rows' places in the block."""
     extras: Mapping[str, np.ndarray]
-    complete: bool
-    """Whether x and y are free of NaN."""
+    mask: np.ndarray | None
+    """The columns of x that are all NaN, if no other cell of x or y is. Otherwise None."""
+
+    def part(self, rows: slice | np.ndarray) -> Tile:
+        if isinstance(rows, slice):
+            return self
+        places = np.r_[self.at][rows]
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return Tile(self.x[rows], self.y[rows], places, extras, self.mask)
+
+    def is_complete(self, masked: np.ndarray) -> bool:
+        """Whether every cell has a value, outside these columns of x."""
+        return self.mask is not None and not (self.mask & ~masked).any()
 
 
 class Block:
@@ -153,11 +164,11 @@ class Block:
         n_x = len(self.table.x)
         for at in self._steps(keep, rows or tile_rows(self.table.width)):
             x, y = self._decode(range(n_x), at), self._y(at)
-            complete = all_finite(x) and all_finite(y)
-            if not complete:
+            mask = mask_of(x) if finite_columns(y).all() else None
+            if mask is None:
                 refuse_infinity(x, self.rows[at], range(x.shape[1]))
                 refuse_infinity(y, self.rows[at], range(x.shape[1], x.shape[1] + y.shape[1]))
-            yield Tile(x, y, at, {k: v[at] for k, v in self.extras.items()}, complete)
+            yield Tile(x, y, at, {k: v[at] for k, v in self.extras.items()}, mask)
 
     def _steps(self, keep: np.ndarray | None, rows: int) -> Iterator[slice | np.ndarray]:
         chosen = range(len(self.rows)) if keep is None or keep.all() else np.flatnonzero(keep)
@@ -193,10 +204,18 @@ def probe_rows(width: int) -> int:
     return tile_rows(width, 64, 8 * TILE_CELLS)
 
 
-def all_finite(values: np.ndarray) -> bool:
-    """One matrix-vector product is the quickest look at every cell."""
+def finite_columns(values: np.ndarray) -> np.ndarray:
+    """Those with a finite sum. One matrix-vector product is the quickest look at every cell."""
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.dot(np.ones(len(values), values.dtype), values)).all())
+        return np.isfinite(np.dot(np.ones(len(values), values.dtype), values))
+
+
+def mask_of(values: np.ndarray) -> np.ndarray | None:
+    """The columns that are all NaN, provided that there are others and that those are finite."""
+    mask = ~finite_columns(values)
+    count = np.count_nonzero(mask)
+    is_mask = not count or np.count_nonzero(np.isnan(values)) == count * len(values) < values.size
+    return mask if is_mask else None
 
 
 def refuse_infinity(values: np.ndarray, rows: np.ndarray, columns: range | np.ndarray) -> None:

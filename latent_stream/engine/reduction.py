@@ -67,6 +67,10 @@ class Reduction(ABC, Generic[S]):
         """Whether the files that the pass writes, if any, are there up to `position`."""
         return True
 
+    def alongside(self, others: Sequence[Reduction[Any]]) -> Passes[list[Any]]:
+        """The summaries of this reduction and the others, from one pass."""
+        return (yield Fused((self, *others)))
+
     @abstractmethod
     def start(self, table: Table) -> S: ...
 
@@ -128,7 +132,7 @@ def together(computations: Sequence[Passes[T]]) -> Passes[list[T]]:
             return [results[i] for i in range(len(computations))]
         along = next(iter(waiting.values())).along
         ready = [i for i, reduction in waiting.items() if reduction.along == along]
-        if len(ready) == 1:
-            answers = {ready[0]: (yield waiting.pop(ready[0]))}
-        else:
-            answers = dict(zip(ready, (yield Fused(tuple(map(waiting.pop, ready)))), strict=True))
+        first, *others = map(waiting.pop, ready)
+        summaries = (yield from first.alongside(others)) if others else [(yield first)]
+        answers = dict(zip(ready, summaries, strict=True))
+        del first, others, summaries

@@ -43,7 +43,9 @@ class Resources:
         resident = psutil.Process().memory_info().rss
         if client is None:
             memory = compute.memory or resident + _available_memory() // 2
-            return cls(memory, resident, compute.threads or _cores(), compute.threads is not None)
+            return cls(
+                memory, resident, compute.threads or usable_cores(), compute.threads is not None
+            )
         client.wait_for_workers(1, timeout=300)
         workers = _workers(client)
         limit = min(worker["memory_limit"] or _available_memory() for worker in workers)
@@ -56,7 +58,7 @@ def _workers(client: Any) -> list[dict[str, Any]]:
     return list(client.scheduler_info(n_workers=-1)["workers"].values())
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     from dask.system import CPU_COUNT
 
     return CPU_COUNT

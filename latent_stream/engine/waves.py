@@ -20,6 +20,7 @@ from threadpoolctl import ThreadpoolController
 
 from latent_stream.data.field import Box
 from latent_stream.data.table import Block, Table
+from latent_stream.engine.heap import share_one_heap
 from latent_stream.engine.reduction import Reduction
 from latent_stream.storage.faults import is_passing, redact
 
@@ -138,6 +139,7 @@ class Threads:
 
 
 def _summarise_remotely(boxes: Sequence[Box], wave: Wave) -> Outcome:
+    share_one_heap()  # Dask starts its workers so that every large array gets fresh pages
     with _ONE_BLAS_THREAD:
         return wave.summarise(boxes, lambda: True)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from latent_stream.algebra.prediction_errors import Errors
-from latent_stream.data.field import Field
+from latent_stream.data.field import Box, Field
 from latent_stream.data.frame import Columns, Frame
 from latent_stream.data.inputs import Inputs
 from latent_stream.data.opening import open_source
@@ -20,7 +22,7 @@ from latent_stream.data.table import WEIGHT, Block
 from latent_stream.errors import InputError
 from latent_stream.estimators import containers, pairing
 from latent_stream.estimators.answers import Answers
-from latent_stream.estimators.blocks import run_blocks, walk_of
+from latent_stream.estimators.blocks import in_threads, run_blocks, walk_of
 from latent_stream.estimators.containers import PANDAS, STORES, Rows
 from latent_stream.results.dataset import held_out_variables
 from latent_stream.results.model import Model
@@ -53,7 +55,8 @@ class NewSamples:
         """Per-sample variables of the result's catalogue; lazy where the samples are."""
         scorer = Scorer(self.model, only=names)
         lazy = isinstance(self.answers.given, STORES)
-        return run_blocks(self.inputs, scorer.score, scorer.columns(self.inputs.table), lazy=lazy)
+        columns, threads = scorer.columns(self.inputs.table), self.model.config.compute.threads
+        return run_blocks(self.inputs, scorer.score, columns, lazy=lazy, threads=threads)
 
     def distances(self) -> xr.Dataset | pd.DataFrame:
         model, given = self.model, self.answers.given
@@ -84,11 +87,16 @@ class NewSamples:
             values = pairing.sample_weights(weights, samples)
             field = Field.of(WEIGHT, values, samples.dims, samples.sizes)
             table = replace(table, extras=table.extras | {WEIGHT: field})
-        errors = Errors.zeros(len(model.components), table.n_responses, classes=False)
+
+        def errors_of(box: Box) -> Errors:
+            errors = Errors.zeros(len(model.components), table.n_responses, classes=False)
+            Scorer(model, only=()).score(Block(table, box), errors)
+            return errors
+
         with inputs.naming_cells():
-            for box in walk_of(table, {}).boxes():
-                Scorer(model, only=()).score(Block(table, box), errors)
-        return float(held_out_variables(model, errors)["r2"][-1].mean())
+            boxes, threads = walk_of(table, {}).boxes(), model.config.compute.threads
+            total = functools.reduce(operator.add, in_threads(errors_of, boxes, threads))
+        return float(held_out_variables(model, total)["r2"][-1].mean())
 
     def accuracy(self, y: Any, weights: Any) -> float:
         """Over the labelled samples that can be scored. A class unknown to the model is a miss."""

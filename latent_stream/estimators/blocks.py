@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from latent_stream.data.field import Box, Field
 from latent_stream.data.inputs import Inputs
 from latent_stream.data.table import Block, Table
 from latent_stream.data.walk import Walk, cut
+from latent_stream.engine.resources import usable_cores
 from latent_stream.results.samples import Column
 
+T = TypeVar("T")
 TARGET_CELLS = 2**22
 MAX_CELLS = 2**25
 
@@ -29,19 +32,33 @@ def walk_of(table: Table, columns: Mapping[str, Column]) -> Walk:
 
 
 def run_blocks(
-    inputs: Inputs, function: Function, columns: Mapping[str, Column], *, lazy: bool
+    inputs: Inputs,
+    function: Function,
+    columns: Mapping[str, Column],
+    *,
+    lazy: bool,
+    threads: int | None,
 ) -> dict[str, Any]:
     """Each column over the sample dimensions, with its own axis last."""
     walk = walk_of(inputs.table, columns)
     if lazy or any(_dask_array(field) is not None for field in inputs.table.x):
         return _deferred(inputs, function, columns, walk)
     out = {k: np.empty(inputs.samples.shape + _axis(c), c.dtype) for k, c in columns.items()}
+
+    def fill(box: Box) -> None:
+        values = function(Block(inputs.table, box))
+        for name, array in out.items():
+            array[tuple(box.values())] = values[name].reshape(_shape(box, columns[name]))
+
     with inputs.naming_cells():
-        for box in walk.boxes():
-            values = function(Block(inputs.table, box))
-            for name, array in out.items():
-                array[tuple(box.values())] = values[name].reshape(_shape(box, columns[name]))
+        list(in_threads(fill, walk.boxes(), threads))
     return out
+
+
+def in_threads(function: Callable[[Box], T], boxes: list[Box], threads: int | None) -> Iterator[T]:
+    lanes = min(threads or len(boxes), usable_cores(), len(boxes))
+    with ThreadPoolExecutor(lanes) as pool:
+        yield from (pool.map if lanes > 1 else map)(function, boxes)
 
 
 def _axis(column: Column) -> tuple[int, ...]:

@@ -69,6 +69,7 @@ def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: 
         _Rebuilder(model, kept, mixing[numbers[kept] - 1]),
         {"rebuilt": Column(model.naming.features.size)},
         lazy=isinstance(scores, STORES),
+        threads=model.config.compute.threads,
     )
     return Answers(scores, samples).shaped(values["rebuilt"], _rebuilt_features(model))
 

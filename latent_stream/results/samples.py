@@ -10,12 +10,12 @@ import numpy as np
 
 from latent_stream.algebra.gaps import Observed
 from latent_stream.algebra.prediction_errors import Errors
-from latent_stream.algebra.projector import Projected, project
+from latent_stream.algebra.projector import Projected
 from latent_stream.algebra.scaling import ratio
 from latent_stream.data.steps import preprocess
 from latent_stream.data.table import FOLD, Block, GapFound, Table, Tile
 from latent_stream.results.model import Model
-from latent_stream.solvers.held_out import add_errors, scorable
+from latent_stream.solvers.held_out import add_errors, projected_rows
 from latent_stream.solvers.training import weights_of
 
 TOP_FEATURES = 3
@@ -84,33 +84,23 @@ class Scorer:
         out = self.blanks(block.table, len(block.rows))
         wanted = block.has_y if self.training and model.method != "plsda" else None
         for raw in block.tiles(wanted):
-            tile = preprocess(raw, model.steps)
-            keep = scorable(tile, model.x, model.y, drop=missing == "drop")
-            at = tile.at if isinstance(keep, slice) else np.arange(len(block.rows))[tile.at][keep]
-            tile = Tile(
-                tile.x[keep],
-                tile.y[keep],
-                at,
-                {k: v[keep] for k, v in tile.extras.items()},
-                tile.complete,
+            tile, projected = projected_rows(
+                preprocess(raw, model.steps),
+                model.components,
+                model.x,
+                model.y,
+                drop=missing == "drop",
             )
-            projected = project(model.x.prepare(tile.x), model.components, complete=tile.complete)
             if projected.gaps is not None and missing == "error":
                 row, column = np.argwhere(projected.gaps)[0]
-                raise GapFound(int(block.rows[at][row]), int(column))
+                raise GapFound(int(block.rows[tile.at][row]), int(column))
             for name, values in self._values(tile, projected, out).items():
                 if name in out:
-                    out[name][at] = values
+                    out[name][tile.at] = values
             if errors is not None:
-                known = block.has_y[at]
-                add_errors(
-                    errors,
-                    model.components,
-                    (model.x, model.y),
-                    tile.x[known],
-                    tile.y[known],
-                    weights_of(tile)[known],
-                )
+                known = block.has_y[tile.at]
+                rows = projected.scores[known], tile.y[known], weights_of(tile)[known]
+                add_errors(errors, model.components, model.y, *rows)
         return out
 
     def _values(self, tile: Tile, projected: Projected, wanted: dict[str, Any]) -> dict[str, Any]:

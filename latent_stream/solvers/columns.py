@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from latent_stream.algebra.moments import centre
+from latent_stream.algebra.centring import centre
 from latent_stream.algebra.products import Squares, Triangle, merged
 from latent_stream.algebra.scaling import ColumnStats, Scaling, column_squares
 from latent_stream.data.steps import Step, leftover, preprocess
-from latent_stream.data.table import Block, Table, all_finite, product_rows, refuse_infinity
+from latent_stream.data.table import Block, Table, finite_columns, product_rows, refuse_infinity
 from latent_stream.data.walk import Walk
 from latent_stream.engine.reduction import Reduction
 from latent_stream.solvers.training import earliest
@@ -41,7 +41,7 @@ class Slabs:
             values = block.table.fields[self.index].packing.decode(
                 block.stored(self.index)[rows, at]
             )
-            if not all_finite(values):
+            if not finite_columns(values).all():
                 refuse_infinity(values, self.rows, columns[at])
             for own in self.steps:
                 values = own.apply(
@@ -102,7 +102,7 @@ class ColumnProducts(Reduction[ColumnSummary]):
     def add(self, summary: ColumnSummary, block: Block) -> ColumnSummary:
         for columns, values in self.slabs.tiles(block):
             complete, blank = np.ones(len(columns), bool), np.zeros(len(columns), bool)
-            if not all_finite(values):
+            if not finite_columns(values).all():
                 gaps = np.isnan(values)
                 counts = gaps.sum(0)
                 complete, blank = counts == 0, counts == len(gaps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -135,17 +135,3 @@ def _allows_single(problem: Problem, subset: Subset, summary: RowSummary) -> boo
         )
     except InputError:  # the first blocks alone may be empty or constant
         return False
-
-
-def leaving_out(
-    request: RowMoments, groups: Groups, folds: Sequence[int], others: RowSummary | None
-) -> Iterator[tuple[int, RowSummary]]:
-    """Each fold with the merged summary of all other rows. "Total minus fold" would cancel."""
-    if len(folds) == 1:
-        assert others is not None
-        yield folds[0], others
-        return
-    halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-    for half, opposite in (halves, halves[::-1]):
-        rest = request.joined(filter(None, [others, *(groups[fold] for fold in opposite)]))
-        yield from leaving_out(request, groups, half, rest)

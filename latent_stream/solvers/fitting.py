@@ -127,7 +127,7 @@ def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[_B
         batch, each = _Batch(whole, {}, {}), _as_many_as(problem, whole)
         with_gaps = model.missing == "nipals"
         has_all_rows = not with_gaps or all(group.holds_all_gaps for group in groups.values())
-        for fold, others in covariance.leaving_out(request, groups, folds, groups.get(REST)):
+        for fold, others in request.leaving_out(groups, folds, groups.get(REST)):
             batch.folds[fold] = covariance.solve(each, subset, others, is_main=False)
             if model.method != "plsda" and has_all_rows:
                 count = len(whole.components)

@@ -8,7 +8,7 @@ import numpy as np
 
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.prediction_errors import Errors
-from latent_stream.algebra.projector import project
+from latent_stream.algebra.projector import Projected, project
 from latent_stream.algebra.scaling import Scaling
 from latent_stream.data.table import FOLD, Block, Table, Tile
 from latent_stream.engine.reduction import Reduction
@@ -16,16 +16,28 @@ from latent_stream.solvers.rows import RowSummary
 from latent_stream.solvers.training import Fit, Subset, weights_of
 
 
+def add_errors(
+    errors: Errors,
+    model: Components,
+    scaling: Scaling,
+    scores: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+) -> None:
+    """Of rows with these scores, and responses in physical units."""
+    roots = np.sqrt(weights)[:, None]
+    _add(errors, model, scaling, scores * roots, (y - scaling.mean) * roots, roots)
+
+
 def _add(
     errors: Errors,
     model: Components,
     scaling: Scaling,
-    x: np.ndarray,
+    scores: np.ndarray,
     y: np.ndarray,
     roots: np.ndarray,
 ) -> None:
-    """`x` is prepared and `y` centred, and both are multiplied by the column `roots`."""
-    scores = project(x, model).scores
+    """`y` is centred, and both it and the scores are multiplied by the column `roots`."""
     for count in range(len(errors.squares)):
         predicted = scores[:, :count] @ model.y_loadings_of(count).T * scaling.scale
         errors.add(count, y - predicted, roots[:, 0])
@@ -34,35 +46,30 @@ def _add(
             np.add.at(errors.confusion[count], (true, chosen), 1)
 
 
-def add_errors(
-    errors: Errors,
-    model: Components,
-    scalings: tuple[Scaling, Scaling],
-    x: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray,
-) -> None:
-    """Of rows in physical units."""
-    roots, prepared = np.sqrt(weights)[:, None], scalings[0].prepare(x)
-    prepared *= roots
-    _add(errors, model, scalings[1], prepared, (y - scalings[1].mean) * roots, roots)
-
-
 def errors_from_moments(fit: Fit, held_out: RowSummary, count: int, with_gaps: bool) -> Errors:
     """Rows with the fold's cross-products have its errors too, so no pass is needed."""
     x, y, p = fit.prepared.x, fit.prepared.y, fit.prepared.p
     errors = Errors.zeros(count, len(y.mean), classes=False)
     rows = held_out.moments.product.factor().rows
-    _add(errors, fit.components, y, rows[:, :p] * x.factor, rows[:, p:], np.zeros((len(rows), 1)))
+    scores = project(rows[:, :p] * x.factor, fit.components).scores
+    _add(errors, fit.components, y, scores, rows[:, p:], np.zeros((len(rows), 1)))
     rows, weights = held_out.other_rows(with_gaps)
-    add_errors(errors, fit.components, (x, y), rows[:, :p], rows[:, p:], weights)
+    scores = project(x.prepare(rows[:, :p]), fit.components).scores
+    add_errors(errors, fit.components, y, scores, rows[:, p:], weights)
     return errors
 
 
-def scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> slice | np.ndarray:
-    """The rows that a model can score: not empty, and without gaps where those are dropped."""
-    if tile.complete:
-        return slice(None)
+def projected_rows(
+    tile: Tile, model: Components, x: Scaling, y: Scaling, *, drop: bool
+) -> tuple[Tile, Projected]:
+    """The rows that a model can score, and their projection."""
+    if not (complete := tile.is_complete(x.masked)):
+        tile = tile.part(_scorable(tile, x, y, drop=drop))
+    return tile, project(x.prepare(tile.x), model, complete=complete)
+
+
+def _scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> slice | np.ndarray:
+    """Not empty, and without gaps where those are dropped."""
     gaps = np.isnan(tile.x)
     skipped = (gaps | x.masked).all(1)
     if drop:
@@ -86,17 +93,10 @@ class FoldErrors(Reduction[Errors]):
         return Errors.zeros(self.count, table.n_responses, classes=self.classes)
 
     def add(self, summary: Errors, block: Block) -> Errors:
-        x, y = self.fit.prepared.x, self.fit.prepared.y
-        for tile in Subset(self.fit.prepared.steps).tiles(block, block.extras[FOLD] == self.fold):
-            keep = scorable(tile, x, y, drop=self.drop)
-            add_errors(
-                summary,
-                self.fit.components,
-                (x, y),
-                tile.x[keep],
-                tile.y[keep],
-                weights_of(tile)[keep],
-            )
+        model, x, y = self.fit.components, self.fit.prepared.x, self.fit.prepared.y
+        for rows in Subset(self.fit.prepared.steps).tiles(block, block.extras[FOLD] == self.fold):
+            tile, projected = projected_rows(rows, model, x, y, drop=self.drop)
+            add_errors(summary, model, y, projected.scores, tile.y, weights_of(tile))
         return summary
 
     def merge(self, first: Errors, second: Errors) -> Errors:

@@ -65,12 +65,11 @@ class StepSums(Reduction[np.ndarray]):
 
         for tile in self.subset.tiles(block):
             x, weights, n = tile.x, weights_of(tile), len(tile.x)
-            gaps = None if tile.complete else np.isnan(x)
-            if gaps is not None:
+            gaps = tile.mask if tile.mask is not None and self.required is None else np.isnan(x)
+            if gaps.ndim == 2:
                 x = np.where(gaps, 0, x)
-                if self.required is not None:
-                    lacking = np.hstack([gaps, np.isnan(tile.y)]) & self.required
-                    weights = weights * ~lacking.any(1)
+            if self.required is not None:
+                weights = weights * ~(np.hstack([gaps, np.isnan(tile.y)]) & self.required).any(1)
             design = self.step.design(tile.extras, n)
             used, slots = np.unique(np.concatenate(design.slots), return_inverse=True)
             entries = np.concatenate([factors * weights for factors in design.factors])
@@ -78,8 +77,13 @@ class StepSums(Reduction[np.ndarray]):
                 (entries, (slots, np.tile(np.arange(n), len(design.slots)))), (len(used), n)
             )
             mix = matrix.toarray() if len(used) <= 32 else matrix
-            summary[0, used] += mix.sum(1)[:, None] if gaps is None else mix @ (~gaps).astype(float)
-            summary[1, used] += mix @ x.astype(np.float64, copy=False)
+            sums = mix @ x.astype(np.float64, copy=False)
+            if gaps.ndim == 2:
+                summary[0, used] += mix @ (~gaps).astype(float)
+            else:
+                summary[0, used] += np.outer(mix.sum(1), ~gaps)
+                sums[:, gaps] = 0
+            summary[1, used] += sums
         return summary
 
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:

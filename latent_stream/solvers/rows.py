@@ -5,33 +5,37 @@ Complete rows go into moments. Rows with scattered gaps are set aside, and kept 
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
 
 import numpy as np
 
-from latent_stream.algebra.moments import Moments, Rows
-from latent_stream.algebra.products import Probed, Squares, Triangle
+from latent_stream.algebra.centring import Rows
+from latent_stream.algebra.moments import Moments
+from latent_stream.algebra.probing import Probed
+from latent_stream.algebra.products import Squares, Triangle
 from latent_stream.algebra.scaling import ColumnStats
 from latent_stream.data.table import (
     FOLD,
     WEIGHT,
     Block,
     Table,
-    Tile,
     probe_rows,
     product_rows,
     tile_rows,
 )
 from latent_stream.engine.reduction import Passes, Reduction
+from latent_stream.solvers.screening import Screened
 from latent_stream.solvers.training import Census, Prepared, Problem, Subset, earliest, weights_of
 
 Precision = Literal["pilot", "single", "double", "qr"]
 REST = -1
 """The group of the rows that are in none of the folds asked for."""
 _AUDIT_EVERY = 40
+_PILOT_AUDIT_ROWS = 2**14
 
 
 @dataclass
@@ -87,6 +91,10 @@ class RowSummary:
     def holds_all_gaps(self) -> bool:
         return self.aside.n_kept == self.aside.n_gappy
 
+    def keeping(self, capacity: int) -> RowSummary:
+        """With at most this many of the rows with gaps."""
+        return replace(self, aside=Aside().merge(self.aside, capacity))
+
     def prepare(self, problem: Problem, subset: Subset) -> Prepared:
         moments, aside = self.moments, self.aside
         weight = (self.seen > 0) * moments.weight
@@ -130,8 +138,6 @@ class RowMoments(Reduction[Groups]):
     folds: range = range(0)
     blank: np.ndarray | None = None
     """The columns without any value. Until that is known, each tile guesses from itself."""
-    mean: np.ndarray | None = None
-    """Of the complete rows, where an earlier pass gave the statistics and the rows with gaps."""
     capacity: int = field(default=0, compare=False)
     """Rows with gaps that each summary may keep."""
     allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
@@ -166,9 +172,7 @@ class RowMoments(Reduction[Groups]):
         product: Any = (
             kind.zeros(width) if self.probes is None else Probed.zeros(*self.probes.shape)
         )
-        mean = np.zeros(width) if self.mean is None else self.mean
-        moments = Moments(product, mean, knows_mean=self.mean is not None)
-        return RowSummary(moments, np.zeros(width, np.int64))
+        return RowSummary(Moments(product, np.zeros(width)), np.zeros(width, np.int64))
 
     def add(self, summary: Groups, block: Block) -> Groups:
         width, groups = block.table.width, np.full(len(block.rows), REST)
@@ -183,48 +187,40 @@ class RowMoments(Reduction[Groups]):
             own.aside.n_zero_weight += int((among & ~weighted).sum())
             own.aside.n_without_y += int((among & weighted & ~block.has_y).sum())
             for tile in self.subset.tiles(block, among, rows):
-                if complete := self._screen(own, tile, block.rows[tile.at]):
+                screened = Screened.of(tile, self.blank)
+                self._set_aside(own, screened, block.rows[tile.at])
+                if complete := screened.complete_rows():
                     self._accumulate(own, complete)
         return summary
 
-    def _screen(self, summary: RowSummary, tile: Tile, numbers: np.ndarray) -> Rows | None:
-        """The tile's complete rows. The others are counted, and set aside."""
-        weights = weights_of(tile) if WEIGHT in tile.extras else None
-        if tile.complete:
-            return Rows((tile.x, tile.y), weights)
-        gaps = np.isnan(tile.x)
-        empty = gaps.all(1)
-        gaps = np.hstack([gaps, np.isnan(tile.y)]) if tile.y.size else gaps
-        gaps[empty] = True
-        blank = np.asarray(gaps.all(0)) if self.blank is None else self.blank
-        gappy = (gaps != blank).any(1) & ~empty
-        summary.aside.n_empty += int(empty.sum())
-        if self.mean is None:
-            places, step = np.flatnonzero(gappy), tile_rows(len(blank), 1)
-            for at in (places[i : i + step] for i in range(0, len(places), step)):
-                first = int(numbers[at[0]]), int((gaps[at[0]] & ~blank).argmax())
-                rows = np.column_stack([tile.x[at], tile.y[at], weights_of(tile)[at]])
-                stats = ColumnStats.of(rows[:, :-1], rows[:, -1])
-                found = Aside(stats, [rows], rows[:, -1].sum(), first, len(rows))
-                summary.aside = summary.aside.merge(found, self.capacity)
-        good = ~(gappy | empty)
-        keep = slice(None) if good.all() else good
-        weights = None if weights is None else weights[keep]
-        return Rows((tile.x[keep], tile.y[keep]), weights, blank if blank.any() else None)
+    def _set_aside(self, summary: RowSummary, screened: Screened, numbers: np.ndarray) -> None:
+        tile, places = screened.tile, np.flatnonzero(screened.gappy)
+        summary.aside.n_empty += int(screened.empty.sum())
+        step = tile_rows(len(screened.blank), 1)
+        for at in (places[i : i + step] for i in range(0, len(places), step)):
+            rows = np.column_stack([tile.x[at], tile.y[at], weights_of(tile)[at]])
+            first = int(numbers[at[0]]), int((np.isnan(rows[0, :-1]) & ~screened.blank).argmax())
+            stats = ColumnStats.of(rows[:, :-1], rows[:, -1])
+            found = Aside(stats, [rows], rows[:, -1].sum(), first, len(rows))
+            summary.aside = summary.aside.merge(found, self.capacity)
 
     def _accumulate(self, summary: RowSummary, rows: Rows) -> None:
         moments = summary.moments
+        known = moments.product.rounding if isinstance(moments.product, Squares) else None
         summary.seen += len(rows) if rows.blank is None else len(rows) * ~rows.blank
         if self.probes is not None:
-            moments.probe(rows, self.probes, diagonal=self.mean is None)
-        elif self.precision in ("pilot", "single"):
-            done = moments.product.rounding
-            due = done and done.single_rows > _AUDIT_EVERY * (done.audited_rows + len(rows))
-            moments.add_single(rows, audit=self.is_pilot or bool(due))
+            moments.probe(rows, self.probes)
+        elif self.precision == "single":
+            due = known and known.single_rows > _AUDIT_EVERY * (known.audited_rows + len(rows))
+            moments.add_single(rows, audit=bool(due))
+        elif self.is_pilot and not (known and known.audited_rows >= _PILOT_AUDIT_ROWS):
+            moments.add_single(rows, audit=True)
         else:
             moments.add(rows)
 
     def join(self, first: RowSummary, second: RowSummary) -> RowSummary:
+        if self.folds and self.probes is not None:  # a fold's products are joined again and again
+            first = replace(first, moments=copy.deepcopy(first.moments))
         return RowSummary(
             first.moments.merge(second.moments, self.probes),
             first.seen + second.seen,
@@ -239,6 +235,43 @@ class RowMoments(Reduction[Groups]):
             other = second.pop(group)
             first[group] = self.join(first[group], other) if group in first else other
         return first
+
+    def leaving_out(
+        self, groups: Groups, folds: Sequence[int], others: RowSummary | None
+    ) -> Iterator[tuple[int, RowSummary]]:
+        """Each fold with the merged summary of all other rows. "Total minus fold" would cancel."""
+        if len(folds) == 1:
+            assert others is not None
+            yield folds[0], others
+            return
+        halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
+        for half, opposite in (halves, halves[::-1]):
+            rest = self.joined(filter(None, [others, *(groups[fold] for fold in opposite)]))
+            yield from self.leaving_out(groups, half, rest)
+
+    def alongside(self, others: Sequence[Reduction[Any]]) -> Passes[list[Any]]:
+        """Models that differ only in the fold they leave out are served by a summary per fold."""
+        parts = [part for part in (self, *others) if self._differs_only_in_fold(part)]
+        held_out = [part.subset.held_out for part in parts]
+        folds = [fold for fold in held_out if fold is not None]
+        if len(parts) <= len(others) or len(folds) < 3:
+            return (yield from super().alongside(others))
+        span = range(min(folds), max(folds) + 1)
+        request = replace(self, subset=Subset(self.subset.steps), folds=span)
+        groups = yield request
+        rest = [group for fold, group in groups.items() if fold not in folds]
+        found: dict[int | None, RowSummary] = {None: request.joined(groups.values())}
+        found |= request.leaving_out(groups, folds, request.joined(rest) if rest else None)
+        return [{REST: found[fold].keeping(self.capacity)} for fold in held_out]
+
+    def _differs_only_in_fold(self, other: Reduction[Any]) -> TypeGuard[RowMoments]:
+        return (
+            isinstance(other, RowMoments)
+            and other.subset.has_steps_of(self.subset)
+            and other.blank is self.blank is None
+            and other.probes is not None
+            and np.array_equal(other.probes, self.probes)  # type: ignore[arg-type]
+        )
 
 
 @dataclass(frozen=True)

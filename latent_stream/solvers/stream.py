@@ -14,13 +14,14 @@ from latent_stream.algebra.components import NEGLIGIBLE, Components
 from latent_stream.algebra.limits import Spread, fourth_moment
 from latent_stream.algebra.methods import Goal
 from latent_stream.algebra.narrowing import fit_rows
-from latent_stream.algebra.products import Probed
+from latent_stream.algebra.probing import Probed
 from latent_stream.algebra.scaling import column_squares, ratio
 from latent_stream.algebra.sketch import Sketch
 from latent_stream.engine.reduction import Passes
 from latent_stream.errors import AccuracyError, InputError
 from latent_stream.solvers.convergence import TOLERANCE, Convergence
 from latent_stream.solvers.probes import first_probes, random_probes, response_probes, spread_probes
+from latent_stream.solvers.products import Centre, Products
 from latent_stream.solvers.rows import REST, RowMoments, summarise_rows
 from latent_stream.solvers.training import Fit, HandOver, Prepared, Problem, Subset
 
@@ -32,8 +33,7 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
     keeps_gaps = problem.config.model.missing == "nipals"
     probes, at_random = yield from first_probes(problem, subset, generator)
     request = RowMoments(subset, probes=probes, capacity=problem.plan.gap_rows * keeps_gaps)
-    request, groups = yield from summarise_rows(request)
-    summary = groups.pop(REST)
+    summary = (yield from summarise_rows(request))[1].pop(REST)
     prepared = summary.prepare(problem, subset)
     with_gaps = summary.aside.n_gappy > 0 and keeps_gaps
     is_draft = with_gaps and not summary.holds_all_gaps
@@ -43,9 +43,10 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
         problem, prepared, others, generator, convergence, Sketch.empty(probes.shape[1])
     )
     search.absorb(ratio(probes, prepared.factor), summary.moments.product)
-    request = replace(request, mean=summary.moments.mean, probes=None)
-    del summary, probes
-    model = yield from search.run(request, drafting=is_draft, began_at_random=at_random)
+    deviation = np.where(prepared.factor > 0, summary.moments.deviation, np.inf)
+    centre = Centre(subset, summary.blank, summary.moments.mean, deviation)
+    del request, summary, probes
+    model = yield from search.run(centre, drafting=is_draft, began_at_random=at_random)
     return Fit("stream", prepared, model, search.spread(model), is_draft)
 
 
@@ -75,9 +76,7 @@ class _Search:
         before, self.sketch = len(self.sketch), self.sketch.extended(probes, answer, floors)
         self.stalled = len(self.sketch) == before
 
-    def run(
-        self, request: RowMoments, *, drafting: bool, began_at_random: bool
-    ) -> Passes[Components]:
+    def run(self, centre: Centre, *, drafting: bool, began_at_random: bool) -> Passes[Components]:
         goal, shape = self.prepared.goal(self.problem), self.problem.shape
         self.width, counts = 0 if shape.probes_all_responses else shape.probes, [0]
         for step in range(MAX_PASSES):
@@ -98,7 +97,7 @@ class _Search:
             if full and not asked.size:
                 return model
             del model, wanted
-            yield from self._ask(request, probes, asked, lengths, with_spread=step == 0)
+            yield from self._ask(centre, probes, asked, lengths, with_spread=step == 0)
             del probes
         raise AccuracyError(
             f"The stream solver did not converge in {MAX_PASSES} passes. "
@@ -215,7 +214,7 @@ class _Search:
 
     def _ask(
         self,
-        request: RowMoments,
+        centre: Centre,
         probes: np.ndarray,
         asked: np.ndarray,
         lengths: np.ndarray,
@@ -223,18 +222,16 @@ class _Search:
         with_spread: bool,
     ) -> Passes[None]:
         count, prepared = len(probes), self.prepared
-        is_main = request.subset.held_out is None
+        is_main = centre.subset.held_out is None
         if with_spread and is_main and not self.problem.config.output.scores:
             probes = np.vstack([probes, spread_probes(self.problem.shape, self.generator)])
-        scaled = replace(request, probes=np.multiply(probes, prepared.factor, order="F"))
-        answer: Probed = (yield scaled).pop(REST).moments.product
-        del scaled
+        answer: Probed = yield Products(centre, np.multiply(probes, prepared.factor, order="F"))
         if len(probes) > count:
             self.spread_images = (
                 probes[count:].astype(np.float32),
                 answer.images[count:] * prepared.factor,
             )
-        answer = Probed(answer.images[:count], answer.squares[:count, :count], answer.diagonal)
+        answer = answer[:count]
         self.convergence.record(answer.squares.diagonal()[: len(asked)], asked, lengths)
         scales = np.pad(lengths[asked], (0, count - len(asked)))
         self.absorb(probes[:count], answer, scales)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import is_
 
 import numpy as np
 
@@ -50,6 +51,9 @@ class Subset:
 
     steps: tuple[Step, ...] = ()
     held_out: int | None = None
+
+    def has_steps_of(self, other: Subset) -> bool:
+        return len(self.steps) == len(other.steps) and all(map(is_, self.steps, other.steps))
 
     def allows(self, block: Block) -> np.ndarray:
         """By weight and fold alone."""

@@ -1,0 +1,119 @@
+"""The stream solver's passes after the first, when the means and the blank columns are known."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from latent_stream.algebra.centring import Rows
+from latent_stream.algebra.probing import Panels, Probed
+from latent_stream.data.table import FOLD, Block, Table, probe_rows
+from latent_stream.engine.reduction import Passes, Reduction
+from latent_stream.solvers.screening import Screened
+from latent_stream.solvers.training import Subset
+
+_MAX_OFFSET = 100
+"""In standard deviations, how far from its own mean a model's rows may be centred."""
+
+
+@dataclass(frozen=True)
+class Centre:
+    """Of one model's complete rows."""
+
+    subset: Subset
+    blank: np.ndarray
+    mean: np.ndarray
+    deviation: np.ndarray
+    """Infinite for the columns that the model does not use."""
+
+    def serves(self, other: Centre) -> bool:
+        """Whether rows centred here can give the other model's products, at no loss."""
+        return (
+            self.subset.has_steps_of(other.subset)
+            and np.array_equal(self.blank, other.blank)
+            and bool((np.abs(self.mean - other.mean) <= _MAX_OFFSET * other.deviation).all())
+        )
+
+    def panels(self, rows: Rows) -> Panels:
+        return Panels(rows, len(rows), lambda at, x, out: rows.centre(at, x, out, self.mean[at]))
+
+    def screened(self, block: Block) -> Iterator[tuple[Screened, Rows]]:
+        for tile in self.subset.tiles(block, rows=probe_rows(block.table.width)):
+            screened = Screened.of(tile, self.blank)
+            if rows := screened.complete_rows():
+                yield screened, rows
+
+
+@dataclass(frozen=True)
+class Products(Reduction[Probed]):
+    centre: Centre
+    probes: np.ndarray
+    label = "products"
+
+    def start(self, table: Table) -> Probed:
+        return Probed.zeros(*self.probes.shape)
+
+    def add(self, summary: Probed, block: Block) -> Probed:
+        for _, rows in self.centre.screened(block):
+            panels = self.centre.panels(rows)
+            panels.add_products(summary, panels.scores(self.probes))
+        return summary
+
+    def merge(self, first: Probed, second: Probed) -> Probed:
+        return first.merge(second)
+
+    def alongside(self, others: Sequence[Reduction[Any]]) -> Passes[list[Any]]:
+        """The folds' probes go into one product, for which the rows are centred once."""
+        parts = [part for part in (self, *others) if isinstance(part, Products)]
+        centre = parts[-1].centre
+        if len(parts) <= len(others) or not all(centre.serves(part.centre) for part in parts):
+            return (yield from super().alongside(others))
+        counts = [len(part.probes) for part in parts]
+        folds = [-1 if (k := part.centre.subset.held_out) is None else k for part in parts]
+        answer, sums = yield _SharedProducts(
+            replace(centre, subset=Subset(centre.subset.steps)),
+            np.hstack([part.probes.T for part in parts]).T,
+            np.repeat(folds, counts),
+            np.concatenate([part.probes @ (part.centre.mean - centre.mean) for part in parts]),
+        )
+        spans = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *counts]))]
+        for part, span in zip(parts, spans, strict=True):
+            answer.images[span] -= np.outer(sums[span], part.centre.mean - centre.mean)
+        return [answer[span] for span in spans]
+
+
+_Shared = tuple[Probed, np.ndarray]
+
+
+@dataclass(frozen=True)
+class _SharedProducts(Reduction[_Shared]):
+    """Each model's own scores times rows with a common centre, and the scores' weighted sums."""
+
+    centre: Centre
+    probes: np.ndarray
+    held_out: np.ndarray
+    """By probe, the fold that its model leaves out."""
+    offsets: np.ndarray
+    """By probe, the score of its model's own mean."""
+    label = "products"
+
+    def start(self, table: Table) -> _Shared:
+        return Probed.zeros(*self.probes.shape), np.zeros(len(self.probes))
+
+    def add(self, summary: _Shared, block: Block) -> _Shared:
+        products, sums = summary
+        for screened, rows in self.centre.screened(block):
+            panels = self.centre.panels(rows)
+            roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
+            scores = panels.scores(self.probes) - np.outer(self.offsets, roots)
+            scores *= self.held_out[:, None] != screened.tile.extras[FOLD][screened.kept]
+            panels.add_products(products, scores)
+            sums += scores @ roots
+        return summary
+
+    def merge(self, first: _Shared, second: _Shared) -> _Shared:
+        return first[0].merge(second[0]), first[1] + second[1]

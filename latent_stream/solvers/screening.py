@@ -1,0 +1,47 @@
+"""Telling a tile's complete rows from those that are empty or have scattered gaps."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latent_stream.algebra.centring import Rows
+from latent_stream.data.table import WEIGHT, Tile
+from latent_stream.solvers.training import weights_of
+
+
+@dataclass(frozen=True)
+class Screened:
+    tile: Tile
+    blank: np.ndarray
+    """The columns of [X Y] whose NaN are no gaps."""
+    empty: np.ndarray
+    gappy: np.ndarray
+
+    @classmethod
+    def of(cls, tile: Tile, blank: np.ndarray | None) -> Screened:
+        """Without `blank`, it is the columns that have no value in this tile."""
+        if tile.mask is not None:
+            own, none = (
+                np.append(tile.mask, np.zeros(tile.y.shape[1], bool)),
+                np.zeros(len(tile.x), bool),
+            )
+            if blank is None or np.array_equal(own, blank):
+                return cls(tile, own, none, none)
+        gaps = np.isnan(tile.x)
+        empty = gaps.all(1)
+        gaps = np.hstack([gaps, np.isnan(tile.y)]) if tile.y.size else gaps
+        gaps[empty] = True
+        blank = np.asarray(gaps.all(0)) if blank is None else blank
+        return cls(tile, blank, empty, (gaps != blank).any(1) & ~empty)
+
+    @property
+    def kept(self) -> slice | np.ndarray:
+        good = ~(self.gappy | self.empty)
+        return slice(None) if good.all() else good
+
+    def complete_rows(self) -> Rows:
+        tile, kept = self.tile, self.kept
+        weights = weights_of(tile)[kept] if WEIGHT in tile.extras else None
+        return Rows((tile.x[kept], tile.y[kept]), weights, self.blank if self.blank.any() else None)
