@@ -1,5 +1,6 @@
 """The same results from worker processes on loopback."""
 
+import collections
 import pickle
 import time
 
@@ -106,6 +107,17 @@ def test_the_graph_does_not_grow_with_the_data(tmp_path, remote, monkeypatch):
     (small_tasks, small_bytes), (tasks, size) = (np.max(sizes, axis=0) for sizes in graphs)
     assert tasks == small_tasks == 4
     assert size < 1.25 * small_bytes
+
+
+def test_every_worker_gets_its_share_of_every_wave(tmp_path, cluster, remote):
+    source = write(series(160), tmp_path / "in.zarr", 10)
+    with distributed.Client(cluster) as client, distributed.get_task_stream(client) as stream:
+        fitted(source, tmp_path / "out.zarr", compute=remote, model={"solver": "stream"})
+    waves = collections.defaultdict(set)
+    for task in stream.data:
+        waves[task["key"][0]].add(task["worker"])
+    assert len(waves) > 3
+    assert {len(workers) for workers in waves.values()} == {2}
 
 
 def test_a_worker_killed_in_the_middle_of_a_wave(tmp_path, cluster, remote, monkeypatch):

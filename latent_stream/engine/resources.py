@@ -35,7 +35,7 @@ class Resources:
 
     @property
     def workers(self) -> int:
-        return max(len(_workers(self.client)), 1) if self.client else 1
+        return max(len(workers_of(self.client)), 1) if self.client else 1
 
     @classmethod
     def of(cls, compute: Compute, client: Any = None) -> Resources:
@@ -47,15 +47,16 @@ class Resources:
                 memory, resident, compute.threads or usable_cores(), compute.threads is not None
             )
         client.wait_for_workers(1, timeout=300)
-        workers = _workers(client)
+        workers = workers_of(client).values()
         limit = min(worker["memory_limit"] or _available_memory() for worker in workers)
         threads = max(worker["nthreads"] for worker in workers)
         baseline = max(_WORKER_BASELINE, *(worker["metrics"]["memory"] for worker in workers))
         return cls(compute.memory or baseline + limit // 2, baseline, threads, True, client)
 
 
-def _workers(client: Any) -> list[dict[str, Any]]:
-    return list(client.scheduler_info(n_workers=-1)["workers"].values())
+def workers_of(client: Any) -> dict[str, dict[str, Any]]:
+    """By address."""
+    return client.scheduler_info(n_workers=-1)["workers"]
 
 
 def usable_cores() -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import logging
 import threading
 import time
@@ -22,6 +23,7 @@ from latent_stream.data.field import Box
 from latent_stream.data.table import Block, Table
 from latent_stream.engine.heap import share_one_heap
 from latent_stream.engine.reduction import Reduction
+from latent_stream.engine.resources import workers_of
 from latent_stream.storage.faults import is_passing, redact
 
 log = logging.getLogger(__name__)
@@ -80,6 +82,7 @@ class Wave:
 
     def on_cluster(self, boxes: Sequence[Box], lanes: int, client: Any) -> Outcome:
         """The graph grows with the cluster, not with the data. A lost task is simply run again."""
+        from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
         from dask.task_spec import DataNode, Task, TaskRef
 
         name, lanes = f"{self.reduction.label}-{uuid.uuid4().hex}", min(lanes, len(boxes))
@@ -89,6 +92,8 @@ class Wave:
             for i in range(lanes)
         ]
         nodes = [wave, *level]
+        # Left to itself, the scheduler queues all the tasks on the worker that holds `wave`.
+        homes = {t.key: [w] for t, w in zip(level, itertools.cycle(workers_of(client)))}
         # After a failure no task may still be writing into folders that are about to be cleared.
         writers = [task.key for task in level] if self.reduction.own_walk else []
         while len(level) > 1:
@@ -102,7 +107,9 @@ class Wave:
             nodes += level
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # wide probes, not data
-            graph = {node.key: node for node in nodes}
+            placing = {"workers": homes.get, "allow_other_workers": True}
+            layer = MaterializedLayer({node.key: node for node in nodes}, placing)
+            graph = HighLevelGraph({name: layer}, {name: set()})
             futures = client.get(graph, [*writers, level[0].key], sync=False)
         for future in futures:
             future.exception()

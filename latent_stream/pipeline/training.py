@@ -96,10 +96,14 @@ def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> li
     found, wanted = len(fit.components), problem.config.model.n_components
     notes = []
     if not fit.components.converged:
-        cause = "the gaps" if fit.prepared.census.n_gappy else "rounding in the stream solver"
+        cause, remedy = (
+            ("the gaps", 'Fill some of them, or set model.missing = "drop".')
+            if fit.prepared.census.n_gappy
+            else ("rounding in the stream solver", "Choose another model.solver.")
+        )
         notes.append(f"NIPALS did not converge on component {found + 1}, because of {cause}.")
         if not found:
-            raise AccuracyError(f'{notes[0]} Fill some of them, or set model.missing = "drop".')
+            raise AccuracyError(f"{notes[0]} {remedy}")
         notes[0] += f" The model has the first {found}."
     elif not found:
         raise InputError(

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 TOLERANCE = 1e-8
 """On the estimated error of each component's direction."""
 _STALLED_TOLERANCE = 5e-7
+_WEAK = 1e-5
+"""Of X's norm. With spare probes the coefficients' error is about 1e-13 over a score's share."""
 _FITTED = 1e-8
 """Each pass gets Y's residual by subtraction. Once that is this small beside Y, the subtraction's
 rounding would show in the next component, so PLS ends unless the coefficients still move."""
@@ -31,6 +33,7 @@ class Convergence:
     shape: Shape
     prepared: Prepared
     is_pls: bool
+    spare_probes: int
     residuals: list[np.ndarray] = field(default_factory=list)
     """By pass, of each of the model's directions, relative to the length of its scores."""
     restarted: int = 0
@@ -67,6 +70,11 @@ class Convergence:
         self.y_rounding = ratio(16 * EPS, left[: len(model)]).clip(max=_STALLED_TOLERANCE)
         return model
 
+    def is_too_steep(self, lengths: np.ndarray) -> bool:
+        """Whether a PLS component is too weak to be found together with the strong ones."""
+        weakest = lengths.min(initial=np.inf)
+        return self.spare_probes > 0 and weakest < _WEAK * math.sqrt(self.prepared.x_total)
+
     def is_reached(self, lengths: np.ndarray) -> bool:
         count = len(lengths)
         if not self.residuals or len(self.residuals[-1]) < count:
@@ -82,7 +90,7 @@ class Convergence:
         """Which directions' residuals fall so fast that the improved model is within tolerance."""
         # The pass that rebuilds the basis measures whole scores, which gives no rate.
         has_rate = self.since_restart > (2 if self.restarted else 1)
-        in_step = not self.is_pls or self.shape.spare_probes
+        in_step = not self.is_pls or self.spare_probes
         if not (has_rate and in_step) or len(self.residuals[-2]) < count:
             return np.zeros(count, bool)
         before, last = (residuals[:count] for residuals in self.residuals[-2:])

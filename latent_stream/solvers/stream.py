@@ -38,7 +38,9 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
     with_gaps = summary.aside.n_gappy > 0 and keeps_gaps
     is_draft = with_gaps and not summary.holds_all_gaps
     others = prepared.rows(*summary.other_rows()) if with_gaps else probes[:0].copy()
-    convergence = Convergence(problem.shape, prepared, prepared.goal(problem).is_pls)
+    convergence = Convergence(
+        problem.shape, prepared, prepared.goal(problem).is_pls, problem.shape.spare_probes
+    )
     search = _Search(
         problem, prepared, others, generator, convergence, Sketch.empty(probes.shape[1])
     )
@@ -81,6 +83,10 @@ class _Search:
         self.width, counts = 0 if shape.probes_all_responses else shape.probes, [0]
         for step in range(MAX_PASSES):
             model, wanted, lengths = self._directions(goal)
+            if self.convergence.is_too_steep(lengths):
+                yield from self._start_without_spare_probes(centre)
+                began_at_random = False
+                model, wanted, lengths = self._directions(goal)
             counts.append(len(model))
             # A model with too few components gets two more passes to find the others.
             exhausted = not self.width or (len(counts) > 3 and counts[-1] <= counts[-3])
@@ -103,6 +109,13 @@ class _Search:
             f"The stream solver did not converge in {MAX_PASSES} passes. "
             "Raise compute.memory, so that it can hold more vectors or another solver fits."
         )
+
+    def _start_without_spare_probes(self, centre: Centre) -> Passes[None]:
+        """One component a pass, as plain NIPALS has it."""
+        probes, none = response_probes(self.problem.shape), np.zeros(0, int)
+        self.sketch, self.earlier = Sketch.empty(probes.shape[1]), None
+        yield from self._ask(centre, probes, none, none, with_spread=False)
+        self.convergence = replace(self.convergence, spare_probes=0, residuals=[], restarted=0)
 
     def _model(self, goal: Goal) -> tuple[Components, Components | None]:
         """The model so far and, unless it is PLS, the sketch's `width` leading components."""
@@ -139,7 +152,7 @@ class _Search:
     def _beyond(self, model: Components) -> np.ndarray:
         """The strongest directions that a PLS model leaves. Once X's strong directions are all
         in the sketch, every component converges at once instead of one per pass."""
-        count, x = self.problem.shape.spare_probes, self.sketch.rows[:, : self.prepared.p]
+        count, x = self.convergence.spare_probes, self.sketch.rows[:, : self.prepared.p]
         if not count or len(x) <= len(model):
             return np.zeros((x.shape[1], 0))
         rest = np.linalg.qr(x @ model.projection, mode="complete")[0][:, len(model) :].T @ x
@@ -156,7 +169,7 @@ class _Search:
         wanted *= self.prepared.factor > 0
         self._make_room(wanted)
         probes = wanted if afresh else self.sketch.remainder(wanted)
-        may_decay = self.width or len(self.others)
+        may_decay = self.width or self.convergence.spare_probes or len(self.others)
         if afresh or (may_decay and self._has_decayed(probes, wanted)):
             self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
             if shape.probes_all_responses:
