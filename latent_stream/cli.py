@@ -6,6 +6,7 @@ import argparse
 import gc
 import json
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,9 +25,11 @@ FAILED, BAD_INPUT, ALARMS = 1, 2, 3
 
 
 def run() -> None:
-    """The program, spared what only slows its start and its end."""
+    """The program, with the settings that only a process of its own may change."""
     # Dask would import it, and Numba with it, though no input of the command can be sparse.
     sys.modules.setdefault("sparse", None)  # type: ignore[arg-type]
+    # OpenBLAS's idle threads otherwise spin for a tenth of a second, on cores that passes need.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     gc.set_threshold(50_000)
     status = main()
     gc.freeze()
