@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from compare import store_for
-from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, written_by
+from measure import COST_COLUMNS, HERE, STORES, measure, options, ours, print_heading, written_by
 
 SUFFIXES = {"netcdf": "nc", "csv": "csv", "parquet": "parquet"}
 PLS = {"model__method": "pls", "y__variables": "y"}
@@ -118,7 +118,7 @@ def run(title, store, settings, *, everywhere):
         header = root["attributes"]["latent_stream"]
         cells = [title, header["solver"], header["passes"], cost, plan["peak_memory"] // 2**20]
         if everywhere:
-            python = [HERE / "from_python.py", "fit", *ours("fit", **settings)[3:]]
+            python = [HERE / "from_python.py", "fit", *options(settings)]
             for other in (measure(*python, limit=120), measure(*command, "--prefect", limit=120)):
                 cells.append(other.failure or f"{other.wall:.2f}")
         else:

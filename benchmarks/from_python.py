@@ -1,6 +1,7 @@
-"""The estimators, each run in a process of its own.
+"""The Python interface, each use in a process of its own.
 
-python benchmarks/from_python.py fit --set=KEY=VALUE ... fits as the command would.
+python benchmarks/from_python.py fit --set=KEY=VALUE ... fits an estimator on the store.
+python benchmarks/from_python.py job --set=KEY=VALUE ... runs `latent_stream.fit`.
 python benchmarks/from_python.py containers STORE FILE times the methods on each kind of input.
 python benchmarks/from_python.py small STORE FILE times repeated fits of a small table.
 """
@@ -23,6 +24,10 @@ def fit(*options):
     resources = {"memory": config.compute.memory, "threads": config.compute.threads}
     estimator.set_params(**arguments_of(config, estimator.get_params()) | resources)
     estimator.fit(config.x.store)
+
+
+def job(*options):
+    latent_stream.fit(None, [option.removeprefix("--set=") for option in options])
 
 
 def containers(store, file):
@@ -73,4 +78,4 @@ def small(store, file):
 
 
 if __name__ == "__main__":
-    {"fit": fit, "containers": containers, "small": small}[sys.argv[1]](*sys.argv[2:])
+    {"fit": fit, "job": job, "containers": containers, "small": small}[sys.argv[1]](*sys.argv[2:])

@@ -1,6 +1,6 @@
-"""What is not a plain local fit: import, report, repeated runs, S3, a cluster and the estimators.
+"""What is not one local fit: import, report, repeated runs, S3, a cluster, threads, estimators.
 
-Each is timed beside the library calls that move the same bytes. S3 needs the `test` extra.
+A floor is the library call that moves the same bytes.
 """
 
 import argparse
@@ -16,16 +16,29 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from breadth import PLS, SCORES, settings_for, variant
-from measure import COST_COLUMNS, HERE, STORES, measure, ours, print_heading, written_by
+from compare import store_for
+from measure import COST_COLUMNS, HERE, STORES, measure, options, ours, print_heading, written_by
+
+INTERFACES = ("command", "Python", "flow")
 
 
-def show(title, *arguments, **options):
-    cost = measure(*arguments, limit=120, **options)
+def show(title, *arguments, environment=None):
+    cost = measure(*arguments, limit=120, environment=environment)
     print(f"| {title} | {cost.failure or cost} |", flush=True)
 
 
-def fit(store, output, *options, **settings):
-    return ours("fit", *options, **settings_for(store, output, settings))
+def fits(store, output, **settings):
+    """By interface, the arguments that run one job."""
+    settings = settings_for(store, output, settings)
+    return {
+        "command": ours("fit", **settings),
+        "Python": [HERE / "from_python.py", "job", *options(settings)],
+        "flow": ours("fit", "--prefect", **settings),
+    }
+
+
+def fit(store, output, **settings):
+    return fits(store, output, **settings)["command"]
 
 
 def importing(folder):
@@ -35,8 +48,8 @@ def importing(folder):
         "netcdf": "import sys, netCDF4; netCDF4.Dataset(sys.argv[1])['x'][:]",
     }
     for name, reader in readers.items():
-        options = [] if name == "netcdf" else ["--index", "time"]
-        show(name, *ours("import", variant(name), "-o", folder / f"{name}.zarr", *options))
+        index = [] if name == "netcdf" else ["--index", "time"]
+        show(name, *ours("import", variant(name), "-o", folder / f"{name}.zarr", *index))
         show(f"{name}: floor, reading", "-c", reader, variant(name))
 
 
@@ -50,18 +63,18 @@ _APPEND = "import sys, zarr; x = zarr.open_array(sys.argv[1]); x.append(x[: x.sh
 
 
 def repeated(folder):
-    store, model = folder / "in.zarr", folder / "model.zarr"
+    store, model = folder / "in.zarr", folder / "fixed.zarr"
     shutil.copytree(variant("tall"), store, ignore=shutil.ignore_patterns("y"))
-    for name, options in {"command": [], "flow": ["--prefect"]}.items():
-        fitting = fit(store, model, *options)
-        applying = ours("apply", folder / "fixed.zarr", store, folder / "scores.zarr", *options)
-        show(f"{name}: fit", *fitting, "--full")
-        shutil.copytree(model, folder / "fixed.zarr", dirs_exist_ok=True)
-        show(f"{name}: apply", *applying, "--full")
-        show(f"{name}: fit, unchanged", *fitting)
-        measure("-c", _APPEND, store / "x")
-        show(f"{name}: fit, 2% appended", *fitting)
-        show(f"{name}: apply, 2% appended", *applying)
+    measure(*fit(store, model))
+    for name, flags in {"command": [], "Python": None, "flow": ["--prefect"]}.items():
+        jobs = {"fit": fits(store, folder / f"{name}.zarr")[name]}
+        if flags is not None:
+            jobs["apply"] = ours("apply", model, store, folder / f"{name}-scores.zarr", *flags)
+        for state in ("first run", "unchanged", "2% appended"):
+            if state == "2% appended":
+                measure("-c", _APPEND, store / "x")
+            for job, arguments in jobs.items():
+                show(f"{job}, {state}: {name}", *arguments)
 
 
 def _free_port():
@@ -109,8 +122,11 @@ def s3(folder):
         measure("-c", _UPLOAD, variant("medium"), environment=environment)
         runs = {
             "floor: reading with Zarr": ["-c", _DOWNLOAD],
-            "input on S3": fit(store, folder / "model.zarr"),
-            "input and output on S3": fit(store, "s3://data/model.zarr"),
+            **{
+                f"input on S3: {name}": fits(store, folder / f"{name}.zarr")[name]
+                for name in INTERFACES
+            },
+            "output on S3 too": fit(store, "s3://data/model.zarr"),
             "the same with scores": fit(store, "s3://data/scored.zarr", **SCORES),
         }
         for title, arguments in runs.items():
@@ -135,10 +151,28 @@ def cluster(folder):
     ):
         remote = {"compute__scheduler": address, "compute__memory": "2GiB"}
         measure(*fit(variant("medium"), folder / "warm-up.zarr", **remote))
-        cases = {"tall": {}, "tall, with scores": SCORES, "square": {}, "wide": {}}
-        for title, settings in cases.items():
-            store = variant(title.partition(",")[0])
-            show(title, *fit(store, folder / "model.zarr", "--full", **settings, **remote))
+        for name in INTERFACES:
+            show(f"tall: {name}", *fits(variant("tall"), folder / f"{name}.zarr", **remote)[name])
+        for name in ("tall", "square", "wide"):
+            show(
+                f"{name}, with scores",
+                *fit(variant(name), folder / f"{name}.zarr", **SCORES, **remote),
+            )
+
+
+def threads(folder):
+    print_heading("threads, wall s", "start-up", "one", "two", "ratio", "ratio less start-up")
+
+    def quickest(store, **settings):
+        command = fit(store, folder / "model.zarr", **settings)
+        return min(measure(*command, "--full").wall for _ in range(3))
+
+    start = quickest(store_for("small"))
+    for name, settings in (("tall", {}), ("tall", SCORES), ("square", {}), ("wide", {})):
+        one, two = (quickest(variant(name), compute__threads=n, **settings) for n in (1, 2))
+        figures = start, one, two, one / two, (one - start) / (two - start)
+        title = name + ", with scores" * bool(settings)
+        print(f"| {title} | {' | '.join(f'{figure:.2f}' for figure in figures)} |", flush=True)
 
 
 def containers(folder):
@@ -147,14 +181,16 @@ def containers(folder):
     print(written_by(HERE / "from_python.py", "containers", variant("medium")))
 
 
-JOBS = {job.__name__: job for job in (importing, report, repeated, s3, cluster, containers)}
+JOBS = {
+    job.__name__: job for job in (importing, report, repeated, s3, cluster, threads, containers)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of: {', '.join(JOBS)} (default: all)")
     STORES.mkdir(parents=True, exist_ok=True)
     for name in parser.parse_args().jobs or JOBS:
-        if JOBS[name] is not containers:
+        if JOBS[name] not in (threads, containers):
             print_heading(name, *COST_COLUMNS)
         with tempfile.TemporaryDirectory(dir=STORES) as temporary:
             JOBS[name](Path(temporary))

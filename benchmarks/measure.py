@@ -62,7 +62,11 @@ def written_by(*arguments):
         return cost.failure or file.read()
 
 
+def options(settings):
+    """In the keys of `settings`, "__" stands for a dot."""
+    return [f"--set={key.replace('__', '.')}={value}" for key, value in settings.items()]
+
+
 def ours(command, *arguments, **settings):
-    """The arguments that run our command. In `settings`, "__" stands for a dot."""
-    sets = [f"--set={key.replace('__', '.')}={value}" for key, value in settings.items()]
-    return ["-m", "latent_stream", command, *arguments, *sets]
+    """The arguments that run our command."""
+    return ["-m", "latent_stream", command, *arguments, *options(settings)]
