@@ -26,7 +26,7 @@ from rig import (
 )
 
 from latent_stream.data.zarr_array import ZarrArray
-from latent_stream.engine import plan, waves
+from latent_stream.engine import costs, plan, waves
 from latent_stream.errors import BusyError, InputError
 from latent_stream.pipeline import training
 from latent_stream.pipeline.fit import run_fit
@@ -63,6 +63,16 @@ def stopped(source, out, word="Pass", nth=1, **settings):
 
 def work_folder(out):
     return out.parent / f".{out.name}.latent-stream"
+
+
+def test_a_large_streamed_fit_resumes_on_fewer_threads(tmp_path, out, monkeypatch):
+    monkeypatch.setattr(costs, "LARGE_CELLS", 0)
+    source, model = write(series(1200, 60), tmp_path / "in.zarr", 100), {"solver": "stream"}
+    clean = fitted(source, tmp_path / "clean.zarr", model=model)
+    stopped(source, out, "Pass 3", model=model, compute={"threads": 2})
+    result = fitted(source, out, model=model)
+    assert_same(result, clean)
+    assert header(result)["bytes_read"] < 0.6 * header(clean)["bytes_read"]
 
 
 def test_every_solver_resumes(tmp_path, source, out, solver):

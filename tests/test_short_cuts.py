@@ -1,5 +1,7 @@
 """The quicker ways that large data takes, at sizes where the plain answer can be had."""
 
+import tracemalloc
+
 import jobs
 import numpy as np
 import pytest
@@ -38,6 +40,27 @@ def test_thin_products_are_products(places, short, long, orders):
         patch.setattr(thin, "_SMALL_PRODUCT", 500)
         found = thin.thin_product(left, right)
     np.testing.assert_allclose(found, np.einsum("ik,kj->ij", left, right), atol=1e-12)
+
+
+def peak_bytes(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("count", [20, 70, 200])
+def test_a_thin_product_takes_less_memory_than_its_input(count):
+    vectors = np.ones((20_000, count))
+    assert peak_bytes(lambda: thin.thin_product(vectors.T, vectors)) < vectors.nbytes
+
+
+def test_the_scores_of_many_folds_take_little_memory():
+    x, y = regression(20_000, 30)
+    options = {"method": "pcr", "solver": "stream", "compute": {"threads": 1}}
+    assert peak_bytes(lambda: jobs.fit(x, y, validation={"folds": 30}, **options)) < 50 * 2**20
 
 
 @methods

@@ -23,7 +23,7 @@ class Panels:
     """A tile of A, which goes through the cache a few columns at a time."""
 
     def __init__(self, rows: Rows, height: int, fill: Fill) -> None:
-        self.fill, self.is_kept = fill, height * rows.width <= KEPT_CELLS
+        self.height, self.fill, self.is_kept = height, fill, height * rows.width <= KEPT_CELLS
         buffer = np.empty(height * (rows.width if self.is_kept else _PANEL_COLUMNS))
         self.panels = []
         for at, piece in rows.pieces(_PANEL_COLUMNS):
@@ -36,11 +36,11 @@ class Panels:
 
         A `fill` given here writes the same values as the usual one, and may learn from them.
         """
-        parts = []
+        scores = np.zeros((self.height, len(probes)))
         for at, piece, panel in self.panels:
             (fill or self.fill)(at, piece, panel)
-            parts.append(thin_product(panel, probes[:, at].T))
-        return np.ascontiguousarray(np.sum(parts, axis=0).T)
+            scores += thin_product(panel, probes[:, at].T)
+        return scores.T.copy()
 
     def add_products(self, product: Probed, scores: np.ndarray) -> None:
         product.squares += np.dot(scores, scores.T)

@@ -18,7 +18,7 @@ def thin_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     (m, k), n = left.shape, right.shape[1]
     longest = max(m, k, n)
     step = _SMALL_PRODUCT * longest // max(m * k * n, 1) // _SHORTEST_CUT * _SHORTEST_CUT
-    if not 0 < step < longest:
+    if not 2 * min(m, k, n) < step < longest:  # too thick to gain, or small already
         return left @ right
     whole = longest // step * step
     if longest == k:

@@ -99,8 +99,9 @@ class Tile:
     mask: np.ndarray | None
     """The columns of x that are all NaN, if no other cell of x or y is. Otherwise None."""
 
-    def part(self, rows: slice | np.ndarray) -> Tile:
-        if isinstance(rows, slice):
+    def part(self, rows: np.ndarray) -> Tile:
+        """The rows that are marked."""
+        if rows.all():
             return self
         places = np.r_[self.at][rows]
         extras = {name: values[rows] for name, values in self.extras.items()}

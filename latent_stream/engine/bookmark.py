@@ -64,6 +64,7 @@ class Bookmark:
         completes = position == self.extent and self._last is not None
         if not self._keep(position, summary):
             seconds = time.monotonic() - self._saved_at
+            seconds *= self.extent / (self.reduction.last or self.extent)  # a glimpse keys a pass
             if not (completes or self.journal.is_worth_saving(summary, seconds)):
                 return
             self.journal.save(self._mark(position), summary)

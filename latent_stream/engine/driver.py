@@ -95,7 +95,7 @@ class Driver:
         bookmark = self._bookmark(reduction, walk)
         position, summary = bookmark.resume() if bookmark else (reduction.first, None)
         end = reduction.last or walk.extent
-        if position >= end:
+        if position >= end or (reduction.last and summary is not None):
             return reduction.start(self.table) if summary is None else summary
         table, size = self._table_for(reduction, position), self._size(reduction)
         name, share = self._name(reduction), (end - position) / walk.extent

@@ -81,15 +81,8 @@ class Scoring(Reduction[Scored]):
     def add(self, summary: Scored, block: Block) -> Scored:
         out = self.scorer.blanks(block.table, len(block.rows))
         for part in block.others(self.read.within(block.box).boxes()):
-            values, first = (
-                self.scorer.score(part, summary.errors),
-                int(np.searchsorted(block.rows, part.rows[0])),
-            )
-            at = (
-                slice(first, first + len(part.rows))
-                if len(block.box) == 1
-                else np.searchsorted(block.rows, part.rows)
-            )
+            values = self.scorer.score(part, summary.errors)
+            at = _places(part, block)
             for name, own in values.items():
                 out[name][at] = own
             if "q" in values:
@@ -117,6 +110,13 @@ class Scoring(Reduction[Scored]):
             first.rows + second.rows,
             first.values + second.values,
         )
+
+
+def _places(part: Block, block: Block) -> slice | np.ndarray:
+    """Where a part's rows lie among its block's."""
+    if len(block.box) > 1:
+        return np.searchsorted(block.rows, part.rows)
+    return slice(part.rows[0] - block.rows[0], part.rows[-1] + 1 - block.rows[0])
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def projected_rows(
     return tile, project(x.prepare(tile.x), model, complete=complete)
 
 
-def _scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> slice | np.ndarray:
+def _scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> np.ndarray:
     """Not empty, and without gaps where those are dropped."""
     gaps = np.isnan(tile.x)
     skipped = (gaps | x.masked).all(1)
@@ -77,7 +77,7 @@ def _scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> slice | np.n
     if drop and tile.y.size:
         gaps = np.isnan(tile.y)
         skipped |= (gaps & ~y.masked).any(1) & ~gaps.all(1)
-    return np.flatnonzero(~skipped) if skipped.any() else slice(None)
+    return ~skipped
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,12 @@ import numpy as np
 from latent_stream.algebra.centring import Rows
 from latent_stream.algebra.probing import Panels, Probed
 from latent_stream.data.table import FOLD, Block, Table, probe_rows
-from latent_stream.engine.reduction import Passes, Reduction
+from latent_stream.engine.reduction import Passes, Reduction, together
 from latent_stream.solvers.screening import Screened
 from latent_stream.solvers.training import Subset
 
+_MAX_SHARED_PROBES = 128
+"""With more, centring is a small part of the work, and TᵀT grows with their square."""
 _MAX_OFFSET = 100
 """In standard deviations, how far from its own mean a model's rows may be centred."""
 
@@ -41,8 +43,10 @@ class Centre:
     def panels(self, rows: Rows) -> Panels:
         return Panels(rows, len(rows), lambda at, x, out: rows.centre(at, x, out, self.mean[at]))
 
-    def screened(self, block: Block) -> Iterator[tuple[Screened, Rows]]:
-        for tile in self.subset.tiles(block, rows=probe_rows(block.table.width)):
+    def screened(self, block: Block, n_probes: int) -> Iterator[tuple[Screened, Rows]]:
+        """In tiles whose scores, too, stay small."""
+        height = probe_rows(max(block.table.width, 4 * n_probes))
+        for tile in self.subset.tiles(block, rows=height):
             screened = Screened.of(tile, self.blank)
             if rows := screened.complete_rows():
                 yield screened, rows
@@ -58,7 +62,7 @@ class Products(Reduction[Probed]):
         return Probed.zeros(*self.probes.shape)
 
     def add(self, summary: Probed, block: Block) -> Probed:
-        for _, rows in self.centre.screened(block):
+        for _, rows in self.centre.screened(block, len(self.probes)):
             panels = self.centre.panels(rows)
             panels.add_products(summary, panels.scores(self.probes))
         return summary
@@ -67,23 +71,29 @@ class Products(Reduction[Probed]):
         return first.merge(second)
 
     def alongside(self, others: Sequence[Reduction[Any]]) -> Passes[list[Any]]:
-        """The folds' probes go into one product, for which the rows are centred once."""
+        """The folds' probes are multiplied together, so that they share the centring."""
         parts = [part for part in (self, *others) if isinstance(part, Products)]
         centre = parts[-1].centre
         if len(parts) <= len(others) or not all(centre.serves(part.centre) for part in parts):
             return (yield from super().alongside(others))
-        counts = [len(part.probes) for part in parts]
-        folds = [-1 if (k := part.centre.subset.held_out) is None else k for part in parts]
-        answer, sums = yield _SharedProducts(
-            replace(centre, subset=Subset(centre.subset.steps)),
-            np.hstack([part.probes.T for part in parts]).T,
-            np.repeat(folds, counts),
-            np.concatenate([part.probes @ (part.centre.mean - centre.mean) for part in parts]),
-        )
-        spans = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *counts]))]
-        for part, span in zip(parts, spans, strict=True):
-            answer.images[span] -= np.outer(sums[span], part.centre.mean - centre.mean)
-        return [answer[span] for span in spans]
+        size = max(_MAX_SHARED_PROBES // max(len(part.probes) for part in parts), 1)
+        groups = [_share(centre, parts[i : i + size]) for i in range(0, len(parts), size)]
+        return list(itertools.chain(*(yield from together(groups))))
+
+
+def _share(centre: Centre, parts: list[Products]) -> Passes[list[Probed]]:
+    counts = [len(part.probes) for part in parts]
+    folds = [-1 if (k := part.centre.subset.held_out) is None else k for part in parts]
+    answer, sums = yield _SharedProducts(
+        replace(centre, subset=Subset(centre.subset.steps)),
+        np.hstack([part.probes.T for part in parts]).T,
+        np.repeat(folds, counts),
+        np.concatenate([part.probes @ (part.centre.mean - centre.mean) for part in parts]),
+    )
+    spans = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *counts]))]
+    for part, span in zip(parts, spans, strict=True):
+        answer.images[span] -= np.outer(sums[span], part.centre.mean - centre.mean)
+    return [answer[span] for span in spans]
 
 
 _Shared = tuple[Probed, np.ndarray]
@@ -106,7 +116,7 @@ class _SharedProducts(Reduction[_Shared]):
 
     def add(self, summary: _Shared, block: Block) -> _Shared:
         products, sums = summary
-        for screened, rows in self.centre.screened(block):
+        for screened, rows in self.centre.screened(block, len(self.probes)):
             panels = self.centre.panels(rows)
             roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
             scores = panels.scores(self.probes) - np.outer(self.offsets, roots)

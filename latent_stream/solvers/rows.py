@@ -276,10 +276,10 @@ class RowMoments(Reduction[Groups]):
 
 @dataclass(frozen=True)
 class Glimpse(RowMoments):
-    """Of the samples before `stop` alone."""
+    """Of the samples before `stop` alone. A saved one serves wherever it stopped."""
 
-    stop: int = 0
-    counts_as_pass = resumable = False
+    stop: int = field(default=0, compare=False)
+    counts_as_pass = False
 
     @property
     def label(self) -> str:
