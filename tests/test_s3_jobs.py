@@ -71,7 +71,7 @@ def test_reads_overlap_and_passing_faults_are_retried(tmp_path, s3_url, monkeypa
         return await cat_file(self, path, *span, **options)
 
     monkeypatch.setattr(Reader, "_target", lambda self, fields: 1)
-    monkeypatch.setattr("latent_stream.engine.resources._cores", lambda: 1)
+    monkeypatch.setattr("latent_stream.engine.resources.usable_cores", lambda: 1)
     monkeypatch.setattr(waves, "RETRY_DELAYS", (0,))
     monkeypatch.setattr(ZarrArray, "_decode", meeting)
     monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", flaky)
