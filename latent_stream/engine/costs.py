@@ -129,7 +129,9 @@ class Needs:
     passes: dict[int, float]
     """By `Reduction.along`."""
     work: float
-    serial_work: float
+    solves: int
+    solve_seconds: float
+    """Of each solve between passes."""
     extra_bytes: dict[int, int] = field(default_factory=dict)
     """Memory per row or column of a block."""
     idle_at_first: int = 0
@@ -149,8 +151,8 @@ def covariance(shape: Shape, batch: int, basis: int) -> Needs:
         solve=(groups + 6 + (math.ceil(math.log2(batch + 1)) if folds else 0)) * square,
         passes={ROWS: rounds + (rounds if folds and not _errors_from_moments(shape) else 0)},
         work=sweeps * shape.n * d * (d * (0.5 if mixed else 1) / FLOPS + 4 / SWEEP_RATE),
-        serial_work=(folds + 1)
-        * (d**3 * (2 if shape.is_pls else 8) / FLOPS + 40 * d * d / SWEEP_RATE),
+        solves=folds + 1,
+        solve_seconds=d**3 * (2 if shape.is_pls else 8) / FLOPS + 40 * d * d / SWEEP_RATE,
     )
 
 
@@ -180,8 +182,8 @@ def gram(shape: Shape, batch: int, basis: int) -> Needs:
         solve=at_once * (matrix + shape.fit_bytes) + 3 * matrix + 24 * side**2,
         passes={**passes, ROWS: rounds if shape.folds else 0},
         work=fits * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
-        serial_work=fits
-        * (n * side**2 * (3 if shape.is_pls else 8) / FLOPS + 60 * n * side / SWEEP_RATE),
+        solves=fits,
+        solve_seconds=n * side**2 * (3 if shape.is_pls else 8) / FLOPS + 60 * n * side / SWEEP_RATE,
         extra_bytes={i: 8 * n for i in range(len(table.x)) if gathers},
     )
 
@@ -204,7 +206,8 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
         solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + 2 * basis + 2 * probes),
         passes={ROWS: rounds * (passes + bool(shape.folds))},
         work=fits * passes * shape.n * d * (4 * per_pass / FLOPS + 3 / SWEEP_RATE),
-        serial_work=fits * passes * (d * vectors * 12 / SWEEP_RATE + 2e-3),
+        solves=fits * passes,
+        solve_seconds=d * vectors * 12 / SWEEP_RATE + 2e-3,
         idle_at_first=at_once * 8 * d * 2 * basis,
     )
 

@@ -30,7 +30,6 @@ T = TypeVar("T")
 
 WAVE_SECONDS = 8.0
 """A pass stops this often to merge, report and save what it has."""
-_SMALL_SIDE = 1200
 
 
 @dataclass(frozen=True)
@@ -45,6 +44,9 @@ class Layout:
     """The fields to keep in memory once they have been read, and the blocks to read them in."""
     spare: int = 0
     """Bytes of the budget that the plan does not need."""
+    has_long_solves: bool = False
+    """Whether the work between passes gains from BLAS's threads. After each use they spin for a
+    tenth of a second, in the way of the next pass and of another library's."""
 
 
 def _blas_threads(table: Table, resources: Resources) -> int:
@@ -85,8 +87,7 @@ class Driver:
         return math.ceil(self._covered - 1e-9)
 
     def run(self, computation: Passes[T]) -> T:
-        # NumPy's and SciPy's threads get in each other's way on the small matrices of a solve.
-        threads = self._threads.blas_threads if self.table.width > _SMALL_SIDE else 1
+        threads = self._threads.blas_threads if self.layout.has_long_solves else 1
         with blas().limit(limits=threads):
             return drive(computation, self._pass)
 

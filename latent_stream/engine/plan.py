@@ -153,11 +153,11 @@ class _Planner:
         column_passes = max(needs.passes.get(i, 0) for i in range(len(table.x)))
         return Plan(
             solver,
-            replace(reading.layout, spare=spare),
+            replace(reading.layout, spare=spare, has_long_solves=needs.solve_seconds > 0.2),
             passes=math.ceil(needs.passes[ROWS] + column_passes),
             bytes_to_read=reading.decoded,
             peak_memory=resources.memory - spare,
-            seconds=shared / resources.workers + needs.serial_work + overhead,
+            seconds=shared / resources.workers + needs.solves * needs.solve_seconds + overhead,
             batch=batch,
             basis=basis,
             gap_rows=for_gaps // (8 * table.width * self._fits(batch)),

@@ -147,7 +147,7 @@ class Threads:
 
 def _summarise_remotely(boxes: Sequence[Box], wave: Wave) -> Outcome:
     share_one_heap()  # Dask starts its workers so that every large array gets fresh pages
-    with _ONE_BLAS_THREAD:
+    with ONE_BLAS_THREAD:
         return wave.summarise(boxes, lambda: True)
 
 
@@ -157,7 +157,7 @@ def _merge_remotely(wave: Wave, first: Outcome, *others: Outcome) -> Outcome:
 
 
 class _SharedLimit:
-    """One BLAS thread per task for as long as any of a worker's threads runs one."""
+    """One BLAS thread per task for as long as any thread of the process runs one."""
 
     def __init__(self) -> None:
         self.lock, self.users = threading.Lock(), 0
@@ -175,4 +175,4 @@ class _SharedLimit:
                 self.limit.restore_original_limits()
 
 
-_ONE_BLAS_THREAD = _SharedLimit()
+ONE_BLAS_THREAD = _SharedLimit()

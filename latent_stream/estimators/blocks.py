@@ -16,6 +16,7 @@ from latent_stream.data.inputs import Inputs
 from latent_stream.data.table import Block, Table
 from latent_stream.data.walk import Walk, cut
 from latent_stream.engine.resources import usable_cores
+from latent_stream.engine.waves import ONE_BLAS_THREAD
 from latent_stream.results.samples import Column
 
 T = TypeVar("T")
@@ -57,8 +58,11 @@ def run_blocks(
 
 def in_threads(function: Callable[[Box], T], boxes: list[Box], threads: int | None) -> Iterator[T]:
     lanes = min(threads or len(boxes), usable_cores(), len(boxes))
-    with ThreadPoolExecutor(lanes) as pool:
-        yield from (pool.map if lanes > 1 else map)(function, boxes)
+    if lanes == 1:
+        yield from map(function, boxes)
+        return
+    with ONE_BLAS_THREAD, ThreadPoolExecutor(lanes) as pool:
+        yield from pool.map(function, boxes)
 
 
 def _axis(column: Column) -> tuple[int, ...]:
