@@ -112,15 +112,18 @@ class Climatology(Baseline):
     def n_sums(self) -> int:
         return len(self.groups)
 
+    def _slots(self, extras: Extras) -> np.ndarray:
+        return np.searchsorted(self.groups, extras[self.extra])
+
     def design(self, extras: Extras, n_rows: int) -> Design:
-        return Design((np.searchsorted(self.groups, extras[self.extra]),), (np.ones(n_rows),))
+        return Design((self._slots(extras),), (np.ones(n_rows),))
 
     def baseline(self, extras: Extras, columns: Which = slice(None)) -> np.ndarray:
-        return self.parameters[:, columns][np.searchsorted(self.groups, extras[self.extra])]
+        return self.parameters[:, columns][self._slots(extras)]
 
     def apply(self, x: np.ndarray, extras: Extras, columns: Which = slice(None)) -> np.ndarray:
         """Long runs of one group share a baseline, which need not be written out for each row."""
-        slots = np.searchsorted(self.groups, extras[self.extra])
+        slots = self._slots(extras)
         starts = np.flatnonzero(np.diff(slots, prepend=-1))
         if x.size < _LONG_RUN_CELLS * len(starts):
             return super().apply(x, extras, columns)

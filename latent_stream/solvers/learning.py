@@ -65,11 +65,12 @@ class StepSums(Reduction[np.ndarray]):
 
         for tile in self.subset.tiles(block):
             x, weights, n = tile.x, weights_of(tile), len(tile.x)
-            gaps = tile.mask if tile.mask is not None and self.required is None else np.isnan(x)
+            gaps = np.isnan(x) if tile.mask is None else tile.mask
             if gaps.ndim == 2:
                 x = np.where(gaps, 0, x)
             if self.required is not None:
-                weights = weights * ~(np.hstack([gaps, np.isnan(tile.y)]) & self.required).any(1)
+                of_x, of_y = np.split(self.required, [x.shape[1]])
+                weights = weights * ~((gaps & of_x).any(-1) | (np.isnan(tile.y) & of_y).any(1))
             design = self.step.design(tile.extras, n)
             used, slots = np.unique(np.concatenate(design.slots), return_inverse=True)
             entries = np.concatenate([factors * weights for factors in design.factors])

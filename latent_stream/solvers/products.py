@@ -120,7 +120,7 @@ class _SharedProducts(Reduction[_Shared]):
             panels = self.centre.panels(rows)
             roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
             scores = panels.scores(self.probes) - np.outer(self.offsets, roots)
-            scores *= self.held_out[:, None] != screened.tile.extras[FOLD][screened.kept]
+            scores *= self.held_out[:, None] != screened.complete.extras[FOLD]
             panels.add_products(products, scores)
             sums += scores @ roots
         return summary

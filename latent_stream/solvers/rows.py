@@ -260,7 +260,9 @@ class RowMoments(Reduction[Groups]):
         request = replace(self, subset=Subset(self.subset.steps), folds=span)
         groups = yield request
         rest = [group for fold, group in groups.items() if fold not in folds]
-        found: dict[int | None, RowSummary] = {None: request.joined(groups.values())}
+        found: dict[int | None, RowSummary] = {}
+        if None in held_out:
+            found[None] = request.joined(groups.values())
         found |= request.leaving_out(groups, folds, request.joined(rest) if rest else None)
         return [{REST: found[fold].keeping(self.capacity)} for fold in held_out]
 

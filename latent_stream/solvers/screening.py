@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -36,12 +37,11 @@ class Screened:
         blank = np.asarray(gaps.all(0)) if blank is None else blank
         return cls(tile, blank, empty, (gaps != blank).any(1) & ~empty)
 
-    @property
-    def kept(self) -> slice | np.ndarray:
-        good = ~(self.gappy | self.empty)
-        return slice(None) if good.all() else good
+    @cached_property
+    def complete(self) -> Tile:
+        return self.tile.part(~(self.gappy | self.empty))
 
     def complete_rows(self) -> Rows:
-        tile, kept = self.tile, self.kept
-        weights = weights_of(tile)[kept] if WEIGHT in tile.extras else None
-        return Rows((tile.x[kept], tile.y[kept]), weights, self.blank if self.blank.any() else None)
+        tile = self.complete
+        weights = weights_of(tile) if WEIGHT in tile.extras else None
+        return Rows((tile.x, tile.y), weights, self.blank if self.blank.any() else None)
