@@ -8,50 +8,61 @@ is block Krylov iteration; for PLS it is NIPALS, one matrix-vector pair per comp
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from latent_stream.algebra.probing import Probed
 from latent_stream.algebra.products import MAX_AMPLIFICATION
+from latent_stream.algebra.scaling import column_squares, ratio
 from latent_stream.algebra.thin import thin_product
 
 _PANEL = 2**13
 
 
-@dataclass(frozen=True)
 class Sketch:
-    basis: np.ndarray
-    """(k, d): probes whose scores are U."""
-    rows: np.ndarray
-    """B (k, d)."""
+    """It changes in place, because on wide data a copy takes as long as the arithmetic."""
 
-    @classmethod
-    def empty(cls, width: int) -> Sketch:
-        return cls(np.zeros((0, width)), np.zeros((0, width)))
+    def __init__(self, width: int, capacity: int) -> None:
+        self._space, self._count = np.empty((2, capacity, width)), 0
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._count
+
+    @property
+    def basis(self) -> np.ndarray:
+        """(k, d): probes whose scores are U."""
+        return self._space[0, : self._count]
+
+    @property
+    def rows(self) -> np.ndarray:
+        """B (k, d)."""
+        return self._space[1, : self._count]
+
+    def clear(self) -> None:
+        self._count = 0
 
     def remainder(self, probes: np.ndarray) -> np.ndarray:
         """Probes whose scores are the part of the given ones' that U lacks."""
+        probes = probes.copy()
         for _ in range(2):  # twice is enough to be orthogonal in floating point
-            known = thin_product(thin_product(probes, self.rows.T), self.basis)
-            probes = np.subtract(probes, known, out=known)
+            known = thin_product(probes, self.rows.T)
+            for at in self._panels():
+                probes[:, at] -= known @ self.basis[:, at]
         return probes
 
-    def extended(self, probes: np.ndarray, answer: Probed, floors: np.ndarray) -> Sketch:
-        """With remainders whose scores have been computed. Scores under `floors` are noise.
+    def extend(self, probes: np.ndarray, answer: Probed, floors: np.ndarray) -> np.ndarray:
+        """Add remainders whose scores have been computed. Scores under `floors` are noise.
 
         The answer also shows how much of each score lies in U after all. That part is taken off,
         and a score that has little else is rounding: keeping it would count U twice.
+        Returns the share of each score's length that U still lacks.
         """
         lengths, overlap = np.sqrt(answer.squares.diagonal()), answer.images @ self.basis.T
         real = np.flatnonzero((lengths > floors) & (lengths > 10 * np.linalg.norm(overlap, axis=1)))
         if not real.size:
-            return self
-        squares = (answer.squares - overlap @ overlap.T)[np.ix_(real, real)]
-        values, vectors = np.linalg.eigh(squares / np.outer(lengths[real], lengths[real]))
+            return np.ones(len(probes))
+        outside = answer.squares - overlap @ overlap.T
+        unit = outside[np.ix_(real, real)] / np.outer(lengths[real], lengths[real])
+        values, vectors = np.linalg.eigh(unit)
         vectors = vectors.T / lengths[real]
         noise = np.linalg.norm(vectors * floors[real], axis=1) ** 2
         inside = np.linalg.norm(vectors @ overlap[real], axis=1) ** 2
@@ -59,22 +70,22 @@ class Sketch:
         clear = values > np.maximum(np.maximum(noise, inside), values[-1] / MAX_AMPLIFICATION)
         mix = np.zeros((int(clear.sum()), len(probes)))
         mix[:, real] = vectors[clear] / np.sqrt(values[clear])[:, None]
-        back = mix @ overlap
-        return Sketch(
-            _stacked(self.basis, back, mix, probes), _stacked(self.rows, back, mix, answer.images)
-        )
+        back, old = mix @ overlap, len(self)
+        self._count += len(mix)
+        for matrix, new in ((self.basis, probes), (self.rows, answer.images)):
+            for at in self._panels():
+                np.subtract(mix @ new[:, at], back @ matrix[:old, at], out=matrix[old:, at])
+        lacking = outside.diagonal() - column_squares(mix @ outside)
+        return ratio(np.sqrt(lacking.clip(0)), lengths)
 
-    def restricted(self, coordinates: np.ndarray) -> Sketch:
-        """Only the part of U that the columns of `coordinates` (k, c) span."""
+    def restrict(self, coordinates: np.ndarray) -> None:
+        """Keep only the part of U that the columns of `coordinates` (k, c) span."""
         mix = np.linalg.qr(coordinates)[0].T
-        return Sketch(mix @ self.basis, mix @ self.rows)
+        for matrix in (self.basis, self.rows):
+            for at in self._panels():
+                matrix[: len(mix), at] = mix @ matrix[:, at]
+        self._count = len(mix)
 
-
-def _stacked(old: np.ndarray, back: np.ndarray, mix: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """`old`, and under it mix·new − back·old."""
-    out = np.empty((len(old) + len(mix), old.shape[1]))
-    out[: len(old)] = old
-    added = np.matmul(mix, new, out=out[len(old) :])
-    for start in range(0, old.shape[1], _PANEL):
-        added[:, start : start + _PANEL] -= back @ old[:, start : start + _PANEL]
-    return out
+    def _panels(self) -> list[slice]:
+        """Runs of columns that stay in the cache."""
+        return [slice(start, start + _PANEL) for start in range(0, self._space.shape[2], _PANEL)]

@@ -66,6 +66,10 @@ class Shape:
         return self.is_pls and self.m <= MAX_PROBED_RESPONSES
 
     @property
+    def probed_responses(self) -> int:
+        return self.m if self.probes_all_responses else 0
+
+    @property
     def has_dear_passes(self) -> bool:
         """Whether a streamed pass is worth saving at the price of more arithmetic."""
         return self.n * self.p >= LARGE_CELLS and not self.folds
@@ -85,7 +89,7 @@ class Shape:
 
     @property
     def min_basis(self) -> int:
-        return 3 * self.probes + (self.m if self.probes_all_responses else 0)
+        return 3 * self.probes + self.probed_responses
 
     def tile_bytes(self, rows: int, copies: float) -> int:
         copies += bool(self.inputs.steps) + (not self.is_plain)

@@ -26,6 +26,18 @@ _FITTED = 1e-8
 rounding would show in the next component, so PLS ends unless the coefficients still move."""
 
 
+@dataclass(frozen=True)
+class Residuals:
+    """Of each of a model's directions, the part of its scores that the sketch lacked."""
+
+    size: np.ndarray
+    """Relative to the length of the scores."""
+    explained: np.ndarray
+    """The sum of squares of X along it."""
+    missed: np.ndarray
+    """The share of it that the sketch lacks still."""
+
+
 @dataclass
 class Convergence:
     """A pass measures the residuals of the model before it, and improves on that model."""
@@ -34,8 +46,8 @@ class Convergence:
     prepared: Prepared
     is_pls: bool
     spare_probes: int
-    residuals: list[np.ndarray] = field(default_factory=list)
-    """By pass, of each of the model's directions, relative to the length of its scores."""
+    residuals: list[Residuals] = field(default_factory=list)
+    """By pass."""
     restarted: int = 0
     """The pass at which the basis last started afresh."""
     y_rounding: np.ndarray | float = 0.0
@@ -54,12 +66,9 @@ class Convergence:
         """Whether the model's directions in X are followed by as many in Y."""
         return self.is_pls and not self.shape.probes_all_responses
 
-    def record(self, squares: np.ndarray, asked: np.ndarray, lengths: np.ndarray) -> None:
-        """`squares` are those of the residuals of the directions `asked`. The others have none."""
-        residuals = np.zeros(len(lengths))
-        residuals[asked] = np.sqrt(squares) / lengths[asked]
+    def record(self, residuals: Residuals) -> None:
         self.residuals.append(residuals)
-        log.debug("Largest residual: %.1e", residuals.max(initial=0))
+        log.debug("Largest residual: %.1e", residuals.size.max(initial=0))
 
     def until_y_is_fitted(self, x: np.ndarray, y: np.ndarray, model: Components) -> Components:
         """A PLS model without the last components that change nothing. Sets `y_rounding`."""
@@ -75,36 +84,41 @@ class Convergence:
         weakest = lengths.min(initial=np.inf)
         return self.spare_probes > 0 and weakest < _WEAK * math.sqrt(self.prepared.x_total)
 
-    def is_reached(self, lengths: np.ndarray) -> bool:
+    def is_reached(self, model: Components, lengths: np.ndarray) -> bool:
         count = len(lengths)
-        if not self.residuals or len(self.residuals[-1]) < count:
+        if not self.residuals or len(self.residuals[-1].size) < count:
             return False
         totals = np.full(count, self.prepared.x_total)
         if self.has_y_directions:
             totals[count // 2 :] = self.prepared.y_squares.sum()
         rounding = NEGLIGIBLE * np.sqrt(totals) / lengths + self.y_rounding
-        done = self.residuals[-1][:count] <= np.maximum(TOLERANCE / 100, rounding)
-        return bool((done | self._is_done_by_rate(count)).all())
+        done = self.residuals[-1].size[:count] <= np.maximum(TOLERANCE / 100, rounding)
+        return bool((done | self._is_done_by_rate(model, count)).all())
 
-    def _is_done_by_rate(self, count: int) -> np.ndarray:
+    def _is_done_by_rate(self, model: Components, count: int) -> np.ndarray:
         """Which directions' residuals fall so fast that the improved model is within tolerance."""
         # The pass that rebuilds the basis measures whole scores, which gives no rate.
         has_rate = self.since_restart > (2 if self.restarted else 1)
         in_step = not self.is_pls or self.spare_probes
-        if not (has_rate and in_step) or len(self.residuals[-2]) < count:
+        if not (has_rate and in_step) or len(self.residuals[-2].size) < count:
             return np.zeros(count, bool)
-        before, last = (residuals[:count] for residuals in self.residuals[-2:])
-        rate, tolerance = ratio(last, before), TOLERANCE / (100 if self.is_pls else 1)
-        is_falling = (last < 1e-5) & (rate < 1) & (before > 0)
-        return is_falling & (last * rate <= tolerance * (1 - rate) ** 2)
+        before, last = self.residuals[-2].size[:count], self.residuals[-1]
+        size, share = last.size[:count], last.explained[:count] / np.abs(model.x_explained)
+        # A component that has just been found falls faster than it can go on. From then on the
+        # rate is about the share that X has along its residual, beside that along its scores.
+        rate = np.maximum(ratio(size, before), share.clip(max=0.1))
+        of_scores = size * (ratio(rate, (1 - rate) ** 2) + last.missed[:count])
+        of_loadings = of_scores * np.sqrt(share.clip(max=1))
+        is_falling = size < before
+        return is_falling & (of_loadings <= TOLERANCE) & (of_scores <= 10 * TOLERANCE)
 
     def has_measured(self, lengths: np.ndarray) -> bool:
         """Whether the last pass measured a model of this size."""
-        return bool(self.residuals) and len(self.residuals[-1]) == len(lengths)
+        return bool(self.residuals) and len(self.residuals[-1].size) == len(lengths)
 
     def accurate_part(self, model: Components) -> Components:
         """Of a PLS model that no further pass would change."""
-        worst = self.residuals[-1].reshape(2 if self.has_y_directions else 1, -1).max(0)
+        worst = self.residuals[-1].size.reshape(2 if self.has_y_directions else 1, -1).max(0)
         count = int(np.cumprod(worst <= _STALLED_TOLERANCE).sum())
         return model if count >= len(model) else replace(model.first(count), converged=False)
 
@@ -112,7 +126,7 @@ class Convergence:
         """At the last pass's rate. PLS with few responses ends by itself."""
         if self.passes < 3 or self.shape.probes_all_responses:
             return 0
-        before, last = (max(r.max(initial=0), TOLERANCE) for r in self.residuals[-2:])
+        before, last = (max(r.size.max(initial=0), TOLERANCE) for r in self.residuals[-2:])
         return math.log(TOLERANCE / last) / math.log(min(last / before, 0.9))
 
 

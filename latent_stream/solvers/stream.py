@@ -12,14 +12,15 @@ import numpy as np
 
 from latent_stream.algebra.components import NEGLIGIBLE, Components
 from latent_stream.algebra.limits import Spread, fourth_moment
-from latent_stream.algebra.methods import Goal
-from latent_stream.algebra.narrowing import fit_rows
+from latent_stream.algebra.methods import Goal, left_singular
+from latent_stream.algebra.narrowing import Narrowed, fit_rows
 from latent_stream.algebra.probing import Probed
 from latent_stream.algebra.scaling import column_squares, ratio
 from latent_stream.algebra.sketch import Sketch
+from latent_stream.algebra.thin import thin_product
 from latent_stream.engine.reduction import Passes
 from latent_stream.errors import AccuracyError, InputError
-from latent_stream.solvers.convergence import TOLERANCE, Convergence
+from latent_stream.solvers.convergence import TOLERANCE, Convergence, Residuals
 from latent_stream.solvers.probes import first_probes, random_probes, response_probes, spread_probes
 from latent_stream.solvers.products import Centre, Products
 from latent_stream.solvers.rows import REST, RowMoments, summarise_rows
@@ -41,10 +42,10 @@ def fit_stream(problem: Problem, subset: Subset) -> Passes[Fit]:
     convergence = Convergence(
         problem.shape, prepared, prepared.goal(problem).is_pls, problem.shape.spare_probes
     )
-    search = _Search(
-        problem, prepared, others, generator, convergence, Sketch.empty(probes.shape[1])
-    )
-    search.absorb(ratio(probes, prepared.factor), summary.moments.product)
+    sketch = Sketch(probes.shape[1], problem.plan.basis + problem.shape.probed_responses)
+    search = _Search(problem, prepared, others, generator, convergence, sketch)
+    probes *= ratio(1, prepared.factor)
+    search.absorb(probes, summary.moments.product)
     deviation = np.where(prepared.factor > 0, summary.moments.deviation, np.inf)
     centre = Centre(subset, summary.blank, summary.moments.mean, deviation)
     del request, summary, probes
@@ -71,12 +72,16 @@ class _Search:
     max_growth: float = 1e3
     """How far the probes may outgrow their directions before the basis starts afresh."""
 
-    def absorb(self, probes: np.ndarray, answer: Probed, lengths: np.ndarray | float = 0) -> None:
+    def absorb(
+        self, probes: np.ndarray, answer: Probed, lengths: np.ndarray | float = 0
+    ) -> np.ndarray:
         answer.images *= self.prepared.factor
         rounding = self._reach(probes)
         floors = np.where(rounding > 0, NEGLIGIBLE * np.maximum(rounding, lengths), np.inf)
-        before, self.sketch = len(self.sketch), self.sketch.extended(probes, answer, floors)
+        before = len(self.sketch)
+        missed = self.sketch.extend(probes, answer, floors)
         self.stalled = len(self.sketch) == before
+        return missed
 
     def run(self, centre: Centre, *, drafting: bool, began_at_random: bool) -> Passes[Components]:
         goal, shape = self.prepared.goal(self.problem), self.problem.shape
@@ -91,7 +96,7 @@ class _Search:
             # A model with too few components gets two more passes to find the others.
             exhausted = not self.width or (len(counts) > 3 and counts[-1] <= counts[-3])
             full = exhausted or goal.enough(model.x_explained) is not None
-            if (full and self.convergence.is_reached(lengths)) or (drafting and step == 2):
+            if (full and self.convergence.is_reached(model, lengths)) or (drafting and step == 2):
                 return model
             if self.stalled and goal.is_pls and self.convergence.has_measured(lengths):
                 return self.convergence.accurate_part(model)
@@ -113,9 +118,13 @@ class _Search:
     def _start_without_spare_probes(self, centre: Centre) -> Passes[None]:
         """One component a pass, as plain NIPALS has it."""
         probes, none = response_probes(self.problem.shape), np.zeros(0, int)
-        self.sketch, self.earlier = Sketch.empty(probes.shape[1]), None
+        self._forget()
         yield from self._ask(centre, probes, none, none, with_spread=False)
         self.convergence = replace(self.convergence, spare_probes=0, residuals=[], restarted=0)
+
+    def _forget(self) -> None:
+        self.sketch.clear()
+        self.earlier = None
 
     def _model(self, goal: Goal) -> tuple[Components, Components | None]:
         """The model so far and, unless it is PLS, the sketch's `width` leading components."""
@@ -155,8 +164,10 @@ class _Search:
         count, x = self.convergence.spare_probes, self.sketch.rows[:, : self.prepared.p]
         if not count or len(x) <= len(model):
             return np.zeros((x.shape[1], 0))
-        rest = np.linalg.qr(x @ model.projection, mode="complete")[0][:, len(model) :].T @ x
-        return fit_rows(rest, rest[:, :0], Goal(False, count)).weights
+        scores = thin_product(x, model.projection)
+        rest = np.linalg.qr(scores, mode="complete")[0][:, len(model) :]
+        left, singular = left_singular(rest.T @ Narrowed.of(x).matrix, Goal(False, count))
+        return thin_product((rest @ left / singular).T, x).T
 
     def _probes(
         self, wanted: np.ndarray, lengths: np.ndarray, *, afresh: bool
@@ -171,7 +182,7 @@ class _Search:
         probes = wanted if afresh else self.sketch.remainder(wanted)
         may_decay = self.width or self.convergence.spare_probes or len(self.others)
         if afresh or (may_decay and self._has_decayed(probes, wanted)):
-            self.sketch, self.earlier = Sketch.empty(wanted.shape[1]), None
+            self._forget()
             if shape.probes_all_responses:
                 wanted = np.vstack([wanted, response_probes(shape)])
             return wanted, np.arange(own)
@@ -222,7 +233,7 @@ class _Search:
             keep.append(self.earlier)
             if earlier is not None:
                 keep.append(np.pad(earlier, ((0, len(rows) - len(earlier)), (0, 0))))
-            self.sketch = self.sketch.restricted(np.hstack(keep))
+            self.sketch.restrict(np.hstack(keep))
             self.earlier = self.sketch.rows @ wanted.T
 
     def _ask(
@@ -245,9 +256,16 @@ class _Search:
                 answer.images[count:] * prepared.factor,
             )
         answer = answer[:count]
-        self.convergence.record(answer.squares.diagonal()[: len(asked)], asked, lengths)
-        scales = np.pad(lengths[asked], (0, count - len(asked)))
-        self.absorb(probes[:count], answer, scales)
+        own, scales = len(asked), np.pad(lengths[asked], (0, count - len(asked)))
+        missed = self.absorb(probes[:count], answer, scales)
+        squares, images = answer.squares.diagonal()[:own], answer.images[:own, : prepared.p]
+        measured = np.zeros((3, len(lengths)))
+        measured[:, asked] = (
+            np.sqrt(squares) / lengths[asked],
+            ratio(np.vecdot(images, images), squares),
+            missed[:own],
+        )
+        self.convergence.record(Residuals(*measured))
 
     def _widen(self, goal: Goal) -> None:
         most = self.problem.plan.basis // 3
