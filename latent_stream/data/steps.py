@@ -35,7 +35,6 @@ class Step(ABC):
     """(k, p): what the training data taught, for steps that learn."""
 
     needs_whole_rows: ClassVar[bool] = True
-    has_inverse: ClassVar[bool] = False
 
     @property
     def n_sums(self) -> int:
@@ -80,7 +79,6 @@ class Baseline(Step):
     """The name under which the table carries each sample's time or group."""
 
     needs_whole_rows = False
-    has_inverse = True
 
     @abstractmethod
     def baseline(self, extras: Extras, columns: Which = slice(None)) -> np.ndarray: ...
@@ -89,18 +87,27 @@ class Baseline(Step):
         baseline = self.baseline(extras, columns)
         return np.subtract(x, baseline, out=baseline)
 
-    def level(self, columns: Which) -> np.ndarray:
+    def terms(self, extras: Extras) -> np.ndarray:
+        """(rows, k): the baseline is these times the parameters."""
+        return replace(self, learned=np.eye(len(self.parameters))).baseline(extras)
+
+    def level(self, columns: Which = slice(None)) -> np.ndarray:
         """The size of each feature's baseline."""
         return np.fmax.reduce(np.abs(self.parameters[:, columns]), axis=0, initial=0)
+
+
+def final_baselines(steps: Sequence[Step]) -> list[Baseline]:
+    """The last steps, back to the first that is no baseline."""
+    baselines: list[Baseline] = []
+    for step in steps:
+        baselines = [*baselines, step] if isinstance(step, Baseline) else []
+    return baselines
 
 
 def leftover(steps: Sequence[Step], columns: Which = slice(None)) -> np.ndarray | float:
     """The rounding that the last steps leave of a feature that was nothing but their baseline,
     such as the sea's temperature under ice. Standardising must not take it for a signal."""
-    size: np.ndarray | float = 0.0
-    for step in steps:
-        size = size + 1e-12 * step.level(columns) if isinstance(step, Baseline) else 0.0
-    return size
+    return 1e-12 * sum(step.level(columns) for step in final_baselines(steps))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,7 +162,7 @@ class Detrend(Baseline):
             slope = np.where(spread > 1e-14 * weights[2], (sums[1] - time * sums[0]) / spread, 0)
         return replace(self, learned=np.stack([mean - slope * time, slope]))
 
-    def level(self, columns: Which) -> np.ndarray:
+    def level(self, columns: Which = slice(None)) -> np.ndarray:
         return np.nan_to_num(np.abs(self.parameters[0, columns]))
 
     def baseline(self, extras: Extras, columns: Which = slice(None)) -> np.ndarray:

@@ -201,13 +201,13 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
     else:
         on_both_sides = shape.is_pls and not shape.probes_all_responses
         passes, per_pass = _KRYLOV_PASSES * (3 if on_both_sides else 1), shape.probes
-    vectors = min(basis, passes * per_pass)
+    vectors = passes * per_pass
     least, most = (shape.tile_bytes(probe_rows(d), copies) for copies in (0.75, 2.5))
     tile = max(least, min(most, 12 * KEPT_CELLS))
     return Needs(
         lane=at_once * 8 * d * (probes + 6) + tile,
         resident=at_once * 8 * d * (2 * basis + probes * (2 if shape.folds else 1) + 12),
-        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + 2 * basis + 2 * probes),
+        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + basis + 3 * probes),
         passes={ROWS: rounds * (passes + bool(shape.folds))},
         work=fits * passes * shape.n * d * (4 * per_pass / FLOPS + 3 / SWEEP_RATE),
         solves=fits * passes,

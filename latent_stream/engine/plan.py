@@ -17,6 +17,7 @@ from latent_stream.engine.resources import MIB, Resources
 from latent_stream.engine.routes import Reader, Route
 
 _MAX_BATCH = 256
+_CLEARLY_QUICKER = 0.9
 COLLECT_BYTES = 16 * MIB
 """Per-sample results up to this size are gathered in memory, not written block by block."""
 
@@ -114,12 +115,29 @@ class _Planner:
     def best(self, solver: Solver) -> Plan | None:
         plans = []
         for lanes in lane_counts(self.shape.inputs.table, self.resources):
-            options = (self._plan(solver, lanes, *sizes) for sizes in self._sizes(solver))
-            if plan := next(filter(None, options), None):
+            if plan := self._with_lanes(solver, lanes):
                 plans.append(plan)
-                if plan.peak_memory < self.resources.memory / 2:
+                if self._is_roomy(plan):
                     break
         return min(plans, key=lambda plan: plan.seconds, default=None)
+
+    def _is_roomy(self, plan: Plan) -> bool:
+        return plan.peak_memory < self.resources.memory / 2
+
+    def _with_lanes(self, solver: Solver, lanes: int) -> Plan | None:
+        """The largest sizes that fit. Smaller ones, and then the room for gaps, give way where
+        that makes reading clearly cheaper, as when it spares a scratch copy."""
+        best = None
+        for reserve in (self._gap_reserve(), 0):
+            for batch, basis in self._sizes(solver):
+                plan = self._plan(solver, lanes, batch, basis, reserve)
+                if plan and (best is None or plan.seconds < _CLEARLY_QUICKER * best.seconds):
+                    best = plan
+                if best and self._is_roomy(best):
+                    return best
+            if best is None:
+                break
+        return best
 
     def _sizes(self, solver: Solver) -> Iterator[tuple[int, int]]:
         """Folds at once and basis vectors, from the most to the least."""
@@ -133,11 +151,13 @@ class _Planner:
                 return
             batch = math.ceil(batch / 2)
 
-    def _plan(self, solver: Solver, lanes: int, batch: int, basis: int) -> Plan | None:
+    def _plan(
+        self, solver: Solver, lanes: int, batch: int, basis: int, reserve: int
+    ) -> Plan | None:
         shape, resources, table = self.shape, self.resources, self.shape.inputs.table
         needs = self._with_other_passes(NEEDS[solver](shape, batch, basis), batch)
         room = room_for(resources, lanes)
-        usable = room - self._gap_reserve()
+        usable = room - reserve
         if needs.solve > usable or not (reading := self._reading(needs, usable, lanes)):
             return None
         in_pass, in_solve = reading.memory + reading.held, needs.solve + reading.held

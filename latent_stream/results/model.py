@@ -17,7 +17,7 @@ from latent_stream.config import Config
 from latent_stream.config_file import check_config, plain_values
 from latent_stream.data.preprocessing import extra_name, spectral_step
 from latent_stream.data.responses import CLASS
-from latent_stream.data.steps import Baseline, Climatology, Detrend, Extras, Step
+from latent_stream.data.steps import Baseline, Climatology, Detrend, Extras, Step, final_baselines
 from latent_stream.errors import InputError
 from latent_stream.results.naming import Naming, flat_values, read_naming
 from latent_stream.storage.state import digest
@@ -97,11 +97,7 @@ class Model:
 
     @property
     def undoable_steps(self) -> list[Baseline]:
-        """The last steps, back to the first that has no inverse."""
-        undoable: list[Baseline] = []
-        for step in self.steps:
-            undoable = [*undoable, step] if isinstance(step, Baseline) else []
-        return undoable
+        return final_baselines(self.steps)
 
     @cached_property
     def _rebuilder(self) -> np.ndarray:

@@ -18,14 +18,13 @@ from latent_stream.engine.costs import uses_mixed_precision
 from latent_stream.engine.reduction import Passes
 from latent_stream.errors import InputError
 from latent_stream.solvers.rows import (
-    REST,
     Groups,
     Precision,
     RowMoments,
     RowSummary,
     summarise_rows,
 )
-from latent_stream.solvers.training import Fit, Problem, Subset
+from latent_stream.solvers.training import REST, Fit, Problem, Subset
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -17,10 +17,10 @@ from latent_stream.solvers import covariance
 from latent_stream.solvers.gram import fit_gram
 from latent_stream.solvers.held_out import FoldErrors, errors_from_moments
 from latent_stream.solvers.learning import learn_steps
-from latent_stream.solvers.rows import REST, Groups, RowMoments
+from latent_stream.solvers.rows import Groups, RowMoments
 from latent_stream.solvers.stream import fit_stream
 from latent_stream.solvers.sweeps import settle
-from latent_stream.solvers.training import Fit, Problem, Subset
+from latent_stream.solvers.training import REST, Fit, Problem, Subset
 
 log = logging.getLogger(__name__)
 

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from latent_stream.data.steps import Step
 from latent_stream.data.table import Block, Table
 from latent_stream.engine.reduction import Passes, Reduction
-from latent_stream.solvers.training import Problem, Subset, weights_of
+from latent_stream.solvers.training import REST, Problem, Subset, fold_groups, span_of, weights_of
 
 
 def learn_steps(problem: Problem, held_out: int | None = None) -> Passes[Subset]:
@@ -51,6 +53,8 @@ class StepSums(Reduction[np.ndarray]):
     step: Step
     required: np.ndarray | None
     """Rows that lack one of these columns do not count."""
+    folds: range = range(0)
+    """These get k sums each of their own, after those of the other rows."""
     label = "preprocessing"
 
     @property
@@ -58,7 +62,7 @@ class StepSums(Reduction[np.ndarray]):
         return not any(step.n_sums for step in self.subset.steps)
 
     def start(self, table: Table) -> np.ndarray:
-        return np.zeros((2, self.step.n_sums, table.n_features))
+        return np.zeros((2, self.step.n_sums * (len(self.folds) + 1), table.n_features))
 
     def add(self, summary: np.ndarray, block: Block) -> np.ndarray:
         from scipy.sparse import csr_array
@@ -72,7 +76,11 @@ class StepSums(Reduction[np.ndarray]):
                 of_x, of_y = np.split(self.required, [x.shape[1]])
                 weights = weights * ~((gaps & of_x).any(-1) | (np.isnan(tile.y) & of_y).any(1))
             design = self.step.design(tile.extras, n)
-            used, slots = np.unique(np.concatenate(design.slots), return_inverse=True)
+            slots = np.array(design.slots)
+            if self.folds:
+                groups = fold_groups(tile.extras, self.folds)
+                slots += self.step.n_sums * (groups - self.folds.start + 1) * (groups != REST)
+            used, slots = np.unique(slots.ravel(), return_inverse=True)
             entries = np.concatenate([factors * weights for factors in design.factors])
             matrix = csr_array(
                 (entries, (slots, np.tile(np.arange(n), len(design.slots)))), (len(used), n)
@@ -89,3 +97,23 @@ class StepSums(Reduction[np.ndarray]):
 
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.add(first, second, out=first)
+
+    def alongside(self, others: Sequence[Reduction[Any]]) -> Passes[list[Any]]:
+        """Sums that differ only in the fold they leave out are added up from each fold's."""
+        parts = [part for part in (self, *others) if self._differs_only_in_fold(part)]
+        if len(parts) <= len(others):
+            return (yield from super().alongside(others))
+        held_out = [part.subset.held_out for part in parts]
+        folds = span_of(held_out)
+        sums = yield replace(self, subset=Subset(self.subset.steps), folds=folds)
+        included = np.array([[group != own for group in (REST, *folds)] for own in held_out], float)
+        totals = included @ sums.reshape(2, len(folds) + 1, -1)
+        return list(totals.reshape(2, len(parts), self.step.n_sums, -1).swapaxes(0, 1))
+
+    def _differs_only_in_fold(self, other: Reduction[Any]) -> TypeGuard[StepSums]:
+        return (
+            isinstance(other, StepSums)
+            and other.step is self.step
+            and other.subset.has_steps_of(self.subset)
+            and other.required is self.required is None
+        )

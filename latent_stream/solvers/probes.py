@@ -11,8 +11,8 @@ from latent_stream.algebra.narrowing import fit_rows
 from latent_stream.engine.costs import SPREAD_PROBES, Shape
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.errors import InputError
-from latent_stream.solvers.rows import REST, Glimpse
-from latent_stream.solvers.training import Problem, Subset
+from latent_stream.solvers.rows import Glimpse
+from latent_stream.solvers.training import REST, Problem, Subset
 
 _BLUR = 0.1
 """The random part of a guessed direction. It lets in components that the first blocks lack."""

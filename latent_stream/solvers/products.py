@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import is_
 from typing import Any
 
 import numpy as np
 
 from latent_stream.algebra.centring import Rows
 from latent_stream.algebra.probing import Panels, Probed
-from latent_stream.data.table import FOLD, Block, Table, probe_rows
+from latent_stream.data.steps import Baseline, final_baselines
+from latent_stream.data.table import FOLD, Block, Table, Tile, probe_rows
 from latent_stream.engine.reduction import Passes, Reduction, together
 from latent_stream.solvers.screening import Screened
-from latent_stream.solvers.training import Subset
+from latent_stream.solvers.training import Subset, weights_of
 
 _MAX_SHARED_PROBES = 128
 """With more, centring is a small part of the work, and TᵀT grows with their square."""
@@ -32,20 +34,43 @@ class Centre:
     deviation: np.ndarray
     """Infinite for the columns that the model does not use."""
 
+    @property
+    def baselines(self) -> list[Baseline]:
+        return final_baselines(self.subset.steps)
+
     def serves(self, other: Centre) -> bool:
         """Whether rows centred here can give the other model's products, at no loss."""
-        return (
-            self.subset.has_steps_of(other.subset)
-            and np.array_equal(self.blank, other.blank)
-            and bool((np.abs(self.mean - other.mean) <= _MAX_OFFSET * other.deviation).all())
-        )
+        shared = slice(len(self.subset.steps) - len(self.baselines))
+        if not all(map(is_, self.subset.steps[shared], other.subset.steps[shared])):
+            return False
+        distance = np.abs(self.mean - other.mean)
+        for own, theirs in zip(self.baselines, other.baselines, strict=True):
+            if not np.array_equal(np.isnan(own.parameters), np.isnan(theirs.parameters)):
+                return False
+            level = replace(own, learned=theirs.parameters - own.parameters).level()
+            distance[: len(level)] += level
+        is_near = bool((distance <= _MAX_OFFSET * other.deviation).all())
+        return is_near and np.array_equal(self.blank, other.blank)
+
+    def terms(self, tile: Tile) -> np.ndarray:
+        """(rows, k): what centring and the baselines take off is linear in these."""
+        terms = [np.ones((len(tile.x), 1)), *(step.terms(tile.extras) for step in self.baselines)]
+        return np.hstack(terms) * np.sqrt(weights_of(tile))[:, None]
+
+    def shifts(self, other: Centre) -> np.ndarray:
+        """(k, d): how much more of each term the other model takes off."""
+        shifts = [other.mean - self.mean]
+        for own, theirs in zip(self.baselines, other.baselines, strict=True):
+            of_x = np.nan_to_num(theirs.parameters - own.parameters, copy=False)
+            shifts.append(np.pad(of_x, ((0, 0), (0, len(self.mean) - of_x.shape[1]))))
+        return np.vstack(shifts)
 
     def panels(self, rows: Rows) -> Panels:
         return Panels(rows, len(rows), lambda at, x, out: rows.centre(at, x, out, self.mean[at]))
 
-    def screened(self, block: Block, n_probes: int) -> Iterator[tuple[Screened, Rows]]:
-        """In tiles whose scores, too, stay small."""
-        height = probe_rows(max(block.table.width, 4 * n_probes))
+    def screened(self, block: Block, per_row: int) -> Iterator[tuple[Screened, Rows]]:
+        """In tiles that stay small with `per_row` scores and terms, too."""
+        height = probe_rows(max(block.table.width, 4 * per_row))
         for tile in self.subset.tiles(block, rows=height):
             screened = Screened.of(tile, self.blank)
             if rows := screened.complete_rows():
@@ -88,11 +113,11 @@ def _share(centre: Centre, parts: list[Products]) -> Passes[list[Probed]]:
         replace(centre, subset=Subset(centre.subset.steps)),
         np.hstack([part.probes.T for part in parts]).T,
         np.repeat(folds, counts),
-        np.concatenate([part.probes @ (part.centre.mean - centre.mean) for part in parts]),
+        np.vstack([part.probes @ centre.shifts(part.centre).T for part in parts]),
     )
     spans = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *counts]))]
     for part, span in zip(parts, spans, strict=True):
-        answer.images[span] -= np.outer(sums[span], part.centre.mean - centre.mean)
+        answer.images[span] -= sums[span] @ centre.shifts(part.centre)
     return [answer[span] for span in spans]
 
 
@@ -101,28 +126,27 @@ _Shared = tuple[Probed, np.ndarray]
 
 @dataclass(frozen=True)
 class _SharedProducts(Reduction[_Shared]):
-    """Each model's own scores times rows with a common centre, and the scores' weighted sums."""
+    """Each model's own scores times rows with a common centre, and times the rows' terms."""
 
     centre: Centre
     probes: np.ndarray
     held_out: np.ndarray
     """By probe, the fold that its model leaves out."""
     offsets: np.ndarray
-    """By probe, the score of its model's own mean."""
+    """By probe and term, the score of what its model takes off beyond the common centre."""
     label = "products"
 
     def start(self, table: Table) -> _Shared:
-        return Probed.zeros(*self.probes.shape), np.zeros(len(self.probes))
+        return Probed.zeros(*self.probes.shape), np.zeros(self.offsets.shape)
 
     def add(self, summary: _Shared, block: Block) -> _Shared:
         products, sums = summary
-        for screened, rows in self.centre.screened(block, len(self.probes)):
-            panels = self.centre.panels(rows)
-            roots = np.ones(len(rows)) if rows.weights is None else np.sqrt(rows.weights)
-            scores = panels.scores(self.probes) - np.outer(self.offsets, roots)
+        for screened, rows in self.centre.screened(block, sum(self.offsets.shape)):
+            panels, terms = self.centre.panels(rows), self.centre.terms(screened.complete)
+            scores = panels.scores(self.probes) - self.offsets @ terms.T
             scores *= self.held_out[:, None] != screened.complete.extras[FOLD]
             panels.add_products(products, scores)
-            sums += scores @ roots
+            sums += scores @ terms
         return summary
 
     def merge(self, first: _Shared, second: _Shared) -> _Shared:

@@ -19,7 +19,6 @@ from latent_stream.algebra.probing import Probed
 from latent_stream.algebra.products import Squares, Triangle
 from latent_stream.algebra.scaling import ColumnStats
 from latent_stream.data.table import (
-    FOLD,
     WEIGHT,
     Block,
     Table,
@@ -29,11 +28,19 @@ from latent_stream.data.table import (
 )
 from latent_stream.engine.reduction import Passes, Reduction
 from latent_stream.solvers.screening import Screened
-from latent_stream.solvers.training import Census, Prepared, Problem, Subset, earliest, weights_of
+from latent_stream.solvers.training import (
+    REST,
+    Census,
+    Prepared,
+    Problem,
+    Subset,
+    earliest,
+    fold_groups,
+    span_of,
+    weights_of,
+)
 
 Precision = Literal["pilot", "single", "double", "qr"]
-REST = -1
-"""The group of the rows that are in none of the folds asked for."""
 _AUDIT_EVERY = 40
 _PILOT_AUDIT_ROWS = 2**14
 
@@ -175,14 +182,12 @@ class RowMoments(Reduction[Groups]):
         return RowSummary(Moments(product, np.zeros(width)), np.zeros(width, np.int64))
 
     def add(self, summary: Groups, block: Block) -> Groups:
-        width, groups = block.table.width, np.full(len(block.rows), REST)
-        if self.folds:
-            fold = block.extras[FOLD].astype(int)
-            groups = np.where((fold >= self.folds.start) & (fold < self.folds.stop), fold, REST)
+        width = block.table.width
+        groups = fold_groups(block.extras, self.folds) if self.folds else np.array(REST)
         rows = product_rows(width) if self.probes is None else probe_rows(width)
         for group in np.unique(groups).tolist() if self.folds else [REST]:
             own = summary[group] = summary.get(group) or self._empty(width)
-            among = groups == group
+            among = np.broadcast_to(groups == group, len(block.rows))
             weighted = block.extras[WEIGHT] > 0 if WEIGHT in block.extras else np.True_
             own.aside.n_zero_weight += int((among & ~weighted).sum())
             own.aside.n_without_y += int((among & weighted & ~block.has_y).sum())
@@ -256,8 +261,7 @@ class RowMoments(Reduction[Groups]):
         folds = [fold for fold in held_out if fold is not None]
         if len(parts) <= len(others) or len(folds) < 3:
             return (yield from super().alongside(others))
-        span = range(min(folds), max(folds) + 1)
-        request = replace(self, subset=Subset(self.subset.steps), folds=span)
+        request = replace(self, subset=Subset(self.subset.steps), folds=span_of(folds))
         groups = yield request
         rest = [group for fold, group in groups.items() if fold not in folds]
         found: dict[int | None, RowSummary] = {}

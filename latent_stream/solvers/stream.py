@@ -23,8 +23,8 @@ from latent_stream.errors import AccuracyError, InputError
 from latent_stream.solvers.convergence import TOLERANCE, Convergence, Residuals
 from latent_stream.solvers.probes import first_probes, random_probes, response_probes, spread_probes
 from latent_stream.solvers.products import Centre, Products
-from latent_stream.solvers.rows import REST, RowMoments, summarise_rows
-from latent_stream.solvers.training import Fit, HandOver, Prepared, Problem, Subset
+from latent_stream.solvers.rows import RowMoments, summarise_rows
+from latent_stream.solvers.training import REST, Fit, HandOver, Prepared, Problem, Subset
 
 MAX_PASSES = 2000
 

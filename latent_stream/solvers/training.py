@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import is_
@@ -20,6 +20,9 @@ from latent_stream.data.table import FOLD, WEIGHT, Block, Tile
 from latent_stream.engine.costs import Shape
 from latent_stream.engine.plan import Plan
 from latent_stream.errors import InputError
+
+REST = -1
+"""The group of the rows that are in none of the folds asked for."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,17 @@ class Subset:
 
 def weights_of(tile: Tile) -> np.ndarray:
     return tile.extras[WEIGHT].astype(np.float64) if WEIGHT in tile.extras else np.ones(len(tile.x))
+
+
+def fold_groups(extras: Mapping[str, np.ndarray], folds: range) -> np.ndarray:
+    """Each row's fold if that is among `folds`, and else `REST`."""
+    fold = extras[FOLD].astype(int)
+    return np.where((fold >= folds.start) & (fold < folds.stop), fold, REST)
+
+
+def span_of(held_out: Iterable[int | None]) -> range:
+    folds = [fold for fold in held_out if fold is not None]
+    return range(min(folds), max(folds) + 1)
 
 
 def earliest(*cells: tuple[int, int] | None) -> tuple[int, int] | None:
