@@ -17,18 +17,20 @@ class Observed:
     def __init__(self, values: np.ndarray) -> None:
         gaps = np.isnan(values)
         self.filled = np.where(gaps, 0, values)
-        self.gappy = np.flatnonzero(gaps.any(1))
-        self.seen = (~gaps[self.gappy]).astype(np.float64)
+        # Rows with the same gaps have the same sums, and most data has few patterns of gaps.
+        keys = np.packbits(np.pad(gaps, ((0, 0), (0, 1))), axis=1)
+        keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0]
+        _, first, self.pattern = np.unique(keys, return_index=True, return_inverse=True)
+        self.seen = (~gaps[first]).astype(np.float64)
 
     def _row_sums(self, terms: np.ndarray) -> np.ndarray:
-        sums = np.tile(terms.sum(0), (len(self.filled), 1))
-        sums[self.gappy] = thin_product(self.seen, terms)
-        return sums
+        """For each row, the sums of `terms` (p, c) over its observed columns."""
+        return thin_product(self.seen, terms).take(self.pattern, axis=0)
 
-    def column_sums(self, terms: np.ndarray) -> np.ndarray:
+    def _column_sums(self, terms: np.ndarray) -> np.ndarray:
         """For each column, the sums of `terms` (n, c) over its observed rows."""
-        complete = np.delete(terms, self.gappy, axis=0).sum(0)
-        return thin_product(terms[self.gappy].T, self.seen).T + complete
+        by_pattern = [np.bincount(self.pattern, column, len(self.seen)) for column in terms.T]
+        return thin_product(np.array(by_pattern), self.seen).T
 
     def regress_rows(
         self, on: np.ndarray, scores: np.ndarray, loadings: np.ndarray
@@ -42,7 +44,7 @@ class Observed:
         self, on: np.ndarray, scores: np.ndarray, loadings: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's product with `on`, and its observed sums of on·scores and on²."""
-        sums = self.column_sums(np.column_stack([scores, on]) * on[:, None])
+        sums = self._column_sums(np.column_stack([scores, on]) * on[:, None])
         return np.dot(on, self.filled) - np.vecdot(sums[:, :-1], loadings), sums
 
     def scores(

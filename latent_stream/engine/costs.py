@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from latent_stream.algebra.probing import KEPT_CELLS
 from latent_stream.config import Config, Solver
 from latent_stream.data.inputs import Inputs
+from latent_stream.data.steps import final_baselines
 from latent_stream.data.table import probe_rows, product_rows
 from latent_stream.engine.reduction import ROWS
 
@@ -60,6 +61,14 @@ class Shape:
     @property
     def learning_steps(self) -> int:
         return sum(step.n_sums > 0 for step in self.inputs.steps)
+
+    @property
+    def has_narrow_folds(self) -> bool:
+        """Whether one Gram matrix can serve all the folds, if the data proves to have no gaps."""
+        baselines = len(final_baselines(self.inputs.steps))
+        is_wide = min(f.width for f in self.inputs.table.x) > self.n >= self.m
+        is_linear = self.config.x.scale == "none" and self.learning_steps == baselines
+        return self.folds > 2 and is_wide and is_linear
 
     @property
     def probes_all_responses(self) -> bool:
@@ -136,6 +145,8 @@ class Needs:
     solves: int
     solve_seconds: float
     """Of each solve between passes."""
+    rounds: int
+    """How often the steps are learned."""
     extra_bytes: dict[int, int] = field(default_factory=dict)
     """Memory per row or column of a block."""
     idle_at_first: int = 0
@@ -157,6 +168,7 @@ def covariance(shape: Shape, batch: int, basis: int) -> Needs:
         work=sweeps * shape.n * d * (d * (0.5 if mixed else 1) / FLOPS + 4 / SWEEP_RATE),
         solves=folds + 1,
         solve_seconds=d**3 * (2 if shape.is_pls else 8) / FLOPS + 40 * d * d / SWEEP_RATE,
+        rounds=rounds,
     )
 
 
@@ -177,6 +189,10 @@ def gram(shape: Shape, batch: int, basis: int) -> Needs:
     wide = sum(f.width for f in table.fields if f.width > n)
     square, matrix = 8 * n * n * (wide > 0), 8 * n * (narrow + 2 * n * (wide > 0))
     passes = {i: rounds * (1 + (f.width > n)) for i, f in enumerate(table.fields)}
+    products, row_passes = float(fits), rounds if shape.folds else 0
+    if shape.has_narrow_folds:
+        passes |= dict.fromkeys(range(len(table.x)), 3 + rounds)
+        products, row_passes = 2 + fits * 4 * shape.count / n, 0
     gathers = any(step.needs_whole_rows for step in shape.inputs.steps)
     side = min(n, shape.p)
     return Needs(
@@ -184,10 +200,11 @@ def gram(shape: Shape, batch: int, basis: int) -> Needs:
         + 8 * 3 * n * min(product_rows(n), max(f.width for f in table.fields)),
         resident=at_once * (2 * square + 16 * n * narrow + 2 * shape.fit_bytes),
         solve=at_once * (matrix + shape.fit_bytes) + 3 * matrix + 24 * side**2,
-        passes={**passes, ROWS: rounds if shape.folds else 0},
-        work=fits * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
+        passes={**passes, ROWS: row_passes},
+        work=products * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
         solves=fits,
         solve_seconds=n * side**2 * (3 if shape.is_pls else 8) / FLOPS + 60 * n * side / SWEEP_RATE,
+        rounds=1 if shape.has_narrow_folds else rounds,
         extra_bytes={i: 8 * n for i in range(len(table.x)) if gathers},
     )
 
@@ -212,6 +229,7 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
         work=fits * passes * shape.n * d * (4 * per_pass / FLOPS + 3 / SWEEP_RATE),
         solves=fits * passes,
         solve_seconds=d * vectors * 12 / SWEEP_RATE + 2e-3,
+        rounds=rounds,
         idle_at_first=at_once * 8 * d * 2 * basis,
     )
 

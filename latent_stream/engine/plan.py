@@ -225,11 +225,10 @@ class _Planner:
         shape, scores = self.shape, self.shape.config.output.scores
         sums = 16 * shape.p * max((step.n_sums for step in shape.inputs.steps), default=0)
         fits = self._fits(batch)
-        rounds = max(math.ceil(shape.folds / batch), 1)
         collected = 2 * min(shape.n * shape.sample_bytes, COLLECT_BYTES) * scores
         results = shape.result_bytes + collected
         tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
-        row_passes = needs.passes.get(ROWS, 0) + rounds * shape.learning_steps + scores
+        row_passes = needs.passes.get(ROWS, 0) + needs.rounds * shape.learning_steps + scores
         return replace(
             needs,
             lane=max(needs.lane, (fits + 1) * sums + tiles),

@@ -126,7 +126,7 @@ def _score(
         table, resources, width=table.width, row_bytes=3 * size, scratch_room=room
     )
     read = layout.routes[ROWS].walk
-    steps = chunk_steps(read, size, layout.lanes * resources.workers)
+    steps = chunk_steps(read, size, layout.lanes * resources.workers, workspace.output)
     place = (steps, carried.offset, carried.begin, carried.samples.shape)
     versions = (opened.model_header["model_id"], table.stamp(), header and header["run_id"])
     identity = digest(place, versions)

@@ -182,7 +182,7 @@ def score(problem: Problem, driver: Driver, trained: Trained, folder: Location |
     size, arrays = row_bytes(scorer, table), None
     identity = digest(model.identity(), wanted)
     if wanted and folder is not None and size * table.n_samples > COLLECT_BYTES:
-        steps = chunk_steps(read, size, driver.layout.lanes * driver.resources.workers)
+        steps = chunk_steps(read, size, driver.layout.lanes * driver.resources.workers, folder)
         identity = digest(identity, steps, table.stamp())
         arrays = SampleArrays.create(
             folder / identity, templates(scorer, table, model.naming), table.samples, steps

@@ -126,10 +126,12 @@ class SampleArrays:
             (self.location / name).copy_keys(keys, target / name)
 
 
-def chunk_steps(read: Walk, row_bytes: int, lanes: int) -> dict[str, int]:
-    """Multiples of the blocks that are read: chunks that are not tiny, yet enough to share."""
+def chunk_steps(read: Walk, row_bytes: int, lanes: int, place: Location) -> dict[str, int]:
+    """Multiples of the blocks that are read: chunks that are not tiny, yet enough to share.
+
+    On an object store each file takes seven requests to publish, so there are as few as will do.
+    """
     lead, *_ = steps = read.steps
-    multiple = min(
-        _CHUNK_BYTES // (math.prod(steps.values()) * row_bytes), read.count // (8 * lanes)
-    )
+    per_lane = 8 if place.is_local else 1
+    multiple = min(_CHUNK_BYTES // (read.cells * row_bytes), read.count // (per_lane * lanes))
     return {**steps, lead: steps[lead] * max(multiple, 1)}

@@ -17,10 +17,11 @@ from latent_stream.solvers import covariance
 from latent_stream.solvers.gram import fit_gram
 from latent_stream.solvers.held_out import FoldErrors, errors_from_moments
 from latent_stream.solvers.learning import learn_steps
+from latent_stream.solvers.narrow_folds import NarrowFolds
 from latent_stream.solvers.rows import Groups, RowMoments
 from latent_stream.solvers.stream import fit_stream
 from latent_stream.solvers.sweeps import settle
-from latent_stream.solvers.training import REST, Fit, Problem, Subset
+from latent_stream.solvers.training import REST, Batch, Fit, Problem, Subset
 
 log = logging.getLogger(__name__)
 
@@ -63,30 +64,27 @@ class CrossValidation:
             jackknife.add(fit.components.raw_coefficients(count, x, y))
 
 
-@dataclass(frozen=True)
-class _Batch:
-    """Models fitted on shared passes. A fold's errors come with it where they cost no pass."""
-
-    main: Fit
-    folds: dict[int, Fit]
-    errors: dict[int, Errors]
-
-
 def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
     if problem.inputs.folds is None:
         return (yield from _fit_subset(problem, None)), None
     from_moments = problem.plan.solver == "covariance" and not problem.shape.learning_steps
-    main, validation, model = None, None, problem.config.model
+    main = narrow = validation = None
+    if problem.plan.solver == "gram" and problem.shape.has_narrow_folds:
+        main = yield from _fit_subset(problem, None)
+        if not main.prepared.census.n_gappy:
+            narrow = yield from NarrowFolds.of(_as_many_as(problem, main), main)
     for folds in _batches(problem):
-        batch = yield from (_from_moments if from_moments else _refitted)(problem, folds, main)
+        batch = narrow and (yield from narrow.batch(folds))
+        if not batch:
+            narrow = None
+            batch = yield from (_from_moments if from_moments else _refitted)(problem, folds, main)
         main, count = batch.main, len(batch.main.components)
         validation = validation or CrossValidation.of(problem, main)
         lacking = [fold for fold in batch.folds if fold not in batch.errors]
-        classes, drop = model.method == "plsda", model.missing == "drop"
-        requests = [single(FoldErrors(batch.folds[k], k, count, classes, drop)) for k in lacking]
+        requests = [single(FoldErrors.of(problem, batch.folds[k], k, count)) for k in lacking]
         errors = batch.errors | dict(zip(lacking, (yield from together(requests)), strict=True))
-        for fold, fit in batch.folds.items():
-            validation.add(fit, errors[fold])
+        for fold in folds:
+            validation.add(batch.folds.pop(fold), errors[fold])
     assert main is not None
     return main, validation
 
@@ -106,25 +104,25 @@ def _as_many_as(problem: Problem, main: Fit) -> Problem:
     return problem.with_model(n_components=max(len(main.components), 1))
 
 
-def _refitted(problem: Problem, folds: range, main: Fit | None) -> Passes[_Batch]:
+def _refitted(problem: Problem, folds: range, main: Fit | None) -> Passes[Batch]:
     """Every fold is a fit of its own, from the steps on. Only the reading is shared."""
     if main is None and problem.config.model.n_components < 1:
         main = yield from _fit_subset(problem, None)
     problem = problem if main is None else _as_many_as(problem, main)
     held_out = [*folds, *([None] if main is None else [])]
     fits = yield from together([_fit_subset(problem, fold) for fold in held_out])
-    return _Batch(main or fits[-1], dict(zip(folds, fits, strict=False)), {})
+    return Batch(main or fits[-1], dict(zip(folds, fits, strict=False)), {})
 
 
-def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[_Batch]:
+def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[Batch]:
     """One pass gives each fold's moments, and merging those gives every training set's."""
     subset, model = Subset(problem.inputs.steps), problem.config.model
 
-    def solved(request: RowMoments, groups: Groups) -> _Batch:
+    def solved(request: RowMoments, groups: Groups) -> Batch:
         whole = main or covariance.solve(
             problem, subset, request.joined(groups.values()), is_main=True
         )
-        batch, each = _Batch(whole, {}, {}), _as_many_as(problem, whole)
+        batch, each = Batch(whole, {}, {}), _as_many_as(problem, whole)
         with_gaps = model.missing == "nipals"
         has_all_rows = not with_gaps or all(group.holds_all_gaps for group in groups.values())
         for fold, others in request.leaving_out(groups, folds, groups.get(REST)):
@@ -141,4 +139,4 @@ def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[_B
     fits = yield from together(
         [settle(problem, Subset(subset.steps, fold), fit) for fold, fit in drafts]
     )
-    return _Batch(fits[0], dict(zip(batch.folds, fits[1:], strict=True)), batch.errors)
+    return Batch(fits[0], dict(zip(batch.folds, fits[1:], strict=True)), batch.errors)

@@ -10,6 +10,7 @@ import numpy as np
 
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.limits import Spread
+from latent_stream.algebra.methods import Goal
 from latent_stream.algebra.narrowing import Narrowed, fit_rows, stacked_vectors, with_vectors
 from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor, merged
 from latent_stream.algebra.projector import project
@@ -39,66 +40,72 @@ class _Survey:
     census: Census
 
 
-def fit_gram(problem: Problem, subset: Subset) -> Passes[Fit]:
-    small = yield from _fit_narrowed(problem, subset, exact=False)
-    if small is None:
-        log.info("The data is badly conditioned, so it is read again for a QR factor.")
-        small = yield from _fit_narrowed(problem, subset, exact=True)
-    assert small is not None
-    model = yield from _turn_back(problem, small)
-    kept = model.above_noise(small.prepared.noise)
-    spread = small.spread if len(kept) == len(model) else None
-    return Fit("gram", small.prepared, kept, spread, small.is_draft)
-
-
 @dataclass(frozen=True)
-class _Small:
-    """The model of the narrowed X and Y, and what turning it back needs."""
+class NarrowForm:
+    """The training rows of X and of Y on few columns, and the way back to the features."""
 
     prepared: Prepared
-    model: Components
-    sides: list[Narrowed]
-    wide: list[Slabs]
-    spread: Spread
+    x: Narrowed
+    y: Narrowed
+    rows: np.ndarray
+    weights: np.ndarray
+    wide: tuple[list[Slabs], list[Slabs]]
+    """X's and Y's fields that went into a Gram matrix."""
     is_draft: bool
 
+    def resolves(self, model: Components, goal: Goal) -> bool:
+        """Whether a factor of the Gram matrix is accurate enough for a model fitted to it."""
+        is_full = goal.enough(model.x_explained) is not None
+        fades_out = goal.is_pls and _fades_out(self.x.factor)
+        return _is_accurate(self.x, model, is_full) and _holds_y(self.y, model) and not fades_out
 
-def _fit_narrowed(problem: Problem, subset: Subset, *, exact: bool) -> Passes[_Small | None]:
-    """None where the Gram matrix is not accurate enough for the model."""
+    def turned_back(self, vectors: np.ndarray, *, of_y: bool = False) -> Passes[np.ndarray]:
+        """Vectors over one side's narrowed columns, as vectors over its own."""
+        prepared, side = self.prepared, self.y if of_y else self.x
+        mean = np.concatenate([prepared.x.mean, prepared.y.mean])
+        turned = np.zeros((len(mean) - prepared.p if of_y else prepared.p, vectors.shape[1]))
+        for slabs in self.wide[of_y]:
+            duals = side.duals(vectors) * np.sqrt(self.weights)[:, None]
+            for piece in (yield TurnBack(slabs, mean, duals)):
+                values = np.nan_to_num(piece.values) * prepared.factor[piece.columns, None]
+                turned[piece.columns - of_y * prepared.p] = values
+        return side.finish(vectors, turned)
+
+
+def narrow_form(problem: Problem, subset: Subset, *, exact: bool = False) -> Passes[NarrowForm]:
+    """`exact` takes a QR factor in place of the Gram matrix's."""
     survey = yield from _survey(problem, subset, exact)
     stats = _stats(problem, survey.summaries)
     prepared = Prepared.of(problem, subset.steps, stats, survey.census)
-    wide = [own for own in survey.slabs if survey.summaries[own.index].product is not None]
-    n_x, n_fields = len(problem.inputs.table.x), len(survey.slabs)
-    sides = [_narrowed(problem, prepared, survey, f) for f in (range(n_x), range(n_x, n_fields))]
-    x, goal = sides[0].matrix, prepared.goal(problem)
-    model = fit_rows(x, sides[1].matrix, goal)
-    is_full = goal.enough(model.x_explained) is not None
-    is_accurate = _is_accurate(sides[0], model, is_full) and _holds_y(sides[1], model)
-    if not exact and (not is_accurate or (goal.is_pls and _fades_out(sides[0].factor))):
-        return None
-    weights, residuals = survey.slabs[0].weights, project(x, model).residuals(model)
-    spread = Spread.of(np.vecdot(residuals, residuals) * weights.mean() / weights)
-    return _Small(prepared, model, sides, wide, spread, any(s.n_lost for s in survey.summaries))
+    n_x, first = len(problem.inputs.table.x), survey.slabs[0]
+    sides = range(n_x), range(n_x, len(survey.slabs))
+    x_wide, y_wide = (
+        [survey.slabs[i] for i in fields if survey.summaries[i].product] for fields in sides
+    )
+    x, y = (_narrowed(problem, prepared, survey, fields) for fields in sides)
+    is_draft = any(summary.n_lost for summary in survey.summaries)
+    return NarrowForm(prepared, x, y, first.rows, first.weights, (x_wide, y_wide), is_draft)
 
 
-def _turn_back(problem: Problem, small: _Small) -> Passes[Components]:
-    prepared, sides = small.prepared, small.sides
-    vectors = stacked_vectors(small.model, problem.shape.is_pls)
-    turned = [
-        np.zeros((n, v.shape[1]))
-        for n, v in zip((prepared.p, problem.shape.m), vectors, strict=True)
-    ]
-    mean = np.concatenate([prepared.x.mean, prepared.y.mean])
-    for slabs in small.wide:
-        side = int(slabs.index >= len(problem.inputs.table.x))
-        duals = sides[side].duals(vectors[side]) * np.sqrt(slabs.weights)[:, None]
-        for piece in (yield TurnBack(slabs, mean, duals)):
-            values = np.nan_to_num(piece.values) * prepared.factor[piece.columns, None]
-            turned[side][piece.columns - side * prepared.p] = values
-    x, y = (side.finish(*parts) for side, *parts in zip(sides, vectors, turned, strict=True))
-    gappy = small.is_draft or any(np.isnan(side.values).any() for side in sides)
-    return with_vectors(small.model, x, y, orthogonal=not gappy)
+def fit_gram(problem: Problem, subset: Subset, *, exact: bool = False) -> Passes[Fit]:
+    form = yield from narrow_form(problem, subset, exact=exact)
+    goal = form.prepared.goal(problem)
+    small = fit_rows(form.x.matrix, form.y.matrix, goal)
+    if not (exact or form.resolves(small, goal)):
+        log.info("The data is badly conditioned, so it is read again for a QR factor.")
+        del form
+        return (yield from fit_gram(problem, subset, exact=True))
+    spread, (x, y) = _spread(form, small), stacked_vectors(small, goal.is_pls)
+    x, y = (yield from form.turned_back(x)), (yield from form.turned_back(y, of_y=True))
+    gappy = form.is_draft or any(np.isnan(side.values).any() for side in (form.x, form.y))
+    model = with_vectors(small, x, y, orthogonal=not gappy).above_noise(form.prepared.noise)
+    is_whole = len(model) == len(small)
+    return Fit("gram", form.prepared, model, spread if is_whole else None, form.is_draft)
+
+
+def _spread(form: NarrowForm, model: Components) -> Spread:
+    residuals = project(form.x.matrix, model).residuals(model)
+    return Spread.of(np.vecdot(residuals, residuals) * form.weights.mean() / form.weights)
 
 
 def _survey(problem: Problem, subset: Subset, exact: bool) -> Passes[_Survey]:

@@ -13,7 +13,7 @@ from latent_stream.algebra.scaling import Scaling
 from latent_stream.data.table import FOLD, Block, Table, Tile
 from latent_stream.engine.reduction import Reduction
 from latent_stream.solvers.rows import RowSummary
-from latent_stream.solvers.training import Fit, Subset, weights_of
+from latent_stream.solvers.training import Fit, Problem, Subset, weights_of
 
 
 def add_errors(
@@ -88,6 +88,11 @@ class FoldErrors(Reduction[Errors]):
     classes: bool
     drop: bool
     label = "validation"
+
+    @classmethod
+    def of(cls, problem: Problem, fit: Fit, fold: int, count: int) -> FoldErrors:
+        model = problem.config.model
+        return cls(fit, fold, count, model.method == "plsda", model.missing == "drop")
 
     def start(self, table: Table) -> Errors:
         return Errors.zeros(self.count, table.n_responses, classes=self.classes)

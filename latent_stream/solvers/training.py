@@ -12,6 +12,7 @@ import numpy as np
 from latent_stream.algebra.components import Components
 from latent_stream.algebra.limits import Spread
 from latent_stream.algebra.methods import Goal
+from latent_stream.algebra.prediction_errors import Errors
 from latent_stream.algebra.scaling import EPS, ColumnStats, Scaling
 from latent_stream.config import Config, Solver
 from latent_stream.data.inputs import Inputs
@@ -219,3 +220,12 @@ class Fit:
     """Of the training samples' Q, where the solver learns it at no cost."""
     is_draft: bool = False
     """Whether it lacks rows with gaps that did not fit in memory, and so is only a start."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Models fitted on shared passes. A fold's errors come with it where they cost no pass."""
+
+    main: Fit
+    folds: dict[int, Fit]
+    errors: dict[int, Errors]
