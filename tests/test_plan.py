@@ -66,6 +66,12 @@ def test_tall_data_is_read_once(plan, tmp_path):
     assert (found["passes"], found["bytes_to_read"]) == (1, 1_000_000 * 501 * 4)
 
 
+@pytest.mark.parametrize("memory", ["880MiB", "930MiB", "1GiB"])
+def test_a_tight_budget_gives_up_other_room_before_it_copies(plan, tmp_path, memory):
+    found = plan(empty_store(tmp_path / "x.zarr", (2_000, 200_000), (40, 200_000)), memory=memory)
+    assert (found["threads"], found["scratch_bytes"]) == (2, 0)
+
+
 def test_memory_does_not_follow_the_samples(plan, tmp_path):
     stores = [empty_store(tmp_path / f"{n}.zarr", (n, 500), (16_000, 500)) for n in (10**6, 10**9)]
     assert len({plan(store)["peak_memory"] for store in stores}) == 1

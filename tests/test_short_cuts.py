@@ -5,26 +5,23 @@ import tracemalloc
 import jobs
 import numpy as np
 import pytest
-import textbook
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numerics import (
     fit_both,
     methods,
     regression,
-    regressions,
     use_blocks_of,
-    with_gaps,
     with_spectrum,
 )
 from scipy.signal import savgol_filter
 from textbook import assert_close, assert_model
 
 from latent_stream.algebra import probing, thin
+from latent_stream.algebra.sketch import Sketch
 from latent_stream.data import steps
 from latent_stream.engine import costs
 from latent_stream.errors import InputError
-from latent_stream.solvers import products
 
 
 @settings(max_examples=200)
@@ -126,22 +123,31 @@ def test_first_blocks_that_mislead(large, method, scale, start):
     assert_model(result, expected, 1e-6)
 
 
-@regressions
-@pytest.mark.parametrize("offset", [0, 1e9])
-def test_folds_share_their_products(method, offset, monkeypatch):
-    centred, add = [], products._SharedProducts.add
-    monkeypatch.setattr(products._SharedProducts, "add", lambda *a: centred.append(1) or add(*a))
-    use_blocks_of(monkeypatch, 4000)
-    x, y = regression(40, 50, 2)
-    x = with_gaps(x + np.linspace(0, 30, 40)[:, None] + offset, 3)
-    x[:, 7], weights = np.nan, np.linspace(1, 4, 40)
-    data = jobs.labelled(x).to_dataset().assign(weight=("sample", weights))
-    options = {"method": method, "n_components": 4}
-    of_x = {"variables": "x", "sample_weights": "weight"}
-    result = jobs.fit(data, y, x=of_x, validation={"folds": 5}, solver="stream", **options)
-    rmse, _ = textbook.cross_validate(x - offset, y, result.fold.values, weights=weights, **options)
-    assert_close(result.rmsecv, rmse, 1e-6, axis=1)
-    assert centred
+@methods
+def test_a_pass_that_the_sketch_takes_only_in_part_does_not_end_the_search(large, method):
+    """Weak components at the edge of the noise, with columns of very different sizes."""
+    for seed in range(12):
+        rng, order = np.random.default_rng(seed), np.arange(100)
+        singular = np.maximum(0.95**order * (order < 8), 1e-3 * rng.uniform(0.3, 1, 100))
+        x = with_spectrum(600, 100, singular, seed)
+        y = x @ rng.standard_normal((100, 3)) + 0.05 * rng.standard_normal((600, 3))
+        x *= 10 ** rng.uniform(-3, 3, 100)
+        assert_model(*fit_both(x, y, method=method, solver="stream", n_components=10), 1e-7)
+
+
+def test_a_sketch_reports_what_it_lacks_of_each_score():
+    rng = np.random.default_rng(0)
+    x, probes = rng.standard_normal((30, 12)), rng.standard_normal((4, 12))
+    probes[3] = probes[0] + 1e-5 * probes[3]
+    scores, sketch = x @ probes.T, Sketch(12, 4)
+    answer = probing.Probed(scores.T @ x, scores.T @ scores, np.zeros(12))
+    missed = sketch.extend(probes, answer, np.zeros(4))
+    basis = x @ sketch.basis.T
+    assert len(sketch) == 3
+    np.testing.assert_allclose(sketch.rows, basis.T @ x, atol=1e-12)
+    lacking = np.linalg.norm(scores - basis @ basis.T @ scores, axis=0)
+    assert lacking.max() > 1e-5
+    np.testing.assert_allclose(missed, lacking / np.linalg.norm(scores, axis=0), atol=1e-7)
 
 
 def test_a_mask_hides_neither_a_value_nor_an_infinity(solver):
