@@ -25,6 +25,9 @@ def steps(*tables):
     return {"x__preprocess": f"[{', '.join(f'{{ {table} }}' for table in tables)}]"}
 
 
+ANOMALIES = CLIMATE | steps('step = "climatology", by = "month"')
+BY_YEAR = {"validation__folds__by": "time.year"}
+PCR = PLS | {"model__method": "pcr"}
 ENCODINGS = (
     "medium",
     "packed",
@@ -65,8 +68,11 @@ GROUPS = {
         ),
     },
     "uses": {
-        "EOFs of anomalies": ("climate", CLIMATE | steps('step = "climatology", by = "month"')),
+        "EOFs of anomalies": ("climate", ANOMALIES),
         "PLS of a field, 5 folds": ("climate", CLIMATE | PLS | {"validation__folds": 5}),
+        "PLS of anomalies, 5 folds": ("climate", ANOMALIES | PLS | {"validation__folds": 5}),
+        "PCR of a field, 10 folds": ("climate", CLIMATE | PCR | {"validation__folds": 10}),
+        "PLS of monthly anomalies, 40 folds": ("monthly", ANOMALIES | PLS | BY_YEAR),
         "PCA of an image": ("spectra", IMAGE),
         "PLS of an image, snv": ("spectra", IMAGE | PLS | steps('step = "snv"')),
     },

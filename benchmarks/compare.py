@@ -121,21 +121,19 @@ def apply_and_reconstruct(args):
     with tempfile.TemporaryDirectory(dir=STORES) as folder:
         model, store = f"{folder}/model.zarr", store_for("tall")
         measure(*fit_arguments(CASES["tall-pca-scores"], model))
+
+        def floor(name):
+            return lambda out: [HERE / "peers.py", name, store, out, "true"]
+
         commands = {
             "apply": lambda out: ours(
                 "apply", model, store, f"{out}/o.zarr", compute__memory="1GiB"
             ),
-            "floor: decoding": lambda out: [
-                HERE / "peers.py",
-                "floor: decoding",
-                store,
-                out,
-                "false",
-            ],
+            "floor: decoding and writing": floor("floor: decoding and writing"),
             "reconstruct": lambda out: ours(
                 "reconstruct", model, f"{out}/o.zarr", compute__memory="1GiB"
             ),
-            "floor: writing": lambda out: [HERE / "peers.py", "floor: writing", store, out, "true"],
+            "floor: writing": floor("floor: writing"),
         }
 
         def run(command):

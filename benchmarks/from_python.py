@@ -2,6 +2,9 @@
 
 python benchmarks/from_python.py fit --set=KEY=VALUE ... fits an estimator on the store.
 python benchmarks/from_python.py job --set=KEY=VALUE ... runs `latent_stream.fit`.
+python benchmarks/from_python.py importing FILE STORE [INDEX] runs `import_files`.
+python benchmarks/from_python.py report RESULT FILE runs `write_report`.
+python benchmarks/from_python.py empty-flow runs a flow of six empty tasks, on Prefect's own server.
 python benchmarks/from_python.py containers STORE FILE times the methods on each kind of input.
 python benchmarks/from_python.py small STORE FILE times repeated fits of a small table.
 """
@@ -28,6 +31,25 @@ def fit(*options):
 
 def job(*options):
     latent_stream.fit(None, [option.removeprefix("--set=") for option in options])
+
+
+def importing(file, store, *index):
+    from latent_stream.importing.files import import_files
+
+    import_files(file, store, index=index)
+
+
+def report(result, file):
+    from latent_stream.report import write_report
+
+    write_report(result, file)
+
+
+def empty_flow():
+    from prefect import flow, task
+
+    stage = task(lambda: None, name="stage")
+    flow(lambda: [stage() for _ in range(6)], name="empty")()
 
 
 def containers(store, file):
@@ -78,4 +100,5 @@ def small(store, file):
 
 
 if __name__ == "__main__":
-    {"fit": fit, "job": job, "containers": containers, "small": small}[sys.argv[1]](*sys.argv[2:])
+    uses = fit, job, importing, report, empty_flow, containers, small
+    {use.__name__.replace("_", "-"): use for use in uses}[sys.argv[1]](*sys.argv[2:])

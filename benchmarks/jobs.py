@@ -19,6 +19,7 @@ from breadth import PLS, SCORES, settings_for, variant
 from compare import store_for
 from measure import COST_COLUMNS, HERE, STORES, measure, options, ours, print_heading, written_by
 
+PYTHON = HERE / "from_python.py"
 INTERFACES = ("command", "Python", "flow")
 
 
@@ -32,7 +33,7 @@ def fits(store, output, **settings):
     settings = settings_for(store, output, settings)
     return {
         "command": ours("fit", **settings),
-        "Python": [HERE / "from_python.py", "job", *options(settings)],
+        "Python": [PYTHON, "job", *options(settings)],
         "flow": ours("fit", "--prefect", **settings),
     }
 
@@ -50,6 +51,7 @@ def importing(folder):
     for name, reader in readers.items():
         index = [] if name == "netcdf" else ["--index", "time"]
         show(name, *ours("import", variant(name), "-o", folder / f"{name}.zarr", *index))
+        show(f"{name}: Python", PYTHON, "importing", variant(name), folder / name, *index[1:])
         show(f"{name}: floor, reading", "-c", reader, variant(name))
 
 
@@ -57,6 +59,7 @@ def report(folder):
     for name, settings in {"PCA": {}, "PLS, 10 folds": PLS | {"validation__folds": 10}}.items():
         measure(*fit(variant("medium"), folder / "model.zarr", **SCORES, **settings))
         show(name, *ours("report", folder / "model.zarr", "-o", folder / "report.html"))
+        show(f"{name}: Python", PYTHON, "report", folder / "model.zarr", folder / "report.html")
 
 
 _APPEND = "import sys, zarr; x = zarr.open_array(sys.argv[1]); x.append(x[: x.shape[0] // 50])"
@@ -75,6 +78,8 @@ def repeated(folder):
                 measure("-c", _APPEND, store / "x")
             for job, arguments in jobs.items():
                 show(f"{job}, {state}: {name}", *arguments)
+    offline = {"PREFECT_SERVER_ANALYTICS_ENABLED": "false", "DO_NOT_TRACK": "1"}
+    show("floor: an empty flow", PYTHON, "empty-flow", environment=offline)
 
 
 def _free_port():
@@ -161,7 +166,9 @@ def cluster(folder):
 
 
 def threads(folder):
-    print_heading("threads, wall s", "start-up", "one", "two", "ratio", "ratio less start-up")
+    """Wall seconds, and in brackets the gain over one thread once start-up is taken off."""
+    counts = [2**k for k in range(len(os.sched_getaffinity(0)).bit_length())]
+    print_heading("threads", "start-up", *map(str, counts))
 
     def quickest(store, **settings):
         command = fit(store, folder / "model.zarr", **settings)
@@ -169,16 +176,19 @@ def threads(folder):
 
     start = quickest(store_for("small"))
     for name, settings in (("tall", {}), ("tall", SCORES), ("square", {}), ("wide", {})):
-        one, two = (quickest(variant(name), compute__threads=n, **settings) for n in (1, 2))
-        figures = start, one, two, one / two, (one - start) / (two - start)
+        one, *more = (
+            quickest(variant(name), compute__threads=n, compute__memory="8GiB", **settings)
+            for n in counts
+        )
+        cells = [f"{wall:.2f} ({(one - start) / (wall - start):.2f})" for wall in more]
         title = name + ", with scores" * bool(settings)
-        print(f"| {title} | {' | '.join(f'{figure:.2f}' for figure in figures)} |", flush=True)
+        print(f"| {title} | {start:.2f} | {one:.2f} | {' | '.join(cells)} |", flush=True)
 
 
 def containers(folder):
     methods = "fit", "transform", "predict", "monitor", "score", "inverse_transform"
     print_heading("PLS from Python, seconds", *methods)
-    print(written_by(HERE / "from_python.py", "containers", variant("medium")))
+    print(written_by(PYTHON, "containers", variant("medium")))
 
 
 JOBS = {

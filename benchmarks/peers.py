@@ -6,6 +6,7 @@ Each imports only what it needs, because start-up is part of the time.
 
 import os
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -13,6 +14,8 @@ import numpy as np
 import zarr
 
 COMPONENTS, FOLDS = 10, 10
+APPLY_BYTES = 8 * (COMPONENTS + 2)
+"""Per sample: the scores, T² and Q. The rest packs to almost nothing."""
 
 
 def load(store, name, dtype):
@@ -173,6 +176,18 @@ def _squares(chunk):
     np.dot(chunk.T, chunk)
 
 
+def _read_and_write(store, scores):
+    """Decoding the store, and writing and flushing as many bytes as `apply` gives its rows."""
+
+    def write(chunk):
+        with tempfile.NamedTemporaryFile(dir=scores, delete=False) as file:
+            file.write(chunk.ravel()[: len(chunk) * APPLY_BYTES // 4])
+            file.flush()
+            os.fsync(file.fileno())
+
+    return floor(store, scores, write)
+
+
 def _write(store, scores):
     """Writing as many bytes as the store holds, uncompressed."""
     source = zarr.open_array(f"{store}/x", mode="r")
@@ -213,6 +228,7 @@ PEERS = {
     "ikpls fast cross-validation, float32": partial(ikpls_cv, dtype="f4"),
     "floor: decoding": partial(floor, products=len),
     "floor: decoding and float32 XᵀX": partial(floor, products=_squares),
+    "floor: decoding and writing": _read_and_write,
     "floor: writing": _write,
 }
 

@@ -51,9 +51,10 @@ def labelled(path):
     extras.to_zarr(path, mode="a")
 
 
-def climate(path):
-    """Ten years of a daily field on a 1° grid, with an annual cycle, a red spectrum and land."""
-    rng, time = np.random.default_rng(4), xr.date_range("2000", periods=3650, calendar="noleap")
+def climate(path, periods=3650, freq="D", chunk=73):
+    """A field on a 1° grid, with an annual cycle, a red spectrum and land."""
+    rng = np.random.default_rng(4)
+    time = xr.date_range("2000", periods=periods, freq=freq, calendar="noleap")
     grid = {"lat": np.arange(-89.5, 90), "lon": np.arange(0.5, 360)}
     scores = rng.standard_normal((len(time), 200), "f4") / np.arange(1, 201, dtype="f4") ** 0.7
     scores[:, 0] += 5 * np.sin(2 * np.pi * time.dayofyear / 365)
@@ -64,7 +65,7 @@ def climate(path):
     data = xr.Dataset(
         {"x": (("time", *grid), values), "y": ("time", index)}, {"time": time, **grid}
     )
-    data.to_zarr(path, mode="w", encoding={"x": {"chunks": (73, 180, 360)}})
+    data.to_zarr(path, mode="w", encoding={"x": {"chunks": (chunk, 180, 360)}})
 
 
 def spectra(path):
@@ -117,6 +118,7 @@ WRITERS = {
     "shards": rechunked((2_000, 300), shards=(100_000, 300)),
     "masked": rechunked(MEDIUM.chunks, change=masked),
     "climate": climate,
+    "monthly": partial(climate, periods=480, freq="MS", chunk=12),
     "spectra": spectra,
     "netcdf": netcdf,
     "csv": partial(table, suffix="csv"),

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from latent_stream.data.frame import Columns, Frame
+from latent_stream.data.frame import Columns
 from latent_stream.data.inputs import Inputs
 from latent_stream.data.opening import open_source
 from latent_stream.data.selection import Selected
@@ -63,7 +63,9 @@ def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: 
     )
     columns = Columns({name: selected.frame(name, [COMPONENT])})
     kept = np.flatnonzero(numbers <= count)
-    mixing = np.eye(len(model.components)) if name == "scores" else _unrotation(model)
+    mixing = (
+        np.eye(len(model.components)) if name == "scores" else np.linalg.inv(model.score_rotation)
+    )
     values = run_blocks(
         Inputs(table, samples, columns, Columns({})),
         _Rebuilder(model, kept, mixing[numbers[kept] - 1]),
@@ -71,7 +73,7 @@ def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: 
         lazy=isinstance(scores, STORES),
         threads=model.config.compute.threads,
     )
-    return Answers(scores, samples).shaped(values["rebuilt"], _rebuilt_features(model))
+    return Answers(scores, samples).shaped(values["rebuilt"], model.rebuilt_features)
 
 
 def _from_rows(model: Model, scores: Any, names: Any) -> xr.Dataset:
@@ -99,20 +101,3 @@ def _component_numbers(selected: Selected, name: str, count: int) -> np.ndarray:
             f"1 to {count}. Give each of those at most once."
         )
     return numbers.astype(int)
-
-
-def _unrotation(model: Model) -> np.ndarray:
-    if model.rotation is None:
-        return np.eye(len(model.components))
-    return (model.rotation / np.sqrt(model.rotated_variance)).T * np.sqrt(model.score_variance)
-
-
-def _rebuilt_features(model: Model) -> Columns:
-    """After a step that has no inverse, the values are not in the data's units."""
-    if len(model.undoable_steps) == len(model.steps):
-        return model.naming.features
-    frames: dict[str, Frame] = {
-        name: replace(frame, attrs={k: v for k, v in frame.attrs.items() if k != "units"})
-        for name, frame in model.naming.features.frames.items()
-    }
-    return Columns(frames)

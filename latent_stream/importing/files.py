@@ -19,6 +19,7 @@ from latent_stream.importing.delimited import open_delimited
 from latent_stream.importing.options import Options, Summary, listed
 from latent_stream.importing.parquet import open_parquet
 from latent_stream.importing.tables import import_tables
+from latent_stream.storage.header import FORMAT_VERSION
 from latent_stream.storage.location import Location
 from latent_stream.storage.publish import claim
 from latent_stream.version import VERSION
@@ -77,7 +78,7 @@ def import_files(files: Path | Sequence[Path], output: Path, **options: Any) -> 
             summary = _import_tables(inputs, formats, group, workspace.scratch, settings)
         group.attrs["latent_stream"] = {
             "kind": "import",
-            "format_version": 1,
+            "format_version": FORMAT_VERSION,
             "run_id": uuid.uuid4().hex,
             "version": VERSION,
             "n_files": len(inputs),

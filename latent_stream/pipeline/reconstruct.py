@@ -23,7 +23,6 @@ from latent_stream.errors import InputError
 from latent_stream.pipeline.running import Outcome, restarting
 from latent_stream.results.arrays import SampleArrays
 from latent_stream.results.model import Model
-from latent_stream.results.naming import Naming
 from latent_stream.results.store import check_not_replaced, new_header, open_model, publish_dataset
 from latent_stream.storage.location import Location
 from latent_stream.storage.publish import claim
@@ -48,11 +47,10 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
     model = model if count is None else model.first(count)
     table, naming = scores_table(model, result), model.naming
     notes = []
-    if len(model.undoable_steps) < len(model.steps):
-        step = model.config.x.preprocess[-len(model.undoable_steps) - 1].step
+    if step := model.lasting_step:
         notes.append(f"The {step} step has no inverse, so the values are as they were after it.")
         log.warning("%s", notes[0])
-    blanks = _blanks(naming, result.attrs["latent_stream"]["stored_as_float32"], bool(notes))
+    blanks = _blanks(model, result.attrs["latent_stream"]["stored_as_float32"])
     size = sum(blank.nbytes for blank in blanks.values())
     with claim(output, [source], "reconstruction") as workspace, cluster_client(compute) as client:
         resources = Resources.of(compute, client)
@@ -82,14 +80,13 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
     return Outcome(output, header)
 
 
-def _blanks(naming: Naming, single_precision: list[str], unitless: bool) -> dict[str, xr.Variable]:
+def _blanks(model: Model, single_precision: list[str]) -> dict[str, xr.Variable]:
     """One sample of NaN for each variable."""
-    samples, blanks = naming.samples.dims, {}
-    for name, frame in naming.features.frames.items():
+    samples, blanks = model.naming.samples.dims, {}
+    for name, frame in model.rebuilt_features.frames.items():
         shape = (1,) * len(samples) + frame.shape
         values = np.full(shape, np.nan, "f4" if name in single_precision else "f8")
-        attrs = {k: v for k, v in frame.attrs.items() if not (unitless and k == "units")}
-        blanks[name] = xr.Variable((*samples, *frame.dims), values, attrs)
+        blanks[name] = xr.Variable((*samples, *frame.dims), values, frame.attrs)
     return blanks
 
 

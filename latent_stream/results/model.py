@@ -15,9 +15,10 @@ from latent_stream.algebra.scaling import Scaling
 from latent_stream.algebra.thin import thin_product
 from latent_stream.config import Config
 from latent_stream.config_file import check_config, plain_values
+from latent_stream.data.frame import Columns
 from latent_stream.data.preprocessing import extra_name, spectral_step
 from latent_stream.data.responses import CLASS
-from latent_stream.data.steps import Baseline, Climatology, Detrend, Extras, Step, final_baselines
+from latent_stream.data.steps import Climatology, Detrend, Extras, Step, final_baselines
 from latent_stream.errors import InputError
 from latent_stream.results.naming import Naming, flat_values, read_naming
 from latent_stream.storage.state import digest
@@ -69,6 +70,13 @@ class Model:
         assert self.rotation is not None
         return self.score_variance @ self.rotation**2
 
+    @cached_property
+    def score_rotation(self) -> np.ndarray:
+        """(A, A): scores times this are the rotated scores, which have the rotated variances."""
+        if self.rotation is None:
+            return np.eye(len(self.components))
+        return self.rotation * np.sqrt(self.rotated_variance / self.score_variance[:, None])
+
     def identity(self) -> str:
         """The same for models that give the same output."""
         judging = (self.method, self.config.model.missing, self.config.limits.confidence)
@@ -96,17 +104,30 @@ class Model:
         return self.y.restore(np.dot(scores, self.components.y_loadings.T))
 
     @property
-    def undoable_steps(self) -> list[Baseline]:
-        return final_baselines(self.steps)
+    def lasting_step(self) -> str | None:
+        """The last step that has no inverse. Rebuilt values are as they were after it."""
+        count = len(self.steps) - len(final_baselines(self.steps))
+        return self.config.x.preprocess[count - 1].step if count else None
+
+    @property
+    def rebuilt_features(self) -> Columns:
+        """After a lasting step, the values are not in the data's units."""
+        lost = ("units",) if self.lasting_step else ()
+        return Columns(
+            {
+                name: replace(frame, attrs={k: v for k, v in frame.attrs.items() if k not in lost})
+                for name, frame in self.naming.features.frames.items()
+            }
+        )
 
     @cached_property
     def _rebuilder(self) -> np.ndarray:
         return np.vstack([self.components.loadings.T * (self.x.scale / self.x.area), self.x.mean])
 
     def rebuild(self, scores: np.ndarray, extras: Extras) -> np.ndarray:
-        """Rows in physical units. `extras` holds the times that the undoable steps need."""
+        """Rows in physical units. `extras` holds the times that the final baselines need."""
         values = thin_product(np.column_stack([scores, np.ones(len(scores))]), self._rebuilder)
-        for step in self.undoable_steps:
+        for step in final_baselines(self.steps):
             values += step.baseline(extras)
         return values
 

@@ -109,12 +109,7 @@ class Scorer:
         if "q" in wanted:
             values |= self._distances(projected, explain="q_top_features" in wanted)
         if model.rotation is not None:
-            turn = (
-                model.rotation
-                / np.sqrt(model.score_variance)[:, None]
-                * np.sqrt(model.rotated_variance)
-            )
-            values["rotated_scores"] = scores @ turn
+            values["rotated_scores"] = scores @ model.score_rotation
         if "predictions" in wanted or "predicted_class" in wanted:
             values["predictions"] = model.predict(scores)
         if "predicted_class" in wanted and model.classes is not None:

@@ -20,14 +20,14 @@ def learn_steps(problem: Problem, held_out: int | None = None) -> Passes[Subset]
     for step in problem.inputs.steps:
         if step.n_sums:
             drop = problem.config.model.missing == "drop"
-            required = (yield Observed(subset)) if drop else None
+            required = (yield ObservedColumns(subset)) if drop else None
             step = step.learn(*(yield StepSums(subset, step, required)))
         subset = Subset((*subset.steps, step), held_out)
     return subset
 
 
 @dataclass(frozen=True)
-class Observed(Reduction[np.ndarray]):
+class ObservedColumns(Reduction[np.ndarray]):
     """Which columns of [X Y] hold any value."""
 
     subset: Subset
