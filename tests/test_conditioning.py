@@ -215,3 +215,15 @@ def test_float32_products_give_way_when_they_must(method, kind, single_rows):
     else:
         x[10_000 if kind == "huge" else 0 :] *= 1e20 if kind == "huge" else 1e-22
     assert_model(*fit_both(x, y, method=method, solver="covariance", n_components=3), 1e-6)
+
+
+@regressions
+@pytest.mark.parametrize("tail", [1e-7, 3e-8, 1e-8, 1e-9])
+@pytest.mark.parametrize(("count", "decay"), [(5, 0.2), (12, 0.55)])
+def test_wide_data_with_directions_too_faint_for_its_gram_matrix(method, tail, count, decay):
+    order = np.arange(59)
+    for seed in range(4):
+        x = with_spectrum(60, 200, np.where(order < count, decay**order, tail), seed)
+        y = np.random.default_rng(seed).standard_normal((60, 1))
+        result, expected = fit_both(x, y, method=method, solver="gram", n_components=count)
+        assert_close(result.coefficients, expected.coefficients, 1e-8)

@@ -128,3 +128,18 @@ def test_folds_are_fitted_afresh_where_one_gram_matrix_will_not_do(method, cause
     result = jobs.fit(x, y, validation={"folds": 4}, solver="gram", **options)
     assert_validation(result, x, y, **options)
     assert gram_matrices() > 4
+
+
+@regressions
+@pytest.mark.parametrize("seed", range(5))
+def test_faint_anomalies_under_a_large_climatology(method, seed):
+    rng, options = np.random.default_rng(seed), {"method": method, "n_components": 5}
+    x = spectra(36, 130, "MS").copy(data=with_spectrum(36, 130, 0.4 ** np.arange(35), seed))
+    x += np.cos(x.time.dt.month.values)[:, None] * rng.standard_normal(130)
+    y = x.time.copy(data=rng.standard_normal(36)).rename("y")
+    result = jobs.fit(
+        x, y, x={"preprocess": [MONTH]}, validation={"folds": 4}, solver="gram", **options
+    )
+    assert_validation(
+        result, x, y.values, prepare=lambda train: plain_chain([MONTH], x, x[train]), **options
+    )

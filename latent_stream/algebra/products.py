@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import linalg
@@ -26,13 +27,28 @@ class Factor:
     pivots: np.ndarray
 
     def dual(self, vectors: np.ndarray) -> np.ndarray:
-        """Columns a with F a = `vectors`, so that A a is each vector in A's own row order."""
+        """The shortest columns a with F a = `vectors`: A a is each vector in A's own row order.
+
+        Any longer a would bring in the faint directions of A that the factor has cut off.
+        """
         out = np.zeros((self.rows.shape[1], vectors.shape[1]))
         if len(self.pivots):
-            out[self.pivots] = linalg.solve_triangular(
-                self.rows[:, self.pivots], vectors, check_finite=False
-            )
+            free, coupling, sharing = self._dependent
+            basic = self._solve(vectors)
+            out[free] = sharing @ basic
+            out[self.pivots] = basic - coupling @ out[free]
         return out
+
+    def _solve(self, vectors: np.ndarray) -> np.ndarray:
+        return linalg.solve_triangular(self.rows[:, self.pivots], vectors, check_finite=False)
+
+    @cached_property
+    def _dependent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The other columns; K, which makes them from the pivots; and (I + KᵀK)⁻¹Kᵀ."""
+        free = np.delete(np.arange(self.rows.shape[1]), self.pivots)
+        coupling = self._solve(self.rows[:, free])
+        left, singular, right = np.linalg.svd(coupling, full_matrices=False)
+        return free, coupling, (right.T * (singular / (1 + singular**2))) @ left.T
 
 
 def _single_product(rows: np.ndarray, responses: int) -> np.ndarray:

@@ -224,7 +224,7 @@ def stream(shape: Shape, batch: int, basis: int) -> Needs:
     return Needs(
         lane=at_once * 8 * d * (probes + 6) + tile,
         resident=at_once * 8 * d * (2 * basis + probes * (2 if shape.folds else 1) + 12),
-        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + basis + 3 * probes),
+        solve=8 * d * (at_once * (2 * basis + 2 * probes + 12) + 2 * basis + 2 * probes),
         passes={ROWS: rounds * (passes + bool(shape.folds))},
         work=fits * passes * shape.n * d * (4 * per_pass / FLOPS + 3 / SWEEP_RATE),
         solves=fits * passes,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -71,8 +71,7 @@ def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
     main = narrow = validation = None
     if problem.plan.solver == "gram" and problem.shape.has_narrow_folds:
         main = yield from _fit_subset(problem, None)
-        if not main.prepared.census.n_gappy:
-            narrow = yield from NarrowFolds.of(_as_many_as(problem, main), main)
+        narrow = yield from NarrowFolds.of(_as_many_as(problem, main), main)
     for folds in _batches(problem):
         batch = narrow and (yield from narrow.batch(folds))
         if not batch:
@@ -111,7 +110,16 @@ def _refitted(problem: Problem, folds: range, main: Fit | None) -> Passes[Batch]
     problem = problem if main is None else _as_many_as(problem, main)
     held_out = [*folds, *([None] if main is None else [])]
     fits = yield from together([_fit_subset(problem, fold) for fold in held_out])
-    return Batch(main or fits[-1], dict(zip(folds, fits, strict=False)), {})
+    main = main or fits[-1]
+    return Batch(main, {k: _cut_to(main, fit) for k, fit in zip(folds, fits, strict=False)}, {})
+
+
+def _cut_to(main: Fit, fit: Fit) -> Fit:
+    """A fold that was fitted beside the main model did not know how many components that has."""
+    if not 0 < len(main.components) < len(fit.components):
+        return fit
+    model = fit.components.first(len(main.components))
+    return replace(fit, components=model.above_noise(fit.prepared.noise))
 
 
 def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[Batch]:

@@ -15,6 +15,7 @@ from latent_stream.algebra.narrowing import Narrowed, fit_rows, stacked_vectors,
 from latent_stream.algebra.products import MAX_AMPLIFICATION, Factor, merged
 from latent_stream.algebra.projector import project
 from latent_stream.algebra.scaling import ColumnStats, column_squares
+from latent_stream.data.steps import final_baselines
 from latent_stream.data.table import WEIGHT, Block
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.solvers.columns import ColumnProducts, ColumnSummary, Slabs, TurnBack
@@ -56,8 +57,20 @@ class NarrowForm:
     def resolves(self, model: Components, goal: Goal) -> bool:
         """Whether a factor of the Gram matrix is accurate enough for a model fitted to it."""
         is_full = goal.enough(model.x_explained) is not None
-        fades_out = goal.is_pls and _fades_out(self.x.factor)
-        return _is_accurate(self.x, model, is_full) and _holds_y(self.y, model) and not fades_out
+        is_accurate = _is_accurate(self.x, model, is_full) and _holds_y(self.y, model)
+        return is_accurate and (self.is_whole or not goal.is_pls)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether X's factor clearly has every direction that centring and the baselines leave.
+
+        XXᵀ cannot tell those under 1e-7 of X from none, and PLS weights still feel them.
+        """
+        factor, baselines = self.x.factor, final_baselines(self.prepared.steps)
+        rank, n = factor.rows.shape
+        removed = max([1, *(np.isfinite(step.parameters).any(1).sum() for step in baselines)])
+        pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])[: n - removed]
+        return not pivots.size or (rank >= n - removed and pivots.min() > 1e-5 * pivots.max())
 
     def turned_back(self, vectors: np.ndarray, *, of_y: bool = False) -> Passes[np.ndarray]:
         """Vectors over one side's narrowed columns, as vectors over its own."""
@@ -201,13 +214,6 @@ def _narrowed(problem: Problem, prepared: Prepared, survey: _Survey, fields: ran
     return Narrowed(
         factor, columns - (0 if is_x else prepared.p), prepared.rows(values, weights, columns)
     )
-
-
-def _fades_out(factor: Factor) -> bool:
-    """Whether the rank was cut within a tail of small directions, which PLS weights still feel."""
-    rank, n = factor.rows.shape
-    pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])
-    return 0 < rank < n - 1 and pivots.min() < 1e-5 * pivots.max()
 
 
 def _holds_y(y: Narrowed, model: Components) -> bool:

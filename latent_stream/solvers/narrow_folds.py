@@ -36,12 +36,16 @@ class NarrowFolds:
     main: Fit
 
     @classmethod
-    def of(cls, problem: Problem, main: Fit) -> Passes[NarrowFolds]:
-        """For data without scattered gaps, whose shape `has_narrow_folds`."""
+    def of(cls, problem: Problem, main: Fit) -> Passes[NarrowFolds | None]:
+        """For a shape that `has_narrow_folds`. None where the data has gaps or faint directions."""
         inputs, table, census = problem.inputs, problem.inputs.table, main.prepared.census
+        if census.n_gappy:
+            return None
         baselines = final_baselines(inputs.steps)
         others = inputs.steps[: len(inputs.steps) - len(baselines)]
         form = yield from narrow_form(problem, Subset(others))
+        if not form.is_whole:
+            return None
         values = np.full((table.n_samples, len(form.x.factor.rows)), np.nan)
         roots = np.sqrt(form.weights * census.n_samples / census.weight)
         values[form.rows] = form.x.matrix / roots[:, None]
