@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import textbook
 from numerics import fit_both, methods, regression, regressions, use_blocks_of, with_spectrum
+from plain_steps import DETREND, MONTH, plain_chain, spectra
 from textbook import assert_close, assert_model
 
 from latent_stream.algebra.products import Squares
@@ -227,3 +228,18 @@ def test_wide_data_with_directions_too_faint_for_its_gram_matrix(method, tail, c
         y = np.random.default_rng(seed).standard_normal((60, 1))
         result, expected = fit_both(x, y, method=method, solver="gram", n_components=count)
         assert_close(result.coefficients, expected.coefficients, 1e-8)
+
+
+@regressions
+@pytest.mark.parametrize("step", [MONTH, DETREND], ids=["climatology", "detrend"])
+def test_wide_anomalies_that_are_faint_beside_what_y_keeps_of_the_baseline(method, step):
+    order, options = np.arange(39), {"method": method, "n_components": 3}
+    for seed in range(8):
+        rng = np.random.default_rng(seed)
+        singular = np.where(order < 3, 0.035**order, 1.2e-3 * 0.88 ** (order - 2.0))
+        x = spectra(40, 45, "MS").copy(data=with_spectrum(40, 45, singular, seed))
+        baseline = np.cos(x.time.dt.month) if step is MONTH else x.time.dt.decimal_year - 2002
+        y = x.dot(x.band.copy(data=rng.standard_normal(45))) + 10 * baseline
+        result = jobs.fit(x, y.rename("y"), x={"preprocess": [step]}, solver="gram", **options)
+        expected = textbook.fit(plain_chain([step], x, x), y.values[:, None], **options)
+        assert_close(result.coefficients, expected.coefficients[:, 0], 3e-8)

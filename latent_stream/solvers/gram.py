@@ -54,11 +54,16 @@ class NarrowForm:
     """X's and Y's fields that went into a Gram matrix."""
     is_draft: bool
 
-    def resolves(self, model: Components, goal: Goal) -> bool:
+    def resolves(self, model: Components, prepared: Prepared, goal: Goal) -> bool:
         """Whether a factor of the Gram matrix is accurate enough for a model fitted to it."""
         is_full = goal.enough(model.x_explained) is not None
-        is_accurate = _is_accurate(self.x, model, is_full) and _holds_y(self.y, model)
-        return is_accurate and (self.is_whole or not goal.is_pls)
+        if not (_is_accurate(self.x, model, is_full) and _holds_y(self.y, model)):
+            return False
+        if goal.is_pls and not self.is_whole:
+            return False
+        faintest = self._pivots.min(initial=np.inf) if goal.is_pls else np.inf
+        growth = _coefficient_amplification(self.x.factor, model, prepared, faintest)
+        return growth <= 10 * MAX_AMPLIFICATION
 
     @property
     def is_whole(self) -> bool:
@@ -66,11 +71,17 @@ class NarrowForm:
 
         XXᵀ cannot tell those under 1e-7 of X from none, and PLS weights still feel them.
         """
+        pivots = self._pivots
+        return not pivots.size or pivots.min() > 1e-5 * pivots.max()
+
+    @property
+    def _pivots(self) -> np.ndarray:
+        """Of those directions, with 0 for any that is cut off. Empty without a factor."""
         factor, baselines = self.x.factor, final_baselines(self.prepared.steps)
         rank, n = factor.rows.shape
         removed = max([1, *(np.isfinite(step.parameters).any(1).sum() for step in baselines)])
-        pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])[: n - removed]
-        return not pivots.size or (rank >= n - removed and pivots.min() > 1e-5 * pivots.max())
+        pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])
+        return np.pad(pivots, (0, n - rank))[: n - removed] if rank else pivots
 
     def turned_back(self, vectors: np.ndarray, *, of_y: bool = False) -> Passes[np.ndarray]:
         """Vectors over one side's narrowed columns, as vectors over its own."""
@@ -104,7 +115,7 @@ def fit_gram(problem: Problem, subset: Subset, *, exact: bool = False) -> Passes
     form = yield from narrow_form(problem, subset, exact=exact)
     goal = form.prepared.goal(problem)
     small = fit_rows(form.x.matrix, form.y.matrix, goal)
-    if not (exact or form.resolves(small, goal)):
+    if not (exact or form.resolves(small, form.prepared, goal)):
         log.info("The data is badly conditioned, so it is read again for a QR factor.")
         del form
         return (yield from fit_gram(problem, subset, exact=True))
@@ -236,3 +247,18 @@ def _is_accurate(x: Narrowed, model: Components, is_full: bool) -> bool:
         diagonal.mean() / model.score_squares.min(initial=np.inf),
     )
     return (is_full or rank >= n - 1) and magnified <= MAX_AMPLIFICATION
+
+
+def _coefficient_amplification(
+    factor: Factor, model: Components, prepared: Prepared, faintest: float
+) -> float:
+    """The same for the coefficients. Rounding lets some of Y's residual into the weakest
+    component; for PLS also by way of X's `faintest` direction."""
+    z, q = model.projection, model.y_loadings
+    size = np.vdot(z.T @ z, q.T @ q)
+    if not (len(factor.rows) and size > 0):
+        return 0.0
+    weakest = (model.score_squares / column_squares(z)).min()
+    residual = max(prepared.y_squares.sum() - column_squares(model.y_shares).sum(), 0)
+    rounding = column_squares(factor.rows).mean() / weakest
+    return float(rounding * np.sqrt(residual / size) / min(np.sqrt(weakest), faintest))

@@ -66,7 +66,7 @@ class NarrowFolds:
         fits, errors, is_pls = {}, {}, self.small.shape.is_pls
         for fold in folds:
             fit, errors[fold] = drive(self._validated(fold), self._summarise)
-            if not self.form.resolves(fit.components, fit.prepared.goal(self.small)):
+            if not self.form.resolves(fit.components, fit.prepared, fit.prepared.goal(self.small)):
                 return None
             fits[fold] = replace(fit, prepared=replace(fit.prepared, x=self.form.prepared.x))
         vectors = [stacked_vectors(fit.components, is_pls) for fit in fits.values()]
