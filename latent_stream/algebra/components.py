@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
-from latent_stream.algebra.scaling import Scaling, column_squares
+from latent_stream.algebra.scaling import Scaling, column_squares, ratio
 from latent_stream.algebra.thin import thin_product
 
 NEGLIGIBLE = 1e-13
@@ -95,6 +95,18 @@ class Components:
         errors = column_squares(z) * reach.diagonal() / self.score_squares / self.score_squares
         total = y_squares.sum() + np.vdot(reach, qq)
         return float(np.sqrt(errors.max() / size * total)) if size > 0 else 0.0
+
+    @property
+    def weakest(self) -> float:
+        """The least sum of squares of X along a component's direction."""
+        return float((self.score_squares / column_squares(self.projection)).min(initial=np.inf))
+
+    def leverage(self, y_squares: np.ndarray) -> float:
+        """How far the coefficients move, relative to their size, if the weakest component's
+        scores turn by a small angle towards what is left of Y."""
+        z, q = self.projection, self.y_loadings
+        left = max(y_squares.sum() - column_squares(self.y_shares).sum(), 0)
+        return float(np.sqrt(ratio(left / self.weakest, np.vdot(z.T @ z, q.T @ q)))) if left else 0
 
     def distance(self, other: Components) -> float:
         """The largest relative difference in the variances, the vectors and the coefficients."""

@@ -84,7 +84,8 @@ class Convergence:
         weakest = lengths.min(initial=np.inf)
         return self.spare_probes > 0 and weakest < _WEAK * math.sqrt(self.prepared.x_total)
 
-    def is_reached(self, model: Components, lengths: np.ndarray) -> bool:
+    def is_reached(self, model: Components, lengths: np.ndarray, *, stalled: bool) -> bool:
+        """`stalled` says that the last pass found nothing but rounding."""
         count = len(lengths)
         if not self.residuals or len(self.residuals[-1].size) < count:
             return False
@@ -92,7 +93,8 @@ class Convergence:
         if self.has_y_directions:
             totals[count // 2 :] = self.prepared.y_squares.sum()
         rounding = NEGLIGIBLE * np.sqrt(totals) / lengths + self.y_rounding
-        done = self.residuals[-1].size[:count] <= np.maximum(TOLERANCE / 100, rounding)
+        tolerance = np.maximum(TOLERANCE if stalled else TOLERANCE / 100, rounding)
+        done = self.residuals[-1].size[:count] <= tolerance
         return bool((done | self._is_done_by_rate(model, count)).all())
 
     def _is_done_by_rate(self, model: Components, count: int) -> np.ndarray:
@@ -109,8 +111,8 @@ class Convergence:
         rate = np.maximum(ratio(size, before), share.clip(max=0.1))
         of_scores = size * (ratio(rate, (1 - rate) ** 2) + last.missed[:count])
         of_loadings = of_scores * np.sqrt(share.clip(max=1))
-        is_falling = size < before
-        return is_falling & (of_loadings <= TOLERANCE) & (of_scores <= 10 * TOLERANCE)
+        of_others = of_scores * max(model.leverage(self.prepared.y_squares), 1)
+        return (size < before) & (of_loadings <= TOLERANCE) & (of_others <= 10 * TOLERANCE)
 
     def has_measured(self, lengths: np.ndarray) -> bool:
         """Whether the last pass measured a model of this size."""

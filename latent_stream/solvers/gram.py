@@ -61,9 +61,11 @@ class NarrowForm:
             return False
         if goal.is_pls and not self.is_whole:
             return False
-        faintest = self._pivots.min(initial=np.inf) if goal.is_pls else np.inf
-        growth = _coefficient_amplification(self.x.factor, model, prepared, faintest)
-        return growth <= 10 * MAX_AMPLIFICATION
+        # Rounding turns the scores towards Y's residual; for PLS also by way of the least pivot.
+        weakest = model.weakest
+        faintest = self._pivots.min(initial=np.inf) ** 2 if goal.is_pls else weakest
+        turn = column_squares(self.x.factor.rows).mean() / np.sqrt(weakest * min(weakest, faintest))
+        return turn * model.leverage(prepared.y_squares) <= 10 * MAX_AMPLIFICATION
 
     @property
     def is_whole(self) -> bool:
@@ -247,18 +249,3 @@ def _is_accurate(x: Narrowed, model: Components, is_full: bool) -> bool:
         diagonal.mean() / model.score_squares.min(initial=np.inf),
     )
     return (is_full or rank >= n - 1) and magnified <= MAX_AMPLIFICATION
-
-
-def _coefficient_amplification(
-    factor: Factor, model: Components, prepared: Prepared, faintest: float
-) -> float:
-    """The same for the coefficients. Rounding lets some of Y's residual into the weakest
-    component; for PLS also by way of X's `faintest` direction."""
-    z, q = model.projection, model.y_loadings
-    size = np.vdot(z.T @ z, q.T @ q)
-    if not (len(factor.rows) and size > 0):
-        return 0.0
-    weakest = (model.score_squares / column_squares(z)).min()
-    residual = max(prepared.y_squares.sum() - column_squares(model.y_shares).sum(), 0)
-    rounding = column_squares(factor.rows).mean() / weakest
-    return float(rounding * np.sqrt(residual / size) / min(np.sqrt(weakest), faintest))

@@ -96,7 +96,8 @@ class _Search:
             # A model with too few components gets two more passes to find the others.
             exhausted = not self.width or (len(counts) > 3 and counts[-1] <= counts[-3])
             full = exhausted or goal.enough(model.x_explained) is not None
-            if (full and self.convergence.is_reached(model, lengths)) or (drafting and step == 2):
+            is_reached = full and self.convergence.is_reached(model, lengths, stalled=self.stalled)
+            if is_reached or (drafting and step == 2):
                 return model
             if self.stalled and goal.is_pls and self.convergence.has_measured(lengths):
                 return self.convergence.accurate_part(model)
