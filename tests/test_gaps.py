@@ -94,7 +94,7 @@ def test_flat_spectrum_with_gaps(solver, shape):
         left -= np.outer(score, loading)
 
 
-@pytest.mark.parametrize(("n", "count", "seed"), [(150, 1, 0), (70, 4, 1)])
+@pytest.mark.parametrize(("n", "count", "seed"), [(150, 1, 0), (150, 1, 3), (70, 4, 1)])
 def test_streamed_pls_ends_where_only_the_gaps_are_left_to_fit(n, count, seed):
     x = with_gaps(with_spectrum(n, 150, 1 - 1e-3 * np.arange(n - 1), seed), count, seed)
     y = np.random.default_rng(seed).standard_normal(n)

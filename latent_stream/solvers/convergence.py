@@ -114,6 +114,16 @@ class Convergence:
         of_others = of_scores * max(model.leverage(self.prepared.y_squares), 1)
         return (size < before) & (of_loadings <= TOLERANCE) & (of_others <= 10 * TOLERANCE)
 
+    @property
+    def is_stuck(self) -> bool:
+        """Whether three passes have failed to halve a residual that is at the level of rounding:
+        within tolerance, or small and mostly turned away by the sketch."""
+        recent = self.residuals[-3:]
+        if self.since_restart < 3 or not all(r.size.size for r in recent):
+            return False
+        refused = all(r.missed[r.size.argmax()] > 0.5 for r in recent)
+        return recent[0].size.max() / 2 < recent[-1].size.max() < (1e-5 if refused else TOLERANCE)
+
     def has_measured(self, lengths: np.ndarray) -> bool:
         """Whether the last pass measured a model of this size."""
         return bool(self.residuals) and len(self.residuals[-1].size) == len(lengths)

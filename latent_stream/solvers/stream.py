@@ -99,7 +99,8 @@ class _Search:
             is_reached = full and self.convergence.is_reached(model, lengths, stalled=self.stalled)
             if is_reached or (drafting and step == 2):
                 return model
-            if self.stalled and goal.is_pls and self.convergence.has_measured(lengths):
+            is_stuck = self.stalled or self.convergence.is_stuck
+            if is_stuck and goal.is_pls and self.convergence.has_measured(lengths):
                 return self.convergence.accurate_part(model)
             if self.convergence.remaining_passes() > self.problem.plan.patience:
                 raise HandOver(self.problem.plan.others[0], "The spectrum is flat")
