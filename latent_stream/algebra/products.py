@@ -26,6 +26,11 @@ class Factor:
     rows: np.ndarray
     pivots: np.ndarray
 
+    @property
+    def diagonal(self) -> np.ndarray:
+        """Of the triangle."""
+        return self.rows[np.arange(len(self.pivots)), self.pivots]
+
     def dual(self, vectors: np.ndarray) -> np.ndarray:
         """The shortest columns a with F a = `vectors`: A a is each vector in A's own row order.
 
@@ -208,7 +213,7 @@ def factor_of(rows: np.ndarray, used: np.ndarray) -> Factor:
 
     add_to(squares := Squares.zeros(width))
     factor = squares.factor()
-    kept = factor.rows[np.arange(len(factor.pivots)), factor.pivots] ** 2
+    kept = factor.diagonal**2
     well_conditioned = (kept * MAX_AMPLIFICATION > squares.diagonal[factor.pivots]).all()
     if well_conditioned and len(kept) == np.count_nonzero(squares.diagonal):
         return factor

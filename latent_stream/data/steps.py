@@ -104,6 +104,11 @@ def final_baselines(steps: Sequence[Step]) -> list[Baseline]:
     return baselines
 
 
+def before_baselines(steps: Sequence[Step]) -> tuple[Step, ...]:
+    """The steps that come before `final_baselines`."""
+    return tuple(steps[: len(steps) - len(final_baselines(steps))])
+
+
 def leftover(steps: Sequence[Step], columns: Which = slice(None)) -> np.ndarray | float:
     """The rounding that the last steps leave of a feature that was nothing but their baseline,
     such as the sea's temperature under ice. Standardising must not take it for a signal."""

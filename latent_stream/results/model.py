@@ -18,7 +18,14 @@ from latent_stream.config_file import check_config, plain_values
 from latent_stream.data.frame import Columns
 from latent_stream.data.preprocessing import extra_name, spectral_step
 from latent_stream.data.responses import CLASS
-from latent_stream.data.steps import Climatology, Detrend, Extras, Step, final_baselines
+from latent_stream.data.steps import (
+    Climatology,
+    Detrend,
+    Extras,
+    Step,
+    before_baselines,
+    final_baselines,
+)
 from latent_stream.errors import InputError
 from latent_stream.results.naming import Naming, flat_values, read_naming
 from latent_stream.storage.state import digest
@@ -106,7 +113,7 @@ class Model:
     @property
     def lasting_step(self) -> str | None:
         """The last step that has no inverse. Rebuilt values are as they were after it."""
-        count = len(self.steps) - len(final_baselines(self.steps))
+        count = len(before_baselines(self.steps))
         return self.config.x.preprocess[count - 1].step if count else None
 
     @property

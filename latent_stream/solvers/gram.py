@@ -82,7 +82,7 @@ class NarrowForm:
         factor, baselines = self.x.factor, final_baselines(self.prepared.steps)
         rank, n = factor.rows.shape
         removed = max([1, *(np.isfinite(step.parameters).any(1).sum() for step in baselines)])
-        pivots = np.abs(factor.rows[np.arange(rank), factor.pivots])
+        pivots = np.abs(factor.diagonal)
         return np.pad(pivots, (0, n - rank))[: n - removed] if rank else pivots
 
     def turned_back(self, vectors: np.ndarray, *, of_y: bool = False) -> Passes[np.ndarray]:

@@ -16,7 +16,7 @@ from latent_stream.algebra.narrowing import stacked_vectors, with_vectors
 from latent_stream.algebra.prediction_errors import Errors
 from latent_stream.data.field import Field
 from latent_stream.data.frame import Columns, Frame
-from latent_stream.data.steps import final_baselines
+from latent_stream.data.steps import before_baselines, final_baselines
 from latent_stream.data.table import Block
 from latent_stream.driving import drive
 from latent_stream.engine.reduction import Passes, Reduction
@@ -41,9 +41,7 @@ class NarrowFolds:
         inputs, table, census = problem.inputs, problem.inputs.table, main.prepared.census
         if census.n_gappy:
             return None
-        baselines = final_baselines(inputs.steps)
-        others = inputs.steps[: len(inputs.steps) - len(baselines)]
-        form = yield from narrow_form(problem, Subset(others))
+        form = yield from narrow_form(problem, Subset(before_baselines(inputs.steps)))
         if not form.is_whole:
             return None
         values = np.full((table.n_samples, len(form.x.factor.rows)), np.nan)
@@ -57,7 +55,7 @@ class NarrowFolds:
             table=replace(table, x=(x,), y=tuple(field.loaded() for field in table.y)),
             features=Columns({x.name: Frame(x.features, {})}),
             area=None,
-            steps=tuple(baselines),
+            steps=tuple(final_baselines(inputs.steps)),
         )
         return cls(form, replace(problem, inputs=inputs), main)
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from operator import is_
 from typing import Any
 
 import numpy as np
 
 from latent_stream.algebra.centring import Rows
 from latent_stream.algebra.probing import Panels, Probed
-from latent_stream.data.steps import Baseline, final_baselines
+from latent_stream.data.steps import Baseline, before_baselines, final_baselines
 from latent_stream.data.table import FOLD, Block, Table, Tile, probe_rows
 from latent_stream.engine.reduction import Passes, Reduction, together
 from latent_stream.solvers.screening import Screened
@@ -40,8 +39,8 @@ class Centre:
 
     def serves(self, other: Centre) -> bool:
         """Whether rows centred here can give the other model's products, at no loss."""
-        shared = slice(len(self.subset.steps) - len(self.baselines))
-        if not all(map(is_, self.subset.steps[shared], other.subset.steps[shared])):
+        first, second = (Subset(before_baselines(c.subset.steps)) for c in (self, other))
+        if not first.has_steps_of(second):
             return False
         distance = np.abs(self.mean - other.mean)
         for own, theirs in zip(self.baselines, other.baselines, strict=True):

@@ -182,12 +182,12 @@ class RowMoments(Reduction[Groups]):
         return RowSummary(Moments(product, np.zeros(width)), np.zeros(width, np.int64))
 
     def add(self, summary: Groups, block: Block) -> Groups:
-        width = block.table.width
-        groups = fold_groups(block.extras, self.folds) if self.folds else np.array(REST)
+        width, n = block.table.width, len(block.rows)
+        groups = fold_groups(block.extras, self.folds) if self.folds else np.full(n, REST)
         rows = product_rows(width) if self.probes is None else probe_rows(width)
         for group in np.unique(groups).tolist() if self.folds else [REST]:
             own = summary[group] = summary.get(group) or self._empty(width)
-            among = np.broadcast_to(groups == group, len(block.rows))
+            among = groups == group
             weighted = block.extras[WEIGHT] > 0 if WEIGHT in block.extras else np.True_
             own.aside.n_zero_weight += int((among & ~weighted).sum())
             own.aside.n_without_y += int((among & weighted & ~block.has_y).sum())
