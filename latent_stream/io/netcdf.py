@@ -30,7 +30,8 @@ def open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
         with closing(xr.backends.NetCDF4DataStore(manager)) as store:
             groups = list(store.ds.groups)
             _check_sizes(store.ds, path)
-            dataset = xr.open_dataset(store, **_UNDECODED)
+            # Without an engine, xarray would import every back end that is installed.
+            dataset = xr.open_dataset(store, engine="store", **_UNDECODED)
     except InputError:
         raise
     except (OSError, ValueError) as error:
