@@ -8,7 +8,7 @@ import re
 import shlex
 from dataclasses import fields
 
-from latent_stream.importing.options import Options, Summary, listed
+from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.storage.location import Location
 from latent_stream.terminal import print_lines, printable
 

@@ -15,11 +15,11 @@ from typing import IO, Any
 import zarr
 
 from latent_stream.errors import InputError
-from latent_stream.importing.delimited import open_delimited
-from latent_stream.importing.options import Options, Summary, listed
-from latent_stream.importing.parquet import open_parquet
-from latent_stream.importing.tables import import_tables
 from latent_stream.io.formats import OPENERS, SIGNATURE_BYTES, expand_glob
+from latent_stream.io.tables.delimited import open_delimited
+from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.parquet import open_parquet
+from latent_stream.io.tables.storing import import_tables
 from latent_stream.storage.faults import opening, writing
 from latent_stream.storage.header import FORMAT_VERSION
 from latent_stream.storage.location import Location

@@ -9,14 +9,14 @@ import numpy as np
 import zarr
 
 from latent_stream.errors import InputError
-from latent_stream.importing.options import Options, Summary, listed
-from latent_stream.importing.writing import Appender, samples_per_chunk, write_array
 from latent_stream.input_limits import CHUNK_BYTES
 from latent_stream.io.arrays import Stored
 from latent_stream.io.files import File
 from latent_stream.io.joining import as_strings, check_alike, join_files
 from latent_stream.io.packing import Packing
 from latent_stream.io.source import Source
+from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.storage.location import Location
 from latent_stream.terminal import get_logger
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.importing.numbers import matches, read_numbers
-from latent_stream.importing.options import Options
+from latent_stream.io.tables.numbers import matches, read_numbers
+from latent_stream.io.tables.options import Options
 
 NOT_A_TIME = np.iinfo(np.int64).min
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]

@@ -12,13 +12,13 @@ import numpy as np
 import zarr
 
 from latent_stream.errors import InputError
-from latent_stream.importing import labels
-from latent_stream.importing.blocks import Block, TableFile, name_key, tidy_name
-from latent_stream.importing.header import Header, align, read_header
-from latent_stream.importing.numbers import Kind
-from latent_stream.importing.options import Options, Summary, listed
-from latent_stream.importing.roles import TIME_NAME, ColumnProfile, Roles
-from latent_stream.importing.writing import Appender, samples_per_chunk, write_array
+from latent_stream.io.tables import labels
+from latent_stream.io.tables.blocks import Block, TableFile, name_key, tidy_name
+from latent_stream.io.tables.header import Header, align, read_header
+from latent_stream.io.tables.numbers import Kind
+from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.roles import TIME_NAME, ColumnProfile, Roles
+from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)

@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import Block, Origin, name_key
-from latent_stream.importing.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
-from latent_stream.importing.options import Options
-from latent_stream.importing.times import Cells, TimeParser, looks_like_date
+from latent_stream.io.tables.blocks import Block, Origin, name_key
+from latent_stream.io.tables.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
+from latent_stream.io.tables.options import Options
+from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
 
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits

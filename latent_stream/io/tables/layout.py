@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import name_key, tidy_name
-from latent_stream.importing.lines import check_columns
-from latent_stream.importing.numbers import Kind, read_numbers
-from latent_stream.importing.options import Options, listed
-from latent_stream.importing.times import looks_like_date
 from latent_stream.input_limits import CELL, COLUMNS
+from latent_stream.io.tables.blocks import name_key, tidy_name
+from latent_stream.io.tables.lines import check_columns
+from latent_stream.io.tables.numbers import Kind, read_numbers
+from latent_stream.io.tables.options import Options, listed
+from latent_stream.io.tables.times import looks_like_date
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 

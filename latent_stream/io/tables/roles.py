@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import Block, name_key
-from latent_stream.importing.header import Header, unnamed
-from latent_stream.importing.numbers import Kind, read_numbers
-from latent_stream.importing.options import Options, listed
+from latent_stream.io.tables.blocks import Block, name_key
+from latent_stream.io.tables.header import Header, unnamed
+from latent_stream.io.tables.numbers import Kind, read_numbers
+from latent_stream.io.tables.options import Options, listed
 
 _ID_NAME = re.compile(
     r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"

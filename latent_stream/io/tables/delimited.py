@@ -16,12 +16,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import Block, Origin, TableFile, name_key
-from latent_stream.importing.layout import Layout, find_layout
-from latent_stream.importing.lines import LineReader, check_columns, within_one_row
-from latent_stream.importing.numbers import as_text, is_number, matches
-from latent_stream.importing.options import Options, listed
 from latent_stream.input_limits import CELL, COLUMNS
+from latent_stream.io.tables.blocks import Block, Origin, TableFile, name_key
+from latent_stream.io.tables.layout import Layout, find_layout
+from latent_stream.io.tables.lines import LineReader, check_columns, within_one_row
+from latent_stream.io.tables.numbers import as_text, is_number, matches
+from latent_stream.io.tables.options import Options, listed
 from latent_stream.storage.faults import is_transient
 from latent_stream.storage.location import Location
 from latent_stream.terminal import get_logger

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import Block, Origin, TableFile, name_key, tidy_name
-from latent_stream.importing.options import Options
 from latent_stream.input_limits import COLUMNS
+from latent_stream.io.tables.blocks import Block, Origin, TableFile, name_key, tidy_name
+from latent_stream.io.tables.options import Options
 from latent_stream.storage.faults import is_disk_full, is_transient
 from latent_stream.storage.location import Location
 

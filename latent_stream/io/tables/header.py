@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.importing.blocks import TableFile, name_key, tidy_name
-from latent_stream.importing.numbers import read_numbers
-from latent_stream.importing.options import Options, listed
+from latent_stream.io.tables.blocks import TableFile, name_key, tidy_name
+from latent_stream.io.tables.numbers import read_numbers
+from latent_stream.io.tables.options import Options, listed
 
 _POSITION = re.compile(
     r"([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?)[ _]?[(\[]?"

@@ -1,0 +1,1 @@
+"""CSV, Parquet and workbook tables as arrays of samples and features."""
