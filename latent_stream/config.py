@@ -229,6 +229,12 @@ class Validation(Section):
         "consecutive", description="How a count of folds divides the samples."
     )
     seed: int = Field(0, ge=0, description="For `random`.")
+    groups: str = Field(
+        "auto",
+        description="Replicates, which stay in one fold: `auto` finds samples that share a label, "
+        "a sample id or a record of Y. Or a variable that marks them, or `none`.",
+    )
+    stratify: bool = Field(True, description="For `plsda`: the scheme divides each class alone.")
     choose: Literal["one-sigma", "min"] | None = Field(
         None, description="Keep the count that this rule picks. Unset, it is only recommended."
     )
@@ -301,7 +307,10 @@ class Config(Section):
     def helper_variables(self) -> list[str]:
         """The names given for weights or fold groups, which may be variables in X's store."""
         folds = self.validation.folds if self.validation else None
-        by = [folds.by, folds.by.partition(".")[0]] if isinstance(folds, Groups) else []
+        by = [folds.by] if isinstance(folds, Groups) else []
+        if self.validation and self.validation.groups not in ("auto", "none"):
+            by.append(self.validation.groups)
+        by += [name.partition(".")[0] for name in by]
         return [self.x.area_weights, *filter(None, [self.x.sample_weights]), *by]
 
     @model_validator(mode="after")

@@ -47,6 +47,11 @@ scheme : {"consecutive", "interleaved", "random"}
     How a count of folds divides the samples.
 seed : int, default 0
     For the random scheme.
+groups : str, default "auto"
+    Replicates, which stay in one fold. "auto" finds samples that share a label, a sample id or a
+    record of y. Or the name of a variable or column that marks them, or "none".
+stratify : bool, default True
+    Give each fold its share of every class, where y holds classes.
 choose : {"one-sigma", "min"}, optional
     Keep the number of components that cross-validation picks, with 10 folds by default.""",
     "{rest}": """\

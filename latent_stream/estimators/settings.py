@@ -14,7 +14,7 @@ _SECTIONS = {
     "x": "sample_dims variables select scale area_weights sample_weights preprocess absent_chunks",
     "y": "y_variables y_select y_scale y_area_weights y_preprocess match",
     "model": "n_components n_pcs solver missing rotation",
-    "validation": "folds scheme seed choose",
+    "validation": "folds scheme seed groups stratify choose",
     "limits": "confidence",
     "compute": "memory threads scheduler",
     "output": "scores",

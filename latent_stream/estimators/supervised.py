@@ -35,6 +35,8 @@ class SupervisedModel(LatentModel):
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
         seed: int = 0,
+        groups: str = "auto",
+        stratify: bool = True,
         choose: str | None = None,
         solver: str = "auto",
         missing: str = "nipals",
@@ -60,6 +62,8 @@ class SupervisedModel(LatentModel):
         self.folds = folds
         self.scheme = scheme
         self.seed = seed
+        self.groups = groups
+        self.stratify = stratify
         self.choose = choose
         self.solver = solver
         self.missing = missing

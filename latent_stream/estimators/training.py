@@ -125,8 +125,8 @@ def _by_role(
 
     Returns the config, the features, the responses, and the weights and groups as coordinates.
     """
-    by = getattr(config.validation and config.validation.folds, "by", "").partition(".")[0]
-    roles = [name for name in (config.x.sample_weights, by) if name and name in table.columns]
+    helpers = set(config.helper_variables) - {config.x.area_weights}
+    roles = [name for name in table.columns if name in helpers]
     coords = {n: xr.Variable(dim, containers.index_labels(pd.Index(table[n]))) for n in roles}
     if y is None and config.y is not None and config.y.variables:
         y, roles = _response_columns(table, config.y.variables), roles + config.y.variables

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from latent_stream.config import Config
 from latent_stream.errors import InputError
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
+from latent_stream.inputs.groups import SampleGroups, find_groups
 from latent_stream.inputs.weights import area_weights, sample_weights
 from latent_stream.io.source import Source, default_sample_dims
 from latent_stream.matrix.coordinates import Columns, Coordinates
@@ -28,6 +30,10 @@ log = get_logger(__name__)
 SMALL_FIELD_BYTES = 2**26
 """A variable of Y up to this size may be held in memory. It is a rule of thumb: a small part of
 the usual budgets, and enough for nearly any table of responses."""
+
+
+def _no_groups() -> None:
+    """The default of `Inputs.groups`. A lambda could not be pickled."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,8 @@ class Inputs:
     n_absent_chunks: int = 0
     n_unpaired: int = 0
     """Samples of Y that have no partner in X."""
+    groups: Callable[[], SampleGroups | None] = _no_groups
+    """Gives the replicates that must be held out together. The first call reads the labels."""
 
     def describe(self, row: int, column: int) -> str:
         """A cell of [X Y] in the user's labels."""
@@ -76,18 +84,22 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     y_source = y_source or x_source
     x = Selected.of(x_source, config.x.select, config.x.absent_chunks)
     names = x_variables(config, x_source, y_source)
-    inputs = _inputs_of_x(config, x, names)
+    inputs, y_records = _inputs_of_x(config, x, names), None
     if config.y is not None:
         y = Selected.of(y_source, config.y.select, config.y.absent_chunks)
         y_names = y_variables(config, x_source, y_source, names)
         responses = _read_responses(y, x, y_names, inputs.samples, config)
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
+        y_records = responses.records
     steps = build_steps(config, inputs.features, inputs.responses)
     times = step_times(steps, inputs.samples)
     inputs = replace(inputs, matrix=inputs.matrix.with_extras(times), steps=for_times(steps, times))
+    grouping = config.validation.groups if config.validation else "auto"
+    groups = partial(find_groups, grouping, inputs.matrix, x, inputs.samples, y_records)
+    inputs = replace(inputs, groups=cache(groups))
     if config.validation is not None:
-        folds = assign_folds(config.validation, inputs.matrix, x, inputs.samples)
+        folds = assign_folds(config.validation, inputs.matrix, x, inputs.samples, inputs.groups)
         inputs = replace(inputs, matrix=inputs.matrix.with_extras({FOLD: folds.codes}), folds=folds)
         check_folds(folds, inputs.steps, inputs.matrix)
     return inputs

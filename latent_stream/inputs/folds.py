@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from latent_stream.config import Groups, Validation
-from latent_stream.coords import labels
 from latent_stream.coords.headroom import reserve
-from latent_stream.coords.segments import SEGMENT, distinct, lazily, numbered, segments
+from latent_stream.coords.segments import SEGMENT, distinct, mapped, numbered, segments
 from latent_stream.errors import InputError
-from latent_stream.io.arrays import MemoryArray, Selection, Stored, selected_shape
+from latent_stream.inputs.groups import SampleGroups, group_labels
+from latent_stream.io.arrays import Indicators, MemoryArray, Selection, Stored, selected_shape
 from latent_stream.io.packing import Packing
 from latent_stream.matrix.chunk_grid import cut
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.data_matrix import FOLD, WEIGHT, Block, DataMatrix, flat_positions
-from latent_stream.matrix.field import Field
+from latent_stream.matrix.field import Field, Indexer
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.steps import Extras, Step
 from latent_stream.storage.state import digest
+from latent_stream.terminal import get_logger
+
+log = get_logger(__name__)
 
 MAX_FOLDS = 100_000
 _MAX_GROUPS = 10 * MAX_FOLDS
@@ -75,36 +78,55 @@ class _FoldsByPosition(Stored):
 
 
 def assign_folds(
-    settings: Validation, matrix: DataMatrix, selected: Selected, samples: Coordinates
+    settings: Validation,
+    matrix: DataMatrix,
+    selected: Selected,
+    samples: Coordinates,
+    find_groups: Callable[[], SampleGroups | None],
 ) -> Folds:
-    """Divide into folds the samples that have a response and a weight above zero."""
-    usable = _can_train(matrix)
-    n, codes = int(np.count_nonzero(usable)), None
-    if isinstance(settings.folds, Groups):
-        codes, count = _by_group(settings.folds.by, usable, selected, samples)
-        sizes = sum(np.bincount(c[c >= 0], minlength=count) for _, c in segments(codes))
-        largest = int(np.max(sizes))
+    """Divide into folds the samples that have a response and a weight above zero.
+
+    Each group of replicates goes into one fold, and each fold gets its share of every class.
+    """
+    folds, has_classes = settings.folds, any(isinstance(f.array, Indicators) for f in matrix.y)
+    strata = _strata(matrix, has_classes and settings.stratify)
+    n = sum(int(np.count_nonzero(part >= 0)) for _, part in segments(strata))
+    codes: xr.Variable | None = None
+    if isinstance(folds, Groups):
+        codes, count = _by_variable(folds.by, strata, selected, samples)
+    elif groups := find_groups():
+        codes, count = _by_groups(groups, strata, n, settings)
     else:
-        count = n if settings.folds == "loo" else settings.folds
+        count = n if folds == "loo" else folds
         if count > n:
             raise InputError(
                 f"validation.folds = {count} is more than the {n} samples that have a response. "
                 'Use fewer folds, or "loo".'
             )
         _check_count(count)
-        largest = -(-n // max(count, 1))
-    if n - largest < 2:
+        follows_position = settings.scheme != "random" and not strata.flags.writeable
+        if not (follows_position and n > _MAX_HELD_SAMPLES):
+            codes = xr.Variable(samples.dims, _deal(strata, count, settings).reshape(samples.shape))
+    if n - _largest_fold(codes, count, n, samples) < 2:
         raise InputError(
             "A fold leaves fewer than two samples to train on. Use more folds or data."
         )
-    array: Stored
-    if codes is None and n == samples.size > _MAX_HELD_SAMPLES and settings.scheme != "random":
-        array = _FoldsByPosition(samples.shape, count, settings.scheme)
-    else:
-        codes = _by_scheme(usable, count, settings) if codes is None else codes
-        array = MemoryArray(codes.reshape(samples.shape))
-    indexers = {dim: range(size) for dim, size in samples.sizes.items()}
-    return Folds(Field(FOLD, array, Packing(), dict(indexers), samples.sizes, ()), count)
+    array: Stored = _FoldsByPosition(samples.shape, count, settings.scheme)
+    array, dims = (array, samples.dims) if codes is None else (MemoryArray(codes.data), codes.dims)
+    indexers: dict[str, Indexer] = dict(zip(map(str, dims), map(range, array.shape), strict=True))
+    return Folds(Field(FOLD, array, Packing(), indexers, samples.sizes, ()), count)
+
+
+def _largest_fold(codes: xr.Variable | None, count: int, n: int, samples: Coordinates) -> int:
+    if codes is None or not count:
+        return -(-n // max(count, 1))
+    return int(_counts(codes.data.reshape(-1), count).max()) * (samples.size // codes.size)
+
+
+def _counts(codes: np.ndarray, length: int) -> np.ndarray:
+    """How often each number from 0 occurs."""
+    parts = (np.bincount(part[part >= 0], minlength=length) for _, part in segments(codes))
+    return sum(parts, np.zeros(length, int))
 
 
 def _check_count(count: int, most: int = MAX_FOLDS) -> None:
@@ -112,17 +134,22 @@ def _check_count(count: int, most: int = MAX_FOLDS) -> None:
         raise InputError(f"{count:,} folds are past the limit of {MAX_FOLDS:,}. Use about 10.")
 
 
-def _can_train(matrix: DataMatrix) -> np.ndarray:
-    """Which samples have a response and a weight. If all do, the array takes no memory."""
-    usable = np.broadcast_to(True, matrix.n_samples)
+def _strata(matrix: DataMatrix, by_class: bool) -> np.ndarray:
+    """For each sample its class, or else 0, and −1 if it lacks a response or a weight.
+
+    If all are 0, the array is read-only and takes no memory.
+    """
+    dtype = np.min_scalar_type(-matrix.n_responses if by_class else -1)
+    strata = np.broadcast_to(dtype.type(0), matrix.n_samples)
     for block in _blocks(matrix, matrix.y):
-        own = block.has_y & (block.extras.get(WEIGHT, 1) != 0)
-        if not own.all():
-            if not usable.flags.writeable:
-                reserve(usable.size)
-                usable = usable.copy()
-            usable[block.rows] = own
-    return usable
+        usable = block.has_y & (block.extras.get(WEIGHT, 1) != 0)
+        if by_class or not usable.all():
+            if not strata.flags.writeable:
+                reserve(strata.nbytes)
+                strata = strata.copy()
+            classes = block.stored(len(matrix.x)).argmax(1) if by_class else 0
+            strata[block.rows] = np.where(usable, classes, -1)
+    return strata
 
 
 def _blocks(matrix: DataMatrix, fields: Sequence[Field]) -> Iterator[Block]:
@@ -139,36 +166,96 @@ def _blocks(matrix: DataMatrix, fields: Sequence[Field]) -> Iterator[Block]:
     return (Block(matrix, region) for region in grid.regions())
 
 
-def _by_scheme(usable: np.ndarray, count: int, settings: Validation) -> np.ndarray:
-    """The flat fold numbers when the usable samples are divided into `count` folds."""
-    n = int(np.count_nonzero(usable))
-    by_position = _FoldsByPosition((n,), count, settings.scheme)
-    reserve((n + usable.size * (n < usable.size)) * by_position.dtype.itemsize)
-    own = np.empty(n, by_position.dtype)
-    for at, _ in segments(own):
-        own[at] = by_position.read((at,))
-    if settings.scheme == "random":
-        np.random.default_rng(settings.seed).shuffle(own)
-    if n == usable.size:
-        return own
-    codes = np.full(usable.size, -1, own.dtype)
-    codes[usable] = own
+def _deal(strata: np.ndarray, count: int, settings: Validation) -> np.ndarray:
+    """The folds of samples or groups, when the scheme divides each stratum among `count` folds.
+
+    The strata are dealt out in turn like one pack of cards, which fixes how many of each a fold
+    gets. Consecutive folds are then those of scikit-learn's `KFold` and `StratifiedKFold`.
+    """
+    if settings.folds == "loo" and strata.flags.writeable:
+        reserve(strata.nbytes)
+        strata = np.minimum(strata, 0)  # each is a fold of its own, in the order of the samples
+    in_order = pd.unique(np.concatenate([pd.unique(part) for _, part in segments(strata)]))
+    in_order = in_order[in_order >= 0]
+    sizes = _counts(strata, int(in_order.max(initial=0)) + 1)
+    dtype = np.min_scalar_type(-max(count, 1))
+    reserve((int(sizes.sum()) + strata.size * strata.flags.writeable) * dtype.itemsize)
+    pack, starts = np.empty(sizes.sum(), dtype), np.zeros_like(sizes)
+    starts[in_order] = np.cumsum(sizes[in_order]) - sizes[in_order]
+    generator = np.random.default_rng(settings.seed)
+    for place, stratum in enumerate(in_order):
+        first, size = starts[stratum], sizes[stratum]
+        own = pack[first : first + size]
+        if settings.scheme == "interleaved":
+            # Once a stratum reaches every fold, where each starts no longer depends on the sizes.
+            # Appended samples then leave the old ones in their folds.
+            first = place * count // len(in_order) if sizes.max() >= count else first
+            for at, _ in segments(own):
+                own[at] = (first + np.arange(at.start, at.stop)) % count
+        else:
+            shares = size // count + ((np.arange(count) - first) % count < size % count)
+            ends = np.cumsum(shares)
+            for at, _ in segments(own):
+                own[at] = np.searchsorted(ends, np.arange(at.start, at.stop), side="right")
+        if settings.scheme == "random":
+            generator.shuffle(own)
+    if not strata.flags.writeable:
+        return pack
+    codes = np.full(strata.size, -1, dtype)
+    for at, part in segments(strata):
+        own = part[part >= 0]
+        earlier = pd.Series(own).groupby(own).cumcount().to_numpy()
+        codes[at][part >= 0] = pack[starts[own] + earlier]
+        starts += np.bincount(own, minlength=len(starts))
     return codes
 
 
-def _by_group(
-    by: str, usable: np.ndarray, selected: Selected, samples: Coordinates
-) -> tuple[np.ndarray, int]:
-    """The flat fold numbers, and how many there are: one for each group with a usable sample."""
-    variable = _group_labels(by, selected, samples)
-    groups = distinct(variable, _MAX_GROUPS)
-    _check_count(len(groups), _MAX_GROUPS)
-    own = numbered(variable, groups)
+def _by_groups(
+    groups: SampleGroups, strata: np.ndarray, n: int, settings: Validation
+) -> tuple[xr.Variable, int]:
+    """The folds that keep each group whole, and how many there are. `n` samples can train."""
+    reserve(groups.count * strata.itemsize)
+    of_groups = np.full(groups.count, -1, strata.dtype)  # of several classes, the last counts
+    for at, part in segments(strata):
+        np.maximum.at(of_groups, groups.of(np.arange(at.start, at.stop)), part)
+    per_stratum = _counts(of_groups, int(of_groups.max()) + 1)
+    n_groups = int(per_stratum.sum())
+    if per_stratum.max(initial=0) < 2:
+        raise InputError(
+            "Samples that share a label, a sample id or a record of y stay in one fold, which "
+            f"leaves {n_groups} group(s) here: too few to validate with. Set validation.groups to "
+            'the variable that marks the replicates, or to "none" if there are none.'
+        )
+    count = min(settings.folds, n_groups) if isinstance(settings.folds, int) else n_groups
+    _check_count(count)
+    log.info(
+        "The samples form %s groups of replicates, which stay whole in %s folds.",
+        f"{n_groups:,}",
+        f"{count:,}",
+    )
+    folds = _deal(of_groups, count, settings)
+    if n == strata.size > _MAX_HELD_SAMPLES:
+        return xr.Variable(groups.codes.dims, mapped(folds.take, groups.codes.data)), count
+    reserve(strata.size * folds.itemsize)
+    codes = np.empty(strata.size, folds.dtype)
+    for at, part in segments(strata):
+        codes[at] = np.where(part >= 0, folds[groups.of(np.arange(at.start, at.stop))], -1)
+    return xr.Variable(tuple(groups.samples), codes.reshape(*groups.samples.values())), count
+
+
+def _by_variable(
+    by: str, strata: np.ndarray, selected: Selected, samples: Coordinates
+) -> tuple[xr.Variable, int]:
+    """A fold for each value of a variable that a usable sample has, and how many there are."""
+    variable = group_labels(by, "validation.folds.by", selected, samples)
+    values = distinct(variable, _MAX_GROUPS)
+    _check_count(len(values), _MAX_GROUPS)
+    own = numbered(variable, values)
     reserve(2 * samples.size * own.itemsize)
     codes = np.array(samples.flatten(xr.Variable(variable.dims, own)))
-    is_used = np.zeros(len(groups) + 1, bool)  # the last entry is for a missing label, −1
+    is_used = np.zeros(len(values) + 1, bool)  # the last entry is for a missing label, −1
     for at, part in segments(codes):
-        is_used[part[usable[at]]] = True
+        is_used[part[strata[at] >= 0]] = True
     count = int(is_used[:-1].sum())
     if count < 2 or is_used[-1]:
         raise InputError(
@@ -178,39 +265,9 @@ def _by_group(
     _check_count(count)
     numbers = is_used.cumsum() - 1
     for at, part in segments(codes):
-        codes[at] = np.where(usable[at], numbers[part], -1)
-    return codes.astype(np.min_scalar_type(-count), copy=False), count
-
-
-def _group_labels(by: str, selected: Selected, samples: Coordinates) -> xr.Variable:
-    """The variable that `by` names, or a part of its dates for a name such as "time.year"."""
-    name, _, part = (by, "", "") if by in selected.source.variables else by.partition(".")
-    if name in samples.dims and name not in selected.source.variables:
-        _check_count(samples.sizes[name], _MAX_GROUPS)
-        return xr.Variable(name, np.arange(samples.sizes[name]))
-    selected.source.require(name, "validation.folds.by")
-    variable = selected.values(name)
-    if not set(variable.dims) <= set(samples.dims):
-        raise InputError(f"Folds by '{name}' need a variable over the sample dimensions only.")
-    variable = variable if variable.ndim else variable.set_dims(samples.dims[:1])
-    if not part:
-        return variable
-    try:
-        first = labels.time_field(np.asarray(variable[:1]), part)
-    except (AttributeError, TypeError):
-        raise InputError(
-            f"Cannot take '{part}' of '{name}' for the folds. "
-            "It needs dates, and a part such as year, month or season."
-        ) from None
-    # Years and months are taken as floats, so that a missing date can give NaN.
-    dtype = float if first.dtype.kind in "biu" else object
-    parts = lazily(partial(_time_part, part, dtype), variable, dtype)
-    parts.encoding = variable.encoding
-    return parts
-
-
-def _time_part(part: str, dtype: type, times: np.ndarray) -> np.ndarray:
-    return labels.time_field(times, part).astype(dtype)
+        codes[at] = np.where(strata[at] >= 0, numbers[part], -1)
+    codes = codes.astype(np.min_scalar_type(-count), copy=False)
+    return xr.Variable(samples.dims, codes.reshape(samples.shape)), count
 
 
 def check_folds(folds: Folds, steps: Sequence[Step], matrix: DataMatrix) -> None:

@@ -98,8 +98,11 @@ def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
     # Bytes per sample: weights and the steps' times are float64, and folds and classes are small
     # integers in up to three copies.
     per_sample = 8 * (config.x.sample_weights is not None) + 9 * len(inputs.steps)
-    by_group = config.validation and isinstance(config.validation.folds, settings.Groups)
-    per_sample += (13 if by_group else 5) * (config.validation is not None)
+    if validation := config.validation:
+        # Groups take an int32 for each sample, and only labels or a Y of its own can make them.
+        has_labels = inputs.samples.coords or y is not x or len(inputs.samples.dims) > 1
+        is_named = isinstance(validation.folds, settings.Groups) or validation.groups != "auto"
+        per_sample += 14 if has_labels or is_named else 5
     per_sample += 7 * config.model.classifies
     # `Field.loaded` holds up to three copies of a small Y, of 8 bytes a value.
     small_y = min(3 * SMALL_FIELD_BYTES, 24 * inputs.samples.size * inputs.matrix.n_responses)

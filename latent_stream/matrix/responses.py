@@ -29,6 +29,8 @@ class Responses:
 
     fields: tuple[Field, ...]
     columns: Columns
+    records: dict[str, Indexer]
+    """For each sample dimension that all of Y has, the position in Y for each position in X."""
     n_unpaired: int = 0
     """Samples of Y that have no partner in X."""
 
@@ -58,9 +60,14 @@ def line_up(
 def numeric_responses(y: Selected, names: Sequence[str], samples: Coordinates) -> Responses:
     """The variables as they are. `y` is already lined up with the samples."""
     fields = tuple(y.field(name, samples.sizes) for name in names)
-    return Responses(
-        fields, Columns({f.name: y.coordinates(f.name, f.feature_dims) for f in fields})
-    )
+    columns = Columns({f.name: y.coordinates(f.name, f.feature_dims) for f in fields})
+    return Responses(fields, columns, _records(y, names, samples))
+
+
+def _records(y: Selected, names: Sequence[str], samples: Coordinates) -> dict[str, Indexer]:
+    shared = [dim for dim in samples.dims if all(dim in y.sizes(name) for name in names)]
+    positions = {dim: y.indexers.get(dim, range(samples.sizes[dim])) for dim in shared}
+    return {dim: own for dim, own in positions.items() if not isinstance(own, int)}
 
 
 def class_responses(
@@ -96,7 +103,7 @@ def class_responses(
     indexers: dict[str, Indexer] = dict(zip((*dims, CLASS), map(range, array.shape), strict=True))
     coordinates = Coordinates({CLASS: len(found)}, {CLASS: xr.Variable(CLASS, found)})
     field = Field(name, array, Packing(), indexers, samples.sizes, (CLASS,))
-    return Responses((field,), Columns({name: coordinates}))
+    return Responses((field,), Columns({name: coordinates}), _records(y, names, samples))
 
 
 def _selected_codes(codes: np.ndarray, indexers: Sequence[Indexer | int | None]) -> np.ndarray:

@@ -98,6 +98,24 @@ def test_an_append_equals_a_refit(tmp_path, out, prepare, encoding, settings):
     assert 0 < header(result)["bytes_read"] <= (30 + read_again) * (ROW + 8)
 
 
+@pytest.mark.parametrize("method", ["pls", "plsda"])
+def test_an_append_leaves_replicates_and_classes_in_their_interleaved_folds(tmp_path, out, method):
+    data, specimen = series(130), np.arange(130) // 3
+    data = data.assign_coords(specimen=("time", specimen))
+    data["y"] = "time", specimen % 5 // 2
+    settings = {"model": PLS | {"method": method}}
+    settings["validation"] = {"folds": 3, "scheme": "interleaved"}
+    source = write(data.isel(time=slice(110)), tmp_path / "in.zarr")
+    before = fitted(source, out, **settings).fold
+    fitted(source, out, scores=False, **settings)
+    append(data.isel(time=slice(110, None)), source)
+    result, refit = fitted(source, out, scores=False, **settings), afresh(source, **settings)
+    np.testing.assert_allclose(result.rmsecv, refit.rmsecv)
+    np.testing.assert_array_equal(refit.fold[:110], before)
+    for_confusion = 130 * ROW * (method == "plsda")
+    assert header(result)["bytes_read"] - for_confusion <= 50 * (ROW + 8)
+
+
 @pytest.mark.parametrize("rows", [20, 1000])
 @pytest.mark.parametrize("lag", [0, 4])
 def test_responses_in_another_store_may_lag(tmp_path, out, rows, lag):
