@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import zarr
 
+from latent_stream.coords.axes import time_dims
 from latent_stream.errors import InputError
 from latent_stream.input_limits import CHUNK_BYTES
 from latent_stream.io.arrays import Stored
 from latent_stream.io.files import File
 from latent_stream.io.joining import as_strings, check_alike, join_files
-from latent_stream.io.packing import Packing
-from latent_stream.io.source import Source
+from latent_stream.io.packing import RANGE_IS_PACKED, Packing
+from latent_stream.io.source import Source, coordinates_of
 from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.storage.location import Location
@@ -71,13 +72,16 @@ def _local_file(location: Location) -> File:
 
 def _sample_dim(file: File, given: str | None) -> str:
     dims = [str(dim) for dim in file.dataset.dims]
-    for name in [given] if given else ["time", "sample"]:
-        if name in dims:
-            return name
-    raise InputError(
-        f"{file.path} has no dimension {repr(given) if given else 'called time or sample'}. "
-        f"Name one of {listed(dims)} with --sample-dim."
-    )
+    found = [dim for dim in ([given] if given else ["time", "sample"]) if dim in dims][:1]
+    if not given and not found:
+        variables = {str(key): variable for key, variable in file.dataset.variables.items()}
+        found = time_dims(dims, variables, coordinates_of(file.dataset))
+    if len(found) != 1:
+        raise InputError(
+            f"{file.path} has no dimension {repr(given) if given else 'called time or sample'}. "
+            f"Name one of {listed(dims)} with --sample-dim."
+        )
+    return found[0]
 
 
 def _notes(source: Source, files: list[File]) -> list[str]:
@@ -113,6 +117,8 @@ def _copy(source: Source, name: str, group: zarr.Group, dim: str, chunk_length: 
     dims, attrs = tuple(map(str, variable.dims)), _as_json(variable.attrs)
     if array.dtype.kind not in "iu":
         attrs = {key: value for key, value in attrs.items() if key not in _FILLS}
+    if packing.valid and packing.is_packed:
+        attrs[RANGE_IS_PACKED] = "true"
     # No attribute names NetCDF's default fill. Integers get one only if they hold that fill,
     # because xarray reads any variable with a fill value as floats.
     default_fills = set(packing.sentinels) - set(Packing.of(attrs, array.dtype).sentinels)

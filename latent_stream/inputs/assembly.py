@@ -147,7 +147,7 @@ def sample_coordinates(
     x: Selected, names: Sequence[str], dims: Sequence[str] | None
 ) -> Coordinates:
     """The sample dimensions with their labels. Every variable in `names` must have them all."""
-    dims = dims or default_sample_dims(list(x.sizes(names[0])), f"'{names[0]}'")
+    dims = dims or default_sample_dims(x.source.dataset, list(x.sizes(names[0])), f"'{names[0]}'")
     if len(set(dims)) < len(dims):
         raise InputError("x.sample_dims names a dimension twice. List each once.")
     for name in names:

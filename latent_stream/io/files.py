@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from latent_stream.coords.times import has_time_units
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import Selection, Stored, chunk_edges
 from latent_stream.io.formats import open_file
@@ -69,10 +70,6 @@ def _inherit_time_units(dataset: xr.Dataset) -> None:
         if bounds is not None and has_time_units(time.attrs):
             inherited = {k: v for k, v in time.attrs.items() if k in ("units", "calendar")}
             bounds.attrs = inherited | bounds.attrs
-
-
-def has_time_units(attrs: dict[Any, Any]) -> bool:
-    return " since " in str(attrs.get("units"))
 
 
 @dataclass(frozen=True)

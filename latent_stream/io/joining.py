@@ -19,15 +19,15 @@ import xarray as xr
 
 from latent_stream.coords.labels import with_plain_text
 from latent_stream.coords.segments import SEGMENT
+from latent_stream.coords.times import NOT_A_TIME, calendar_name, has_time_units
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import Concatenated, Selection, Stored, lazy_variable
-from latent_stream.io.files import Conversion, File, FileArray, has_time_units
+from latent_stream.io.decoding import decode
+from latent_stream.io.files import Conversion, File, FileArray
 from latent_stream.io.packing import ATTRIBUTES, DEFAULT_FILLS, Packing
-from latent_stream.io.source import Source, coordinates_of, decode, unindexed_dataset
+from latent_stream.io.source import Source, coordinates_of, unindexed_dataset
 
-_NOT_A_TIME = np.iinfo(np.int64).min
 _TIME_UNITS = {"us": "microseconds since 1970-01-01", "ns": "nanoseconds since 1970-01-01"}
-_CALENDAR_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
 
 Joined = tuple[xr.Variable, Stored]
 
@@ -68,7 +68,8 @@ def _describe_units(variable: xr.Variable) -> str:
     if _is_text(variable):
         return "text"
     if has_time_units(variable.attrs):
-        return f"the {_calendar(variable).replace('proleptic_gregorian', 'standard')} calendar"
+        calendar = calendar_name(variable.attrs).replace("proleptic_gregorian", "standard")
+        return f"the {calendar} calendar"
     return f"units {variable.attrs.get('units')!r}"
 
 
@@ -81,11 +82,6 @@ def _difference(name: str, one: File, other: File, problem: str) -> InputError:
 
 def _is_text(variable: xr.Variable) -> bool:
     return variable.dtype.kind in "OSU"
-
-
-def _calendar(variable: xr.Variable) -> str:
-    name = str(variable.attrs.get("calendar", "standard")).lower()
-    return _CALENDAR_ALIASES.get(name, name)
 
 
 def _in_order(files: Sequence[File], dim: str) -> Sequence[File]:
@@ -130,7 +126,7 @@ def _extremes(labels: FileArray, packing: Packing) -> np.ndarray:
 
 
 def _is_known(stored: np.ndarray, packing: Packing) -> np.ndarray:
-    return ~np.isnan(packing.decode(stored)) & (stored != _NOT_A_TIME)
+    return ~np.isnan(packing.decode(stored)) & (stored != NOT_A_TIME)
 
 
 def _concatenate(files: Sequence[File], name: str, dim: str) -> Joined:
@@ -200,7 +196,7 @@ def _in_one_coding(files: Sequence[File], name: str) -> tuple[xr.Variable, list[
     packings = [Packing.of_variable(variable) for variable in variables]
     dtypes = [variable.dtype.newbyteorder("=") for variable in variables]
     codings = {
-        (dtype, packing, str(variable.attrs.get("units")), _calendar(variable))
+        (dtype, packing, str(variable.attrs.get("units")), calendar_name(variable.attrs))
         for dtype, packing, variable in zip(dtypes, packings, variables, strict=True)
     }
     stale = (*ATTRIBUTES, "actual_range")
@@ -268,7 +264,7 @@ def _count_time(
 ) -> np.ndarray:
     """Stored times as whole counts of `unit` since 1970, in their own calendar."""
     known, dates = _dates(attrs, packing, stored)
-    counts = np.full(stored.shape, _NOT_A_TIME)
+    counts = np.full(stored.shape, NOT_A_TIME)
     if dates.dtype.kind == "M":
         counts[known] = pd.DatetimeIndex(dates).round(unit).as_unit(unit).to_numpy().view("i8")
     else:

@@ -13,7 +13,7 @@ from scipy.io import netcdf_file
 
 from latent_stream.errors import InputError
 from latent_stream.input_limits import check_array
-from latent_stream.io.packing import DEFAULT_FILLS
+from latent_stream.io.packing import DEFAULT_FILLS, default_fills
 
 _UNDECODED: dict[str, Any] = dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_coords", "cache", "create_default_indexes"), False
@@ -41,10 +41,7 @@ def open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
         ) from error
     dataset.encoding["groups"] = groups
     for variable in dataset.variables.values():
-        # NetCDF fills unwritten cells even where no attribute says so. In types of one or two
-        # bytes its default fill may well be a real value.
-        if variable.dtype.kind in "iuf" and variable.dtype.itemsize >= 4:
-            variable.encoding[DEFAULT_FILLS] = [netCDF4.default_fillvals[variable.dtype.str[1:]]]
+        variable.encoding[DEFAULT_FILLS] = default_fills(variable.dtype)
 
     def close() -> None:
         with store.lock:  # the NetCDF library is not thread-safe, and xarray's reads take this lock

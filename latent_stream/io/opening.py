@@ -57,5 +57,6 @@ def _open_files(location: Location, sample_dims: Sequence[str] | None) -> Source
         raise InputError(f"There is nothing at {location}. Check the path.")
     name, files = str(location), [File(path) for path in paths]
     if len(files) > 1 and not sample_dims:
-        sample_dims = default_sample_dims(list(map(str, files[0].dataset.dims)), name)
+        first = files[0].dataset
+        sample_dims = default_sample_dims(first, list(map(str, first.dims)), name)
     return join_files(name, files, sample_dims[0] if sample_dims else None)

@@ -12,6 +12,8 @@ import xarray as xr
 
 from latent_stream.errors import InputError
 
+RANGE_IS_PACKED = "valid_range_is_packed"
+"""An attribute by which `import` tells what the type of a range told in the NetCDF file."""
 ATTRIBUTES = (
     "scale_factor",
     "add_offset",
@@ -21,59 +23,112 @@ ATTRIBUTES = (
     "valid_min",
     "valid_max",
     "_Unsigned",
+    RANGE_IS_PACKED,
 )
 DEFAULT_FILLS = "default_fills"
 """The key, in a variable's encoding, of the marks that stand in for an absent `_FillValue`.
 
 They are not attributes, because xarray turns integer labels with a `_FillValue` into floats.
 """
+_DEFAULT_FILLS = {
+    "i4": -(2**31) + 1,
+    "u4": 2**32 - 1,
+    "i8": -(2**63) + 2,
+    "u8": 2**64 - 2,
+    "f4": 15 * 2.0**119,
+    "f8": 15 * 2.0**119,
+}
+"""As `netCDF4.default_fillvals` has them. In a shorter type the fill may well be a real value."""
+_NARROW = 0.01
+"""A valid range under this share of the stored type would waste nearly all of a packing's
+precision, so it is more likely in physical units. It is a rule of thumb."""
+
+
+def default_fills(dtype: np.dtype) -> list[float]:
+    """What NetCDF puts in the unwritten cells of a variable that has no `_FillValue`."""
+    fill = _DEFAULT_FILLS.get(f"{dtype.kind}{dtype.itemsize}")
+    return [] if fill is None else [fill]
 
 
 @dataclass(frozen=True)
 class Packing:
+    """How one variable's stored numbers give physical values (CF sections 2.5.1 and 8.1)."""
+
     scale: float = 1.0
     offset: float = 0.0
     sentinels: tuple[float, ...] = ()
     """The stored numbers that mark a missing value."""
     valid: tuple[float, float] | None = None
-    """Bounds on the stored numbers; values outside are missing."""
+    """Bounds on the numbers after `wrap` and before scaling; values outside are missing."""
     wrap: int = 0
-    """Added to negative stored numbers that stand for unsigned ones."""
+    """2ⁿ for signed integers of n bits that stand for unsigned ones, and −2ⁿ for the reverse."""
 
     @classmethod
     def of(cls, attrs: Mapping[Any, Any], dtype: np.dtype) -> Packing:
         given = [v for key in ("_FillValue", "missing_value") for v in np.ravel(attrs.get(key, []))]
         numbers = pd.to_numeric(np.array(given, object), errors="coerce")
-        marks = numbers[~pd.isna(numbers)]
-        unsigned = dtype.kind == "i" and str(attrs.get("_Unsigned")).lower() == "true"
-        packing = cls(
-            _number(attrs, "scale_factor", 1),
-            _number(attrs, "add_offset", 0),
-            tuple(sorted(set(map(float, marks)))),
-            wrap=2 ** (8 * dtype.itemsize) if unsigned else 0,
-        )
+        marks = set(map(float, numbers[~pd.isna(numbers)]))
+        unsigned = (dtype.kind, str(attrs.get("_Unsigned")).lower())
+        wrap = {("i", "true"): 1, ("u", "false"): -1}.get(unsigned, 0) * 2 ** (8 * dtype.itemsize)
+        if wrap:  # a mark may be given with either sign
+            marks = {
+                m if np.iinfo(dtype).min <= m <= np.iinfo(dtype).max else m - wrap for m in marks
+            }
+        scale, offset = _number(attrs, "scale_factor", 1), _number(attrs, "add_offset", 0)
+        packing = cls(scale, offset, tuple(sorted(marks)), wrap=wrap)
         return replace(packing, valid=packing._stored_range(attrs, dtype))
 
     @classmethod
     def of_variable(cls, variable: xr.Variable) -> Packing:
-        fills = {"_FillValue": variable.encoding.get(DEFAULT_FILLS, [])}
-        return cls.of(fills | variable.attrs, variable.dtype)
+        """A variable that xarray has decoded keeps the rules that xarray does not apply."""
+        attrs, encoding, dtype = variable.attrs, variable.encoding, variable.dtype
+        if "dtype" not in encoding or DEFAULT_FILLS in encoding or dtype.kind not in "iuf":
+            return cls.of({"_FillValue": encoding.get(DEFAULT_FILLS, [])} | attrs, dtype)
+        stored = np.dtype(encoding["dtype"])
+        undone = cls.of(encoding | attrs, stored)
+        is_plain = "source" in encoding and "_FillValue" not in encoding and not undone.is_packed
+        packing = cls.of({"_FillValue": default_fills(stored) if is_plain else []} | attrs, dtype)
+        if undone.valid and dtype.kind == "f":
+            # Half a step on each side allows for xarray's rounding.
+            ends = (np.add(undone.valid, (-0.5, 0.5)) * undone.scale + undone.offset).tolist()
+            packing = replace(packing, valid=(min(ends), max(ends)))
+        return packing
 
     def _stored_range(
         self, attrs: Mapping[Any, Any], dtype: np.dtype
     ) -> tuple[float, float] | None:
-        """The valid range of integers. CF gives it in stored units, so float bounds are ignored.
+        """The valid range of integers, unless it is in other units than they are.
 
         Floats keep their values: an unpacked or anomaly field often inherits a stale range.
         """
         given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-        low, high = np.ravel(given) if np.size(given) == 2 else (None, None)
-        bounds = [bound for bound in (low, high) if bound is not None]
-        if dtype.kind not in "iu" or self.wrap or not bounds:
+        ends: Any = np.ravel(given) if np.size(given) == 2 else [None, None]
+        low, high = (np.nan if np.asarray(e).dtype.kind not in "iuf" else float(e) for e in ends)
+        if dtype.kind not in "iu" or (np.isnan(low) and np.isnan(high)):
             return None
-        if not all(isinstance(bound, int | np.integer) for bound in bounds):
+        if self.is_packed and RANGE_IS_PACKED not in attrs:
+            types = {np.asarray(end).dtype for end in ends if end is not None}
+            if self._is_physical(low, high, types, dtype):
+                return None
+        if self.wrap > 0:
+            low, high = low % self.wrap, high % self.wrap
+        if low > high:  # as when an unsigned range is given for a signed type
             return None
-        return (-np.inf if low is None else float(low), np.inf if high is None else float(high))
+        return (-np.inf if np.isnan(low) else low, np.inf if np.isnan(high) else high)
+
+    def _is_physical(self, low: float, high: float, types: set[np.dtype], stored: np.dtype) -> bool:
+        """Whether the range of packed data is in physical units. An absent end is NaN.
+
+        CF wants it in the stored type and units, but xarray packs a variable and leaves its range
+        as it was. Such a range has another type: a float, or an integer with a narrow span.
+        """
+        if any(own.kind not in "iu" for own in types):
+            return True
+        if all(own.itemsize == stored.itemsize for own in types):
+            return False
+        span = abs(np.nan_to_num(high) - np.nan_to_num(low))
+        holds_offset = not (self.offset < low or self.offset > high)
+        return bool(holds_offset and span < _NARROW * 2 ** (8 * stored.itemsize))
 
     @property
     def is_packed(self) -> bool:
@@ -90,16 +145,21 @@ class Packing:
             return stored.astype(dtype, copy=False)
         values = stored.astype(dtype)
         if self.wrap:
-            values[stored < 0] += self.wrap
+            values[stored < 0 if self.wrap > 0 else stored >= -self.wrap // 2] += self.wrap
         for sentinel in self.sentinels:
             whole = stored.dtype.kind in "iu" and sentinel.is_integer()
             np.copyto(values, np.nan, where=stored == (int(sentinel) if whole else sentinel))
         if self.valid:
-            np.copyto(values, np.nan, where=(stored < self.valid[0]) | (stored > self.valid[1]))
+            np.copyto(values, np.nan, where=(values < self.valid[0]) | (values > self.valid[1]))
         if self.is_packed:
             values *= self.scale
             values += self.offset
         return values
+
+    def integers(self, stored: np.ndarray) -> np.ndarray:
+        """Stored integers with the sign that they stand for, and nothing else undone."""
+        kind = "u" if self.wrap > 0 else "i"
+        return stored.astype(f"{kind}{stored.dtype.itemsize}") if self.wrap else stored
 
 
 def _number(attrs: Mapping[Any, Any], key: str, default: float) -> float:

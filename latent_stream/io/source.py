@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
@@ -11,10 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.coords.axes import time_dims
 from latent_stream.coords.labels import with_plain_text
 from latent_stream.coords.segments import SEGMENT, lazily
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import LazyArray, MemoryArray, Stored, is_in_memory
+from latent_stream.io.decoding import decode
 from latent_stream.io.packing import ATTRIBUTES, Packing
 from latent_stream.storage.published import Published
 from latent_stream.storage.state import digest
@@ -24,7 +25,7 @@ class Source:
     """Named variables: their undecoded metadata, their stored numbers and their decoded values.
 
     For a store or files, `dataset` is undecoded and `arrays` holds the stored array behind each
-    of its variables. A user's own Dataset comes without `arrays`, and its labels count as decoded.
+    of its variables. A user's own Dataset comes without `arrays`.
     """
 
     published: Published | None = None
@@ -83,10 +84,14 @@ class Source:
         """A variable as labels or classes need it: with dates as dates, and still lazy."""
         variable = self.variables[name]
         if self._arrays is None:
-            return _with_numpy_type(variable.to_base_variable())
+            variable = _with_numpy_type(variable.to_base_variable())
+            if variable.dtype.kind not in "iuf":
+                return variable
         if variable.dtype.kind in "TU" and variable.size > SEGMENT:  # xarray would load it all
             return lazily(partial(_decode_text, variable.attrs), variable, object)
-        return variable if self._is_single_letters(variable) else decode(variable)
+        if self._is_single_letters(variable):
+            return variable
+        return decode(variable, is_axis=variable.dims == (name,))
 
     def _is_single_letters(self, variable: xr.Variable) -> bool:
         """Characters spell words along their last dimension, unless numbers lie along it too."""
@@ -110,14 +115,17 @@ def coordinates_of(dataset: xr.Dataset) -> list[str]:
     return [str(k) for k in dataset.variables if k in dataset.coords or k in named]
 
 
-def default_sample_dims(dims: Sequence[str], owner: str) -> tuple[str, ...]:
-    found = tuple(dim for dim in ("time", "sample") if dim in dims)
+def default_sample_dims(dataset: xr.Dataset, dims: Sequence[str], owner: str) -> tuple[str, ...]:
+    """Of these dimensions, `time` or `sample`, or else the one that CF takes for time."""
+    variables = {str(key): variable for key, variable in dataset.variables.items()}
+    found = [dim for dim in ("time", "sample") if dim in dims]
+    found = found or time_dims(dims, variables, coordinates_of(dataset))
     if len(found) != 1:
         raise InputError(
             f"Cannot tell which dimensions of {owner} ({', '.join(dims)}) count the samples. "
             "Set x.sample_dims."
         )
-    return found
+    return tuple(found)
 
 
 def _with_numpy_type(variable: xr.Variable) -> xr.Variable:
@@ -132,21 +140,6 @@ def _with_numpy_type(variable: xr.Variable) -> xr.Variable:
     else:
         values = np.asarray(index)
     return xr.Variable(variable.dims, values, variable.attrs)
-
-
-def decode(variable: xr.Variable) -> xr.Variable:
-    """Apply the CF conventions lazily. The neutral name keeps xarray from building an index."""
-    dataset = xr.Dataset({"_": variable.to_base_variable()})
-    with warnings.catch_warnings(action="ignore"):
-        try:
-            decoded = xr.decode_cf(dataset, decode_coords=False)
-        except ValueError:  # such as "months since", which has no calendar meaning
-            decoded = xr.decode_cf(dataset, decode_times=False, decode_coords=False)
-        if variable.dtype.kind in "iuf" and decoded["_"].dtype == object:
-            # Where some dates are past NumPy's range, the parts inside it must be cftime too.
-            times = xr.coders.CFDatetimeCoder(use_cftime=True)
-            decoded = xr.decode_cf(dataset, decode_times=times, decode_coords=False)
-    return decoded.variables["_"]
 
 
 def _decode_text(attrs: dict[Any, Any], text: np.ndarray) -> np.ndarray:

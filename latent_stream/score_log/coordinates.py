@@ -19,7 +19,7 @@ import xarray as xr
 from latent_stream.coords import labels
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.segments import SEGMENT, decoding_bytes, read_step
-from latent_stream.io.source import decode
+from latent_stream.io.decoding import decode
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.writing import storable_attrs
 from latent_stream.score_log.slabs import Slabs
@@ -168,7 +168,9 @@ class Coordinate:
     def decoded(self, logged_at: np.ndarray, given_at: np.ndarray) -> xr.Variable:
         """The same values as `encoded` gives, but as xarray would read them from the log."""
         values = self.encoded(logged_at, given_at)
-        return decode(xr.Variable(self.template.dims, values, self.encoding.attrs)).load()
+        return decode(
+            xr.Variable(self.template.dims, values, self.encoding.attrs), is_axis=True
+        ).load()
 
 
 def leading_coordinates(logged: Coordinates | None, given: Coordinates) -> dict[str, Coordinate]:

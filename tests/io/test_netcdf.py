@@ -83,7 +83,7 @@ def months_since(data, year):
         (grid()[:12], grid()[12:].assign_attrs(units="degC"), "'sst' differs"),
         (grid()[:12], grid()[12:].rename("other"), "'sst' differs"),
         (grid()[:12], grid()[12:].convert_calendar("noleap"), "'time' differs"),
-        (months_since(grid()[:12], 2001), months_since(grid()[12:], 2002), "same time units"),
+        (months_since(grid()[:12], 2001), months_since(grid()[12:], 2001), "overlap"),
     ],
 )
 def test_files_that_do_not_belong_together(tmp_path, first, second, message):

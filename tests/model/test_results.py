@@ -147,10 +147,10 @@ def test_coordinates_come_back_as_they_were(job, case):
 
 
 def test_time_units_that_xarray_cannot_decode(job):
-    data = grid().assign_coords(time=("time", range(24), {"units": "months since 1960-01-01"}))
+    data = grid().assign_coords(time=("time", range(24), {"units": "cycles since 1960-01-01"}))
     result = job.fit(data)
     np.testing.assert_array_equal(result.time, range(24))
-    assert result.time.attrs == {"time_units": "months since 1960-01-01"}
+    assert result.time.attrs == {"time_units": "cycles since 1960-01-01"}
 
 
 @pytest.mark.parametrize(
