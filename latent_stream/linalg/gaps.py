@@ -19,6 +19,15 @@ import numpy as np
 from latent_stream.linalg.scaling import ratio
 
 
+def distinct_rows(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The first row with each distinct pattern of `gaps` (n, p), and each row's pattern (n,)."""
+    # Each row's gaps become one string of bytes. The padding serves a matrix without columns.
+    keys = np.packbits(np.pad(gaps, ((0, 0), (0, 1))), axis=1)
+    keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0]
+    _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+    return first, pattern
+
+
 class Observed:
     """A matrix X (n, p) with NaN in its gaps.
 
@@ -31,10 +40,7 @@ class Observed:
     def __init__(self, values: np.ndarray) -> None:
         gaps = np.isnan(values)
         self.filled = np.where(gaps, 0, values)
-        # Each row's gaps become one string of bytes. The padding serves a matrix without columns.
-        keys = np.packbits(np.pad(gaps, ((0, 0), (0, 1))), axis=1)
-        keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0]
-        _, first, self.pattern = np.unique(keys, return_index=True, return_inverse=True)
+        first, self.pattern = distinct_rows(gaps)
         self.seen = (~gaps[first]).astype(np.float64)
 
     def _row_sums(self, terms: np.ndarray) -> np.ndarray:
