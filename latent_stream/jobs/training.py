@@ -139,15 +139,14 @@ def _shortfall_notes(problem: Problem, fit: Fit) -> list[str]:
     """Why the fit has fewer components than were asked for. A fit with none is an error."""
     found, wanted = len(fit.components), problem.config.model.n_components
     if not fit.components.converged:
-        cause, remedy = (
-            ("the gaps", 'Fill some of them, or set model.missing = "drop".')
-            if fit.prepared.counts.n_gappy
-            else ("rounding in the stream solver", "Choose another model.solver.")
-        )
+        cause, remedy = "rounding in the stream solver", "Choose another model.solver."
+        if fit.prepared.counts.n_gappy:
+            cause = "the gaps: it did not settle, or filled them far outside the data's range"
+            remedy = 'Set model.missing = "impute".'
         failure = f"NIPALS did not converge on component {found + 1}, because of {cause}."
         if not found:
             raise AccuracyError(f"{failure} {remedy}")
-        return [f"{failure} The model has the first {found}."]
+        return [f"{failure} The model has the first {found}. {remedy}"]
     if not found:
         raise InputError(
             "No feature covaries with the responses, which may be constant or all of one class. "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import linalg
@@ -22,6 +22,10 @@ class Goal:
     """The most components."""
     explained: float | None = None
     """Stop as soon as this sum of squares of X is explained."""
+    reach: float = field(default=0.0, kw_only=True)
+    """How far from its mean the widest feature goes, by which NIPALS judges its fills of gaps."""
+    n_features: int = field(default=1, kw_only=True)
+    """The features that vary. The rows of a dual form do not show how many those are."""
 
     @classmethod
     def of(cls, wanted: int | float, rank: int, total: float) -> Goal:

@@ -18,6 +18,9 @@ import numpy as np
 
 from latent_stream.linalg.scaling import ratio
 
+_CELLS = 2**16
+"""The fills that are formed at a time: few enough to take no memory worth planning for."""
+
 
 def distinct_rows(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row with each distinct pattern of `gaps` (n, p), and each row's pattern (n,)."""
@@ -85,6 +88,22 @@ class Observed:
             scores = np.column_stack([scores, latest])
         return scores
 
+    def extremes(self, scores: np.ndarray, loadings: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """How large the fills TPᵀ are beside the data, given the `columns` (p,) that have gaps.
+
+        Over the rows with gaps, it returns the largest |fill|, the largest observed |x| in those
+        columns, and the largest length of a row. Solvers rotate complete rows and columns, which
+        changes none of the three.
+        """
+        found, rows = np.zeros(3), np.flatnonzero(~self.seen.all(1)[self.pattern])
+        loadings, step = loadings[columns], max(_CELLS // len(columns), 1)
+        for at in (rows[start : start + step] for start in range(0, len(rows), step)):
+            values, gaps = self.filled[at], self.seen[self.pattern[at]][:, columns] == 0
+            fills = (scores[at] @ loadings.T)[gaps]
+            parts = fills, values[:, columns], np.linalg.norm(values, axis=1)
+            found = np.maximum(found, [np.abs(part).max(initial=0) for part in parts])
+        return found
+
 
 @dataclass(frozen=True)
 class NipalsStep:
@@ -103,6 +122,8 @@ class NipalsStep:
     direction: np.ndarray
     """A weight vector (p,), or with `from_y` a vector of Y loadings (m,)."""
     from_y: bool = False
+    measures_fills: bool = False
+    """Whether the sweep also finds `Observed.extremes` for the finished components."""
 
     def with_component(self, weight: np.ndarray, loading: np.ndarray, q: np.ndarray) -> NipalsStep:
         """The step with one more finished component."""
@@ -133,19 +154,24 @@ class RegressionSums:
     """tᵀt."""
     explained: float
     """The sum of squares that the regression of the rows on the direction explains."""
+    extremes: np.ndarray
+    """`Observed.extremes` of X, or zeros if the step did not ask. These combine by maximum."""
 
     def __add__(self, other: RegressionSums) -> RegressionSums:
-        return RegressionSums(*(mine + getattr(other, name) for name, mine in vars(self).items()))
+        sums = {name: mine + getattr(other, name) for name, mine in vars(self).items()}
+        return RegressionSums(**sums | {"extremes": np.maximum(self.extremes, other.extremes)})
 
 
 class RowsWithGaps:
     """Prepared X (n, p) and Y (n, m) in memory, with NaN in their gaps.
 
-    The scores of finished components are kept, so the steps must all belong to one fit.
+    The scores of finished components are kept, so the steps must all belong to one fit. Where
+    these are only some of the rows, `gappy` (p,) marks the columns of X with a gap in any row.
     """
 
-    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, x: np.ndarray, y: np.ndarray, gappy: np.ndarray | None = None) -> None:
         self.x, self.y, self.scores = Observed(x), Observed(y), np.zeros((len(x), 0))
+        self.gappy = ~self.x.seen.all(0) if gappy is None else gappy
 
     def regress(self, step: NipalsStep) -> RegressionSums:
         scores = self.scores = self.x.scores(step.weights, step.loadings, self.scores)
@@ -153,6 +179,8 @@ class RowsWithGaps:
         vector, denominators = side.regress_rows(step.direction, scores, loadings)
         x_cross, x_sums = self.x.regress_columns(vector, scores, step.loadings)
         y_cross, y_sums = self.y.regress_columns(vector, scores, step.y_loadings)
-        return RegressionSums(
-            x_cross, x_sums[:, -1], y_cross, y_sums, vector @ vector, vector**2 @ denominators
-        )
+        extremes = np.zeros(3)
+        if step.measures_fills:
+            extremes = self.x.extremes(scores, step.loadings, self.gappy)
+        squares, explained = vector @ vector, vector**2 @ denominators
+        return RegressionSums(x_cross, x_sums[:, -1], y_cross, y_sums, squares, explained, extremes)

@@ -28,6 +28,10 @@ _PATIENCE = 200
 """With gaps and several responses, PLS can circle for ever. After this many sweeps with no
 progress it tries plain half steps, and after as many again it gives up. The number is a rule of
 thumb: a larger one only delays the remedy, and a smaller one may give up on slow progress."""
+_MAX_FILL = 2.0
+"""How many times further from the mean than the data a fill may lie. On sea and air temperatures
+under patchy cloud, fills within this had at most 1.6 times the error of the features' means, and
+those past it up to 10⁸ times."""
 
 
 class _Anderson:
@@ -102,7 +106,7 @@ class Nipals(ABC):
         return drive(iteration, rows.regress)
 
     def run(self) -> Generator[NipalsStep, RegressionSums, Components]:
-        """Find components until the goal is met, X is used up, or one does not converge."""
+        """Find components until the goal is met, X is used up, or one fails or collapses."""
         p, m = len(self.start.weights), len(self.start.y_loadings)
         done = NipalsStep(np.zeros((p, 0)), np.zeros((p, 0)), np.zeros((m, 0)), np.zeros(p))
         answers: list[RegressionSums] = []
@@ -113,7 +117,11 @@ class Nipals(ABC):
             if not converged or sums.squares <= NEGLIGIBLE**2 * self.x_total:
                 break
             loading, y_loading = self._loadings(weight, sums)
-            done = done.with_component(weight, loading, y_loading)
+            extended = done.with_component(weight, loading, y_loading)
+            measured = yield replace(extended, measures_fills=True)
+            if not (converged := self._is_in_range(*measured.extremes)):
+                break
+            done = extended
             answers.append(sums)
             # Deflation lowers the sum of squares of the observed cells by 2pᵀEᵀt − Σⱼ pⱼ²·tᵀt.
             explained.append(loading @ (2 * sums.x_cross - loading * sums.x_squares))
@@ -134,6 +142,18 @@ class Nipals(ABC):
             converged=converged,
         )
         return self._finished(model, gram, norms)
+
+    def _is_in_range(self, fill: float, value: float, length: float) -> bool:
+        """Whether the largest fill is near the data, given the three `Observed.extremes`.
+
+        A component can collapse: its weight gathers on cells that some rows lack, so those rows'
+        scores are divided by almost nothing. It then fits the observed cells ever better and fills
+        the gaps with anything. The data's reach is its largest value beside the gaps. Where gaps
+        are few, it is that of the widest feature, or three times the largest root mean square of a
+        row.
+        """
+        of_rows = 3 * length / np.sqrt(self.goal.n_features)
+        return bool(fill <= _MAX_FILL * max(value, self.goal.reach, of_rows))
 
     def _guess(self, guesses: np.ndarray, a: int) -> np.ndarray:
         """Column `a` of `guesses` at unit length, or a seeded random vector if there is none."""

@@ -117,7 +117,11 @@ class Method(ABC):
 
     def goal(self, prepared: Prepared) -> Goal:
         """How many components to find, given the settings and the rank that the data can have."""
-        return Goal.of(self.settings.n_components, prepared.x_rank, prepared.x_total)
+        goal = Goal.of(self.settings.n_components, prepared.x_rank, prepared.x_total)
+        # Three standard deviations, or less where a feature has too few values to go that far.
+        squared = np.fmin(9 * prepared.variance, prepared.squares)[: prepared.p]
+        reach, n_features = float(np.sqrt(squared.max())), int(np.count_nonzero(squared))
+        return replace(goal, reach=reach, n_features=n_features)
 
     @abstractmethod
     def fit_complete(self, x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:

@@ -48,7 +48,7 @@ def refine(problem: Problem, subset: Subset, fit: Fit) -> Passes[Fit]:
     try:
         sweep = next(iteration)
         while True:
-            sweep = iteration.send((yield SweepSums(subset, prepared, sweep)))
+            sweep = iteration.send((yield SweepSums(subset, prepared, sweep, partial)))
     except StopIteration as finished:
         model = finished.value.above_noise(prepared.noise)
     return replace(fit, components=model, q_moments=None, is_initial_guess=False)
@@ -61,6 +61,8 @@ class SweepSums(Reduction[RegressionSums | None]):
     subset: Subset
     prepared: Prepared
     sweep: NipalsStep
+    gappy: np.ndarray
+    """Which columns of [X Y] have gaps."""
     label = "NIPALS"
 
     def start(self, matrix: DataMatrix) -> None:
@@ -72,7 +74,7 @@ class SweepSums(Reduction[RegressionSums | None]):
             weights = weights_of(tile) * ~np.isnan(tile.x).all(1)
             x = self.prepared.rows(tile.x, weights, slice(p))
             y = self.prepared.rows(tile.y, weights, slice(p, None))
-            summary = self.merge(summary, RowsWithGaps(x, y).regress(self.sweep))
+            summary = self.merge(summary, RowsWithGaps(x, y, self.gappy[:p]).regress(self.sweep))
         return summary
 
     def merge(

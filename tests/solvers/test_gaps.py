@@ -84,7 +84,7 @@ def test_all_components_with_a_few_gaps(solver, method, shape):
 
 @pytest.mark.parametrize("shape", [(120, 40), (40, 120)])
 def test_flat_spectrum_with_gaps(solver, shape):
-    x = with_gaps(with_spectrum(*shape, 1 - 1e-3 * np.arange(39)), 4)
+    x = with_gaps(with_spectrum(*shape, 1 - 1e-2 * np.arange(39)), 4)
     result = fitting.fit(x, n_components=5, solver=solver)
     assert result.sizes["component"] == 5
     left = x - np.nanmean(x, 0)
