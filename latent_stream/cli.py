@@ -140,7 +140,7 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("result", metavar="RESULT")
     report.add_argument("-o", "--output", required=True, metavar="FILE.html")
 
-    text = "turn CSV, TSV, Parquet or NetCDF into Zarr"
+    text = "turn CSV, TSV, Parquet, workbooks or NetCDF into Zarr"
     importing.add_arguments(add("import", importing.run, text))
 
     text = "run each config on its [schedule] under Prefect"

@@ -29,6 +29,7 @@ from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import check_calendar, new_inputs
 from latent_stream.model.samples import Scorer
 from latent_stream.model.scoring import templates
+from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
 
 _DISTANCES = ("t2", "q", "alarm")
 _CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
@@ -67,7 +68,7 @@ class NewSamples:
     def of(cls, model: Model, calendar: str | None, x: Any) -> NewSamples:
         labelled = containers.is_labelled(x)
         data = containers.openable(x) if labelled else _from_rows(model, x)
-        source = open_source(data, model.stacker.samples.dims)
+        source = open_source(data, model.stacker.samples.dims, wanted_as_x(model))
         inputs = new_inputs(model, source)
         check_calendar(model, calendar, inputs.samples)
         samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
@@ -106,7 +107,8 @@ class NewSamples:
             y = pairing.beside(y, samples, "y")
         else:
             y = _as_responses(y, model.stacker.responses, samples)
-        return replace(self, inputs=new_inputs(model, self.source, open_source(y, samples.dims)))
+        source = open_source(y, samples.dims, wanted_as_y(model, self.source))
+        return replace(self, inputs=new_inputs(model, self.source, source))
 
     def r2(self, y: Any, weights: Any) -> float:
         """R², averaged over the responses that vary, in one pass and bounded memory."""

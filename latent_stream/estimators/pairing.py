@@ -14,6 +14,7 @@ from latent_stream.errors import InputError
 from latent_stream.estimators import containers
 from latent_stream.estimators.containers import PANDAS, Rows
 from latent_stream.io.opening import open_source
+from latent_stream.io.tables.wanted import Wanted
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.selection import Selected
 
@@ -79,7 +80,7 @@ def per_sample(
     match: str = "exact",
 ) -> tuple[np.ndarray, np.ndarray]:
     """A labelled variable's value for each flat sample, and which samples have one."""
-    source = open_source(data, samples.dims)
+    source = open_source(data, samples.dims, Wanted.as_y(names, None))
     own = {dim for variable in source.variables.values() for dim in variable.dims} - {*samples.dims}
     selected = Selected.of(source, {d: choice for d, choice in (select or {}).items() if d in own})
     present = names and names[0] in selected.source.variables

@@ -14,6 +14,7 @@ from latent_stream.estimators.containers import XARRAY, Rows
 from latent_stream.estimators.job import indexed
 from latent_stream.inputs.assembly import sample_coordinates
 from latent_stream.io.opening import open_source
+from latent_stream.io.tables.wanted import Wanted
 from latent_stream.jobs.fit import fit_in_memory
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.selection import Selected
@@ -69,7 +70,7 @@ def _responses(config: Config, y: Any, samples: Coordinates) -> Any:
 
 def _samples(config: Config, x: Any) -> Coordinates:
     """The samples of labelled data, before any `select`."""
-    source = open_source(x, config.x.sample_dims)
+    source = open_source(x, config.x.sample_dims, Wanted.as_x(config, holds_y=False))
     by_size = sorted(source.data_variables, key=lambda name: -source.variables[name].size)
     selected = Selected.of(source, {})
     names = selected.choose(config.x.variables or by_size[:1] or None, "variables", ())

@@ -7,6 +7,7 @@ import json
 import re
 import shlex
 from dataclasses import fields
+from typing import Any
 
 from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.storage.location import Location
@@ -14,7 +15,7 @@ from latent_stream.terminal import print_lines, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, Parquet or NetCDF")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="tables, workbooks or NetCDF")
     parser.add_argument("-o", "--output", required=True, metavar="STORE", help="Zarr to write")
     columns = parser.add_argument_group("columns of a table (each can be repeated)")
     for flag, metavar, text in (
@@ -25,8 +26,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         ("--drop", "COL", "leave this column out"),
         ("--rename", "N=NAME", "give the Nth column another name"),
         ("--missing", "TEXT", "a number or text that marks a gap; * is a wildcard"),
+        ("--keep", "VALUE", "a number such as -99.99 that only looks like a code for a gap"),
     ):
         columns.add_argument(flag, action="append", metavar=metavar, help=text)
+    add = parser.add_argument_group("shape of a table").add_argument
+    add("--sheet", metavar="NAME", help="the sheet of a workbook that has several")
+    add("--transpose", action="store_true", help="each column is a sample, as is a file of one")
+    text = "each row is one reading: the columns of its name and of its value"
+    add("--long", nargs=2, metavar=("NAME_COLUMN", "VALUE_COLUMN"), help=text)
     add = parser.add_argument_group("spelling of a table (needed only when asked for)").add_argument
     add("--encoding", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
     add("--delimiter", metavar="CHAR", help="one character, 'tab' or 'space'")
@@ -46,7 +53,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from latent_stream.importing.files import import_files
 
-    options = {field.name: getattr(args, field.name) for field in fields(Options)}
+    options: dict[str, Any] = {
+        field.name: getattr(args, field.name, None) for field in fields(Options)
+    }
     summary = import_files(args.files, args.output, **options)
     output = Location.parse(args.output)
     store = args.output if output.is_local else str(output)
@@ -64,6 +73,8 @@ def run(args: argparse.Namespace) -> int:
 def next_command(store: str, summary: Summary) -> str:
     """A fit of the new store, quoted for the shell."""
     settings = {"x.store": store, "x.variables": _names(summary.variables)}
+    if not summary.variables:  # a table of responses alone
+        settings = {"x.store": "PREDICTORS", "y.store": store}
     if summary.sample_dim not in ("time", "sample"):
         settings["x.sample_dims"] = _names((summary.sample_dim,))
     if y := summary.responses or summary.classes[:1]:

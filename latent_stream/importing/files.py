@@ -10,16 +10,15 @@ import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
-from typing import IO, Any
+from typing import Any
 
 import zarr
 
 from latent_stream.errors import InputError
 from latent_stream.io.formats import OPENERS, SIGNATURE_BYTES, expand_glob
-from latent_stream.io.tables.delimited import open_delimited
 from latent_stream.io.tables.options import Options, Summary, listed
-from latent_stream.io.tables.parquet import open_parquet
-from latent_stream.io.tables.storing import import_tables
+from latent_stream.io.tables.reading import open_tables
+from latent_stream.io.tables.storing import store_tables
 from latent_stream.storage.faults import opening, writing
 from latent_stream.storage.header import FORMAT_VERSION
 from latent_stream.storage.location import Location
@@ -35,7 +34,6 @@ BLOCK_BYTES = 8 * 2**20
 
 _SIGNATURES = {b"PAR1": "parquet", **dict.fromkeys(OPENERS, "netcdf")}
 _CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
-_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 
 
 def import_files(
@@ -46,7 +44,7 @@ def import_files(
     block_bytes: int = BLOCK_BYTES,
     **options: Any,
 ) -> Summary:
-    """Stream CSV, TSV, Parquet or NetCDF files into a Zarr store that is chunked for fitting.
+    """Stream tables, workbooks or NetCDF files into a Zarr store that is chunked for fitting.
 
     Parameters
     ----------
@@ -93,15 +91,9 @@ def import_files(
 
             summary = import_netcdf(inputs, group, settings, chunk_bytes)
         else:
-            folder = _local_folder(workspace.scratch)
-            tables = [
-                open_parquet(file, settings, block_bytes, folder)
-                if kind == "parquet"
-                else open_delimited(file, settings, block_bytes)
-                for file, kind in zip(inputs, formats, strict=True)
-            ]
-            with _temporary_file(folder) as scratch:
-                summary = import_tables(tables, group, scratch, settings, chunk_bytes)
+            with _temporary_folder(workspace.scratch) as scratch:
+                tables, settings = open_tables(inputs, settings, block_bytes, scratch, None)
+                summary = store_tables(tables, group, scratch, settings, chunk_bytes)
         group.attrs["latent_stream"] = {
             "kind": "import",
             "format_version": FORMAT_VERSION,
@@ -117,20 +109,15 @@ def import_files(
     return summary
 
 
-def _local_folder(scratch: Location) -> str | None:
-    """The folder for temporary files beside a local output, or None for the system's own."""
-    if not scratch.is_local:
-        return None
-    os.makedirs(scratch.path, exist_ok=True)
-    return scratch.path
-
-
 @contextmanager
-def _temporary_file(folder: str | None) -> Iterator[IO[bytes]]:
+def _temporary_folder(scratch: Location) -> Iterator[str]:
+    """A folder beside a local output, or else among the system's temporary files."""
     # Beside a local output, a full disk is reported under the output's name.
-    naming = nullcontext() if folder else writing(f"a temporary file in {tempfile.gettempdir()}")
-    with naming, tempfile.TemporaryFile(dir=folder) as stream:
-        yield stream
+    naming = nullcontext() if scratch.is_local else writing(f"a file in {tempfile.gettempdir()}")
+    if scratch.is_local:
+        os.makedirs(scratch.path, exist_ok=True)
+    with naming, tempfile.TemporaryDirectory(dir=scratch.path if scratch.is_local else None) as own:
+        yield own
 
 
 def _checked(given: dict[str, Any]) -> Options:
@@ -142,6 +129,8 @@ def _checked(given: dict[str, Any]) -> Options:
     for name, allowed in _CHOICES.items():
         if given.get(name) not in (None, *allowed):
             raise InputError(f"{_flag(name)} takes one of {listed(allowed)}, not {given[name]!r}.")
+    if len(options.long) not in (0, 2) or (options.long and options.transpose):
+        raise InputError("--long takes two columns, and does not go with --transpose.")
     lines = (options.first_line, options.last_line)
     if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
         raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
@@ -176,8 +165,6 @@ def _find(files: Path | Sequence[Path]) -> list[Location]:
 
 
 def _format(file: Location) -> str:
-    if file.url.lower().endswith(_WORKBOOKS):
-        raise InputError(f"{file} is a workbook. Save the sheet as 'CSV UTF-8' and import that.")
     try:
         return _SIGNATURES.get(file.fs.cat_file(file.path, 0, SIGNATURE_BYTES), "text")
     except OSError as error:
@@ -190,7 +177,7 @@ def _check_formats(formats: list[str], options: Options) -> bool:
     if is_netcdf and set(formats) != {"netcdf"}:
         raise InputError("NetCDF files and tables cannot share a store. Import them apart.")
     for name, value in asdict(options).items():
-        if value not in (None, ()) and (name == "sample_dim") != is_netcdf:
+        if value not in (None, ()) and value is not False and (name == "sample_dim") != is_netcdf:
             kind = "NetCDF files" if is_netcdf else "tables"
             raise InputError(f"{_flag(name)} does not apply to {kind}. Leave it out.")
     return is_netcdf

@@ -13,17 +13,25 @@ from latent_stream.io.files import File
 from latent_stream.io.formats import expand_glob
 from latent_stream.io.joining import join_files
 from latent_stream.io.source import Source, default_sample_dims
+from latent_stream.io.tables.formats import find_tables
+from latent_stream.io.tables.wanted import Wanted
 from latent_stream.storage.faults import opening
 from latent_stream.storage.location import Location
 from latent_stream.storage.published import Published
 
 
-def open_source(given: Any, sample_dims: Sequence[str] | None = None) -> Source:
+def open_source(
+    given: Any, sample_dims: Sequence[str] | None = None, wanted: Wanted | None = None
+) -> Source:
     """Open a path, URL or glob, a Zarr store object, or an xarray Dataset or DataArray."""
     if isinstance(given, xr.DataArray | xr.Dataset):
         return Source("the data", _as_dataset(given))
     if not isinstance(given, str | os.PathLike):
         return _open_zarr(given, None)
+    if tables := find_tables(given):
+        from latent_stream.io.tables.source import open_table_source
+
+        return open_table_source(*tables, sample_dims, wanted or Wanted())
     location = Location.parse(given)
     with opening(location):
         if location.is_local and not os.path.isdir(location.url):

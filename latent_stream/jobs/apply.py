@@ -8,6 +8,7 @@ from typing import Any
 from latent_stream.config import Compute
 from latent_stream.engine.checkpoint_store import CheckpointStore
 from latent_stream.engine.executor import Executor
+from latent_stream.engine.heap import keep_under
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.inputs.assembly import Inputs
@@ -28,6 +29,7 @@ from latent_stream.model.new_data import check_calendar, new_inputs
 from latent_stream.model.opening import open_model
 from latent_stream.model.samples import Scorer
 from latent_stream.model.scoring import Scoring, row_bytes, templates
+from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
 from latent_stream.model.writing import new_header, publish_dataset
 from latent_stream.planning.label_budget import labels_within_budget
 from latent_stream.planning.one_pass import OnePass
@@ -102,7 +104,7 @@ def run_apply(
             cluster_client(compute) as client,
         ):
             kept = None if full else workspace.output
-            opened = runner.stage("open", lambda: _open(model, source, y, kept))
+            opened = runner.stage("open", lambda: _open(model, source, y, kept, compute.memory))
             if opened.old and opened.is_up_to_date:
                 log.info("The model and the input are unchanged, so %s is up to date.", kept)
                 return Outcome(workspace.output, opened.old.header, changed=False)
@@ -115,11 +117,16 @@ def run_apply(
     return restarting(attempt)
 
 
-def _open(model_path: str, x_path: str, y_path: str | None, output: Location | None) -> _Opened:
+def _open(
+    model_path: str, x_path: str, y_path: str | None, output: Location | None, memory: int | None
+) -> _Opened:
     model, result = open_model(Location.parse(model_path))
     header, dims = result.attrs["latent_stream"], model.stacker.samples.dims
-    x = open_source(x_path, dims)
-    y = x if y_path == x_path else None if y_path is None else open_source(y_path, dims)
+    x = open_source(x_path, dims, wanted_as_x(model, memory, holds_y=y_path == x_path))
+    y = x if y_path == x_path else None
+    if y_path is not None and y is None:
+        y = open_source(y_path, dims, wanted_as_y(model, x, memory))
+    keep_under(0)  # reading a table leaves freed memory, which the plan would count
     sources = [(x, model.stacker.features.by_variable), (y, model.stacker.responses.by_variable)]
     # Where a source names its variable differently from the model, all of the source counts.
     used = [(s, names if set(names) <= set(s.variables) else None) for s, names in sources if s]

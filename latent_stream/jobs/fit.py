@@ -14,11 +14,13 @@ from latent_stream.config_file import public_values
 from latent_stream.engine.checkpoint_store import CheckpointStore
 from latent_stream.engine.disclosure import fewest_hidden_rows
 from latent_stream.engine.executor import Executor
+from latent_stream.engine.heap import keep_under
 from latent_stream.engine.progress import show_bytes
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import DamagedError, InputError
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
+from latent_stream.io.tables.wanted import Wanted
 from latent_stream.jobs.fit_result import labelled_result
 from latent_stream.jobs.running import (
     Outcome,
@@ -62,7 +64,14 @@ class Sources:
         y = config.y and config.y.store if y is None else y
         same = y is None or y is x or (isinstance(x, str) and isinstance(y, str) and x == y)
         dims = config.x.sample_dims
-        return cls(open_source(x, dims), None if same else open_source(y, dims))
+        x_source = open_source(x, dims, Wanted.as_x(config, holds_y=same))
+        wanted = Wanted.as_y(
+            config.y.variables if config.y else None, x_source, config.compute.memory
+        )
+        y_source = None if same else open_source(y, dims, wanted)
+        if isinstance(x, str | list):
+            keep_under(0)  # reading a table leaves freed memory, which the plan would count
+        return cls(x_source, y_source)
 
     def fingerprint(self, config: Config) -> str | None:
         """A hash of all that the result depends on, or None if a store cannot show changes."""

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from latent_stream.errors import InputChangedError
 from latent_stream.io.source import Source
+from latent_stream.io.tables.formats import split_sheet
 from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
@@ -50,7 +51,9 @@ def check_not_rewritten(matrix: DataMatrix) -> None:
 
 def input_locations(*stores: str | None) -> list[Location]:
     """The places that a job reads, with globs expanded."""
-    locations = [Location.parse(store) for store in stores if store is not None]
+    locations = [
+        Location.parse(split_sheet(str(store))[0]) for store in stores if store is not None
+    ]
     matches = [path for place in locations if place.is_local for path in glob.glob(place.url)]
     return [*locations, *(Location(path) for path in matches if Location(path) not in locations)]
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import unicodedata
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+
+from latent_stream.errors import InputError
+
+_ALWAYS_ALLOWED = 2**24  # so that a small job gets as far as its plan, which names a budget
 
 
 @dataclass(frozen=True)
@@ -15,11 +20,15 @@ class Origin:
     """Where some rows came from, and how numbers are spelt there."""
 
     file: str
-    unit: str  # what the file is counted in: "line" or "row"
+    unit: str  # what the file is counted in: "line", "row" or "sample"
     decimal: str
+    labels: Sequence[str] | None = None
+    """For rows that were gathered from many lines, what to call each."""
 
     def at(self, line: int) -> str:
-        return f"{self.file}, {self.unit} {line}"
+        return (
+            f"{self.file}, {self.unit} {line if self.labels is None else repr(self.labels[line])}"
+        )
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,10 @@ class Block:
     def cell(self, row: int, column: int) -> str:
         return str(self.columns[column][row].as_py()).strip()
 
+    def filter(self, keep: np.ndarray) -> Block:
+        mask = pa.array(keep)
+        return Block([cells.filter(mask) for cells in self.columns], self.lines[keep], self.origin)
+
 
 @dataclass(frozen=True)
 class TableFile:
@@ -42,7 +55,32 @@ class TableFile:
     names: list[str]
     blocks: Callable[[], Iterator[Block]]
     float32: frozenset[str] = frozenset()
+    ids: tuple[str, ...] = ()
+    """The columns that are known to identify the rows. A single one labels the samples."""
+    dim: str = "sample"
+    numbers: tuple[int, ...] = ()
+    """Each column's number in the file, if some of the file's columns are gone."""
+    missing: tuple[str, ...] = ()
+    """The codes for gaps that the file declares."""
+    unreadable: tuple[str, ...] = ()
+    """Columns to leave out, whose cells are all empty in the blocks."""
     notes: tuple[str, ...] = ()
+
+    def peek(self) -> tuple[Block | None, TableFile]:
+        """The first block, and the same table with that block kept for its next pass."""
+        rest = self.blocks()
+        first = next(rest, None)
+        begun = [itertools.chain([first] if first else [], rest)]
+        return first, replace(self, blocks=lambda: begun.pop() if begun else self.blocks())
+
+
+def check_room(file: object, width: int, column_bytes: int, memory: int | None) -> None:
+    """Refuse a table of `width` columns if reading it would take more than `memory` bytes."""
+    if memory is not None and (needed := width * column_bytes) > max(memory, _ALWAYS_ALLOWED):
+        raise InputError(
+            f"Reading the {width:,} columns of {file} takes about {needed >> 20} MiB, and the "
+            f"budget leaves {max(memory, 0) >> 20} MiB. Raise compute.memory, or import it."
+        )
 
 
 def tidy_name(name: str) -> str:

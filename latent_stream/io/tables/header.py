@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,15 +13,27 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import TableFile, name_key, tidy_name
+from latent_stream.io.tables.blocks import Block, TableFile, name_key, tidy_name
 from latent_stream.io.tables.numbers import read_numbers
 from latent_stream.io.tables.options import Options, listed
+from latent_stream.terminal import get_logger
 
+logger = get_logger(__name__)
+
+UNIT = r"nm|[µμum]m|cm\^?-1|cm⁻¹|1/cm|ppm|[km]?hz|k?ev|m/z"
+_AXIS = r"wave[ _]?(?:length|number)s?|wellen(?:länge|zahl)|lambda|λ|wl|wvl|wn|nm"
+AXIS_NAME = re.compile(
+    rf"(?:{_AXIS}|(?:raman|chemical)[ _]?shift|2[ _]?theta|cm\^?-1|cm⁻¹|1/cm|m/z)(?:[^a-z].*)?"
+    r"|.*[(\[](?:nm|cm\^?-1|cm⁻¹|1/cm)[)\]]"
+)
+"""The name, in lower case, of a column that holds the axis of a spectrum."""
 _POSITION = re.compile(
-    r"([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?)[ _]?[(\[]?"
-    r"(nm|[µμum]m|cm\^?-1|cm⁻¹|1/cm|ppm|[km]?hz|k?ev|m/z)?[)\]]?",
+    r"([^\W\d_]+[ _.]?)?([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?)[ _.]?[(\[]?" rf"({UNIT})?[)\]]?",
     re.IGNORECASE,
 )
+_SPECTRAL_PREFIX = re.compile(rf"(?:{_AXIS}|[awx]|abs|nir|mir|refl?|band|spc)[ _.]?", re.IGNORECASE)
+_FEWEST_PREFIXED, _FEWEST_WITH_ANY_PREFIX = 10, 50
+"""Rules of thumb. Tags such as TI101 to TI130 are not an axis, and seldom run evenly for longer."""
 
 
 @dataclass(frozen=True)
@@ -38,62 +52,112 @@ class Header:
             for name, position, unit in zip(self.names, self.positions, self.units, strict=True)
         ]
 
+    @cached_property
+    def _columns(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            found.setdefault(name_key(name), []).append(column)
+        return found
+
+    def among(self, wanted: tuple[str, ...]) -> list[int]:
+        """The columns of those names that the header has."""
+        return [column for name in wanted for column in self._columns.get(name_key(name), ())]
+
     def find(self, wanted: tuple[str, ...], option: str) -> list[int]:
         """The column of each name that the user gave."""
-        if not wanted:
-            return []
-        columns = {name_key(name): column for column, name in enumerate(self.names)}
         for name in wanted:
-            if name_key(name) not in columns:
-                near = difflib.get_close_matches(name_key(name), columns, 1)
-                hint = f"Did you mean {self.names[columns[near[0]]]!r}? " if near else ""
+            if not self.among((name,)):
+                near = self.among(
+                    tuple(difflib.get_close_matches(name_key(name), self._columns, 1))
+                )
+                hint = f"Did you mean {self.names[near[0]]!r}? " if near else ""
                 raise InputError(
                     f"{option} {name!r} is not a column. {hint}The columns are "
                     f"{listed(self.names)}. If that is not the header, give --header-line."
                 )
-        return [columns[name_key(name)] for name in wanted]
+        return self.among(wanted)
 
 
-def read_header(file: TableFile, options: Options) -> Header:
-    """The file's column names after `--rename`. Two columns of one name are refused."""
+def renamed(file: TableFile, rules: tuple[str, ...]) -> TableFile:
+    """The table with the names that `--rename` gives."""
     names = list(file.names)
-    for rule in options.rename:
+    for rule in rules:
         number, _, name = rule.partition("=")
         if not (number.isdecimal() and 1 <= int(number) <= len(names) and name.strip()):
             raise InputError(
                 f"--rename takes N=NAME, where N is from 1 to {len(names)}, not {rule!r}."
             )
         names[int(number) - 1] = tidy_name(name)
-    header = _with_positions(names, file.origin.decimal)
-    header = replace(header, names=[name or unnamed(n) for n, name in enumerate(names)])
-    seen: dict[str, int] = {}
-    for column, key in enumerate(header.keys):
-        if seen.setdefault(key, column) != column:
-            raise InputError(
-                f"{file.origin.file}: columns {seen[key] + 1} and {column + 1} have the same "
-                f"name, {names[column]!r}. Name one apart with --rename {column + 1}=NAME "
-                "(and add --drop NAME to leave it out)."
-            )
-    return header
+    return replace(file, names=names)
+
+
+def read_header(file: TableFile) -> Header:
+    header = with_positions(file.names, file.origin.decimal)
+    return replace(header, names=[name or unnamed(n) for n, name in enumerate(file.names)])
 
 
 def unnamed(column: int) -> str:
     return f"unnamed_{column + 1}"
 
 
-def _with_positions(names: list[str], decimal: str) -> Header:
+def with_positions(names: list[str], decimal: str) -> Header:
     """Read names as positions, with whichever decimal mark reads the most of them.
 
     A spreadsheet treats headers as text, so their mark may differ from that of the data.
     """
     found = [_POSITION.fullmatch(name) for name in names]
-    numbers = pa.array([match[1] if match else "" for match in found], pa.string())
-    readings = [read_numbers(numbers, mark)[0] for mark in (decimal, *".,")]
-    positions = min(readings, key=lambda reading: np.isnan(reading).sum())
-    return Header(names, positions, [(match[2] or "") if match else "" for match in found])
+    prefixes, numbers, units = ([(m and m[part]) or "" for m in found] for part in (1, 2, 3))
+    text = pa.array(numbers, pa.string())
+    readings = [read_numbers(text, mark)[0] for mark in dict.fromkeys((decimal, *".,"))]
+    positions = min(readings, key=lambda reading: np.isnan(reading).sum()).copy()
+    # Names such as X990, which R makes of numbers, are positions if they form one axis.
+    prefix = Counter(filter(None, prefixes)).most_common(1)
+    on_axis = np.array([own == prefix[0][0] for own in prefixes] if prefix else False)
+    if not (prefix and _is_axis(prefix[0][0], positions[on_axis])):
+        on_axis = np.array(False)
+    positions[np.array(list(map(bool, prefixes))) & ~on_axis] = np.nan
+    return Header(
+        names, positions, ["" if np.isnan(p) else u for p, u in zip(positions, units, strict=True)]
+    )
 
 
-def align(files: list[TableFile], headers: list[Header], options: Options) -> list[list[int]]:
+def _is_axis(prefix: str, numbers: np.ndarray) -> bool:
+    """Whether the numbers after a prefix are positions. X1, X2 and so on only count the columns."""
+    steps = np.diff(numbers)
+    if len(numbers) < _FEWEST_PREFIXED or (numbers.min() in (0, 1) and abs(steps).min() == 1):
+        return False
+    is_even = len(numbers) >= _FEWEST_WITH_ANY_PREFIX and np.ptp(steps) < abs(steps).min()
+    runs_one_way = (steps > 0).all() or (steps < 0).all()
+    return bool(runs_one_way and (is_even or _SPECTRAL_PREFIX.fullmatch(prefix)))
+
+
+def refuse_duplicates(file: TableFile, header: Header, options: Options) -> None:
+    """Refuse two columns of one name, unless that name is left out."""
+    seen, dropped = dict[str, int](), set(header.among(options.drop))
+    for column, key in enumerate(header.keys):
+        if column not in dropped and seen.setdefault(key, column) != column:
+            first, second = (
+                file.numbers[n] if file.numbers else n + 1 for n in (seen[key], column)
+            )
+            raise InputError(
+                f"{file.origin.file}: columns {first} and {second} have the same name, "
+                f"{header.names[column]!r}. Name one apart with --rename {second}=NAME, or leave "
+                f"both out with --drop {header.names[column]!r}."
+            )
+
+
+def aligned_blocks(files: list[TableFile], options: Options) -> Iterator[Block]:
+    """The blocks of all the files, with their columns in the order of the first file's."""
+    headers = list(map(read_header, files))
+    for file, header in zip(files, headers, strict=True):
+        refuse_duplicates(file, header, options)
+    for file, order in zip(files, _align(files, headers, options), strict=True):
+        logger.info("Reading %s", file.origin.file)
+        for block in file.blocks():
+            yield replace(block, columns=[block.columns[column] for column in order])
+
+
+def _align(files: list[TableFile], headers: list[Header], options: Options) -> list[list[int]]:
     """For each file, where its columns are in the order of the first file's."""
     keys = headers[0].keys
     dropped = {name_key(name) for name in options.drop}

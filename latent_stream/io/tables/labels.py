@@ -16,11 +16,10 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, Origin, name_key
 from latent_stream.io.tables.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
+from latent_stream.io.tables.times import TIME_OF_DAY, Cells, TimeParser, looks_like_date
 
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits
-_TIME_OF_DAY = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[ap]m)?"
 _MOST_CLASSES = 10_000  # bounds the memory of the search for similar spellings
 _EXCEL_DAYS = (20_000, 80_000)  # the years 1954 to 2119, in days since 1899-12-30
 
@@ -89,7 +88,7 @@ def holds_dates(column: Column) -> bool:
 
 
 def holds_times_of_day(column: Column) -> bool:
-    return bool(matches(next(column()).text, _TIME_OF_DAY).all())
+    return bool(matches(next(column()).text, TIME_OF_DAY).all())
 
 
 def read_times(column: Column, options: Options, date_format: str | None) -> Label:
@@ -159,6 +158,8 @@ def _without_gaps(cells: Cells) -> Cells:
 
 
 def _strings(cells: Cells) -> np.ndarray:
+    if pc.all(pc.string_is_ascii(cells.text)).as_py():
+        return cells.text.to_numpy(zero_copy_only=False)
     words = cells.text.dictionary_encode()
     composed = [unicodedata.normalize("NFC", word) for word in words.dictionary.to_pylist()]
     return np.array(composed, object)[words.indices.to_numpy()]

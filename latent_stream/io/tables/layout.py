@@ -1,8 +1,8 @@
-"""Find the table in the first lines of a text file: its delimiter, header and first row."""
+"""Find the table among the first rows of a text file or a sheet: its header and its first row."""
 
 from __future__ import annotations
 
-import csv
+import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -11,176 +11,183 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.input_limits import CELL, COLUMNS
 from latent_stream.io.tables.blocks import name_key, tidy_name
-from latent_stream.io.tables.lines import check_columns
 from latent_stream.io.tables.numbers import Kind, read_numbers
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.times import looks_like_date
+from latent_stream.io.tables.rows import COMMENT_MARK, is_comment
+from latent_stream.io.tables.times import MONTHS, looks_like_date
 
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+HEAD_ROWS = 500
+"""The header is sought in this many rows, which is far more than any title block takes."""
+_MOST_DESCRIBING_ROWS = 40  # a rule of thumb: instruments list a few dozen settings at most
+_FEWEST_WAVELENGTHS = 5  # fewer numbers rise or fall by chance
+_DESCRIBES = re.compile(
+    r"(eng(ineering|\.)? ?)?units?|description|(data ?)?type|min(imum)?|max(imum)?|[lu][sc]l"
+    r"|(low|high|lower|upper)[ _](limit|range)|range[ _](low|high)|zero|span|target|set ?point"
+)
+_YEAR = re.compile(r"(1[6-9]|2[0-2])\d\d")
+
+Span = tuple[int, int, list[str]]
+"""A row that is not blank: its first line, its last line, and its cells up to the last filled."""
 
 
 @dataclass(frozen=True)
 class Layout:
-    """How a text file holds its table. `first_line` is the first line of data, from 1."""
+    """Where a table lies in its file. The lines are those of the data, and count from 1."""
 
-    delimiter: str
     names: list[str]
     first_line: int
-    notes: tuple[str, ...]
+    last_line: int | None
+    ragged: str | None
+    missing: tuple[str, ...] = ()
+    """The code for gaps that the file declares."""
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Row:
-    """A row that is not blank, less the empty cells at its end.
-
-    Per cell, `values` has its number or NaN, and `is_word` says whether it is other text.
-    """
+class Row:
+    """A span with what its cells hold. `values` has each cell's number or NaN."""
 
     line: int
     last_line: int
     cells: list[str]
     values: np.ndarray
     is_word: np.ndarray
-    has_date: bool
+    """Text other than a number or a mark of a gap. A date is a word."""
+    is_date: np.ndarray
 
     @property
     def numbers(self) -> np.ndarray:
         return self.values[~np.isnan(self.values)]
 
 
-def find_layout(file: str, head: list[str], options: Options) -> Layout:
-    """The layout that `head`, the first lines of the file, shows. Options take precedence."""
-    declared = re.match(r'"?sep=(.)', head[0], re.IGNORECASE) if head else None
-    if declared:
-        head = ["\n", *head[1:]]
-    given = options.delimiter or (declared[1] if declared else None)
-    delimiter = (
-        _DELIMITER_NAMES.get(given, given) if given else _find_delimiter(file, head, options)
-    )
-    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\n\r':
-        raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {given!r}.")
-    check_columns(head, delimiter, file, 1)
-    rows = _rows(file, head, delimiter)
-    if not rows:
-        raise InputError(f"{file} is empty. Export it again, or leave it out.")
-    if options.header_line == 0:
-        width = _usual_width([row for row in rows if row.line >= (options.first_line or 1)])
-        names = [f"column_{n + 1}" for n in range(width)]
-        return Layout(delimiter, names, options.first_line or rows[0].line, ())
-    header = _find_header(file, rows, options)
-    below, end = [row for row in rows if row.line > header.line], header.last_line
-    if options.first_line is None and below:
-        _refuse_second_header(file, header, below)
-        if set(below[0].cells) <= {"", "-"}:  # a row of units where no column has one
-            end = below[0].line
-    above = sum(row.line < header.line for row in rows)
-    notes = [f"{file}: the header is line {header.line}; the text above it was skipped."]
-    first_line = max(options.first_line or 0, end + 1)
-    names = [tidy_name(cell) for cell in header.cells]
-    return Layout(delimiter, names, first_line, tuple(notes if above else ()))
-
-
-def _split(file: str, head: list[str], delimiter: str) -> list[tuple[int, int, list[str]]]:
-    """The first line, the last line and the cells of each row that is not blank."""
-    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
-    spans, start = [], 1
-    try:
-        for record in reader:
-            COLUMNS.check(len(record), f"{file}, line {start}")
-            cells = [cell.strip() for cell in record]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                spans.append((start, reader.line_num, cells))
-            start = reader.line_num + 1
-    except csv.Error:  # a reader that is not strict refuses nothing else
-        raise CELL.error(f"{file}, line {start}") from None
-    return spans
-
-
-def _rows(file: str, head: list[str], delimiter: str) -> list[_Row]:
-    spans = _split(file, head, delimiter)
+def read_rows(spans: list[Span]) -> list[Row]:
     flat = pa.array([cell for *_, cells in spans for cell in cells], pa.string())
     values, kinds = read_numbers(flat, ".")
-    values = np.where(np.isnan(values), read_numbers(flat, ",")[0], values)
-    words, dates = (kinds >= Kind.TEXT) & np.isnan(values), looks_like_date(flat)
+    if (other := kinds >= Kind.TEXT).any():
+        values = values.copy()
+        values[other] = read_numbers(flat.filter(other), ",")[0]
+    words = other & np.isnan(values)
+    dates = np.zeros(len(flat), bool)
+    dates[words] = looks_like_date(flat.filter(words))
     rows, end = [], 0
     for line, last_line, cells in spans:
         own = slice(end, end := end + len(cells))
-        rows.append(_Row(line, last_line, cells, values[own], words[own], any(dates[own])))
+        rows.append(Row(line, last_line, cells, values[own], words[own], dates[own]))
     return rows
 
 
-def _usual_width(rows: list[_Row]) -> int:
+def usual_width(rows: list[Row]) -> int:
     """The commonest width of a row. Rows of numbers count for more than rows of title text."""
     votes: Counter[int] = Counter()
-    for row in rows:
+    for row in [row for row in rows if not COMMENT_MARK.match(row.cells[0])] or rows:
         votes[len(row.cells)] += 1 + 2 * len(row.numbers)
     return max(votes, key=lambda width: (votes[width], width), default=0)
 
 
-def _find_delimiter(file: str, head: list[str], options: Options) -> str:
-    """Of the delimiters that split most lines, the one that gives the most numeric cells."""
-    lines = [line for line in head[(options.header_line or 1) - 1 :] if line.strip()]
-    is_refused = False
-    for candidates in ("\t;|,", " "):
-        scores = {}
-        for delimiter in (d for d in candidates if any(d in line for line in lines)):
-            check_columns(head, delimiter, file, 1)
-            try:
-                rows = _rows(file, lines, delimiter)
-            except InputError:  # a wide table is one overlong cell to the wrong delimiter
-                is_refused = True
-                continue
-            if _usual_width(rows) > 1 or all(delimiter in line for line in lines):
-                scores[delimiter] = sum(len(row.numbers) for row in rows)
-        if scores:
-            return max(scores, key=scores.__getitem__)
-    # None splits the lines. The commonest one lets the error name the line that is at fault.
-    return max(",\t;|", key="".join(lines).count) if is_refused else ","
+def find_layout(file: str, head: list[Row], options: Options, *, aligned: bool = False) -> Layout:
+    """The layout that the first rows of a file show. Options take precedence.
+
+    `aligned` says that spaces part the cells, so that a title has a cell for each of its words.
+    """
+    if not head:
+        raise InputError(f"{file} is empty. Export it again, or leave it out.")
+    if layout := _years_by_months(file, head, options):
+        return layout
+    first = options.first_line or 1
+    width = usual_width([row for row in head if options.header_line != 0 or row.line >= first])
+    rows = [row for row in head if not is_comment(row.cells, width)] or head
+    header = _find_header(file, head, rows, width, options, aligned)
+    if header is None:
+        names = [f"column_{n + 1}" for n in range(width)]
+        return Layout(names, options.first_line or rows[0].line, options.last_line, options.ragged)
+    below, end = [row for row in rows if row.line > header.line], header.last_line
+    if options.first_line is None and below and not options.transpose:
+        _refuse_describing_rows(file, header, below)
+        if set(below[0].cells) <= {"", "-"}:  # a row of units where no column has one
+            end = below[0].line
+    names = [tidy_name(cell) for cell in header.cells]
+    if name_key(names[0]) not in map(name_key, options.named_columns):
+        names[0] = names[0].removeprefix("# ")  # as NumPy begins a header
+    note = f"{file}: the header is line {header.line}; the text above it was skipped."
+    notes = () if header is head[0] else (note,)
+    return Layout(names, max(first, end + 1), options.last_line, options.ragged, notes=notes)
 
 
-def _find_header(file: str, rows: list[_Row], options: Options) -> _Row:
-    """The line given, else the row with the columns that options name, else the first full row."""
+def _find_header(
+    file: str, head: list[Row], rows: list[Row], width: int, options: Options, aligned: bool
+) -> Row | None:
+    """The line given, else the row with the columns that options name, else the first full row.
+
+    `rows` are those of `head` that are not comments.
+    """
     if options.header_line is not None:
-        for row in rows:
-            if row.line == options.header_line:
-                return row
-        raise InputError(f"{file}: line {options.header_line} is empty. Correct --header-line.")
-    width = _usual_width(rows)
-    full = [r for r in rows if len(r.cells) >= width and 2 * sum(map(bool, r.cells)) >= width]
-    named = {name_key(name) for name in options.named_columns}
+        given = next((row for row in head if row.line == options.header_line), None)
+        if given is None and options.header_line:
+            raise InputError(f"{file}: line {options.header_line} is empty. Correct --header-line.")
+        return given
+
+    def is_full(row: Row) -> bool:
+        return len(row.cells) >= width and 2 * sum(map(bool, row.cells)) >= width
+
+    full = [row for row in rows if is_full(row)]
+    if aligned and any(len(row.cells) == width and not len(row.numbers) for row in full[:20]):
+        full = [row for row in full if len(row.cells) == width]
+    named = set() if options.transpose else set(map(name_key, options.named_columns + options.long))
     for row in full if named else ():
         if named <= set(map(name_key, row.cells)):
             return row
-    header = (full or rows)[0]
-    if not _reads_as_header(header, [row for row in rows if row.line > header.line]):
-        raise InputError(
-            f"{file}, line {header.line} is the first with {width} cells, but it looks like data: "
-            f"{listed(header.cells)}. Give the header's line with --header-line N, "
-            "or --header-line 0 if there is none."
-        )
-    return header
+    first, *others = full or rows
+    # A title as wide as the table stands apart: it is marked as a comment, or a blank line follows.
+    for row, after in itertools.pairwise(others[:_MOST_DESCRIBING_ROWS]):
+        if len(first.numbers) or len(row.numbers):
+            break
+        is_apart = not any(r.last_line + 1 == row.line for r in head) and after.line == row.line + 1
+        if (is_apart or COMMENT_MARK.match(first.cells[0])) and _names_numbers(row, [after]):
+            first = row
+    below = [row for row in rows if row.line > first.line]
+    above = [row for row in head if row.line < first.line and COMMENT_MARK.match(row.cells[0])]
+    comments = [row for row in above if len(row.cells) == width]
+    if _reads_as_header(first, below, surely=bool(comments)):
+        return first
+    if comments and (len(comments) == 1 or comments[-2].line + 1 < comments[-1].line):
+        return comments[-1]
+    if options.transpose and not comments:
+        return None
+    raise InputError(
+        f"{file}, line {first.line} is the first with {width} cells, but it looks like data: "
+        f"{listed(first.cells)}. Give the header's line with --header-line "
+        f"{comments[-1].line if comments else 'N'}, "
+        "or --header-line 0 if there is none."
+    )
 
 
-def _numeric_columns(width: int, rows: list[_Row]) -> np.ndarray:
-    found = np.zeros(width, bool)
-    for row in rows:
-        found[: len(row.cells)] |= ~np.isnan(row.values[:width])
+def _count(width: int, masks: list[np.ndarray]) -> np.ndarray:
+    """For each column, how many of the rows' masks mark it."""
+    found = np.zeros(width, int)
+    for mask in masks:
+        found[: len(mask)] += mask[:width]
     return found
 
 
-def _reads_as_header(row: _Row, below: list[_Row]) -> bool:
-    """Whether a row has no numbers, has words above numbers, or is an axis of wavelengths."""
+def _names_numbers(row: Row, below: list[Row]) -> int:
+    """How many of a row's words stand above a column with numbers."""
+    numeric = _count(len(row.cells), [~np.isnan(other.values) for other in below]) > 0
+    return int((row.is_word & numeric).sum())
+
+
+def _reads_as_header(row: Row, below: list[Row], *, surely: bool) -> bool:
+    """Whether a row has no numbers, has words above numbers, or is an axis of wavelengths.
+
+    `surely` asks for more evidence, because a comment above the row may be the header.
+    """
     if not below or not len(row.numbers):
         return True
-    if row.has_date:
+    if row.is_date.any():
         return False
-    if (row.is_word & _numeric_columns(len(row.cells), below)).any():
+    if _names_numbers(row, below):
         return True
-    if not _runs_one_way(row.numbers):
+    if not _runs_one_way(row.numbers) or (surely and len(row.numbers) < 4 * _FEWEST_WAVELENGTHS):
         return False
     # If the next row runs one way too, with numbers of the same order of size, both are data.
     data, largest = below[0].numbers, abs(row.numbers).max()
@@ -192,17 +199,66 @@ def _runs_one_way(numbers: np.ndarray) -> bool:
     return len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
 
 
-def _refuse_second_header(file: str, header: _Row, below: list[_Row]) -> None:
-    """Refuse a row under the header, such as one of units, with text where numbers belong."""
-    if len(below) < 2 or below[0].has_date:
-        return
-    row = below[0]
-    numeric = _numeric_columns(len(row.cells), below[1:])
-    if (row.is_word & numeric).sum() > len(row.numbers):
-        data = next(other for other in below[1:] if len(other.numbers))
-        raise InputError(
-            f"{file}, line {row.line} has text where the rows below have numbers: "
-            f"{listed(row.cells)}. If it holds units, pass --header-line {header.line} "
-            f"--first-line {data.line}; if it holds the column names, --header-line "
-            f"{row.line}; if it is data, --first-line {row.line}."
+def _refuse_describing_rows(file: str, header: Row, below: list[Row]) -> None:
+    """Refuse rows under the header that are not samples, such as units, limits or wavelengths."""
+    width, last, is_leading = max(len(row.cells) for row in below), None, True
+    dated = 2 * _count(width, [row.is_date for row in below[-10:]]) > len(below[-10:])
+    starts = Counter(name_key(row.cells[0]) for row in below)
+    for n, row in enumerate(below[:-1][:_MOST_DESCRIBING_ROWS]):
+        own, later = dated[: len(row.cells)], below[n + 1 :]
+        if (row.is_date & own).any():
+            break
+        words = _names_numbers(row, later) if row.is_word.any() else 0
+        follows_blank = n > 0 and below[n - 1].last_line + 1 < row.line == later[0].line - 1
+        key = name_key(row.cells[0])
+        describes = (
+            words > len(row.numbers)
+            or (row.is_word & own).any()
+            or (_DESCRIBES.fullmatch(key) and starts[key] == 1)
+            or _is_axis(row, later)
         )
+        if describes and (is_leading or (follows_blank and words and not len(row.numbers))):
+            last = n
+        is_leading = is_leading and bool(describes or words)
+    if last is not None:
+        row, data = below[last], f"--first-line {below[last + 1].line}"
+        raise InputError(
+            f"{file}, line {row.line} is unlike the rows below it: {listed(row.cells)}. If it "
+            f"describes the columns, as units do, pass --header-line {header.line} {data}; if it "
+            f"holds their names, --header-line {row.line} {data}; if it is a sample, "
+            f"--first-line {below[0].line}."
+        )
+
+
+def _is_axis(row: Row, below: list[Row]) -> bool:
+    """Whether a row runs one way, and all of it is ten times larger than the next rows."""
+    numbers = row.numbers
+    if len(numbers) < _FEWEST_WAVELENGTHS or not _runs_one_way(numbers):
+        return False
+    return all(abs(numbers).min() > 10 * abs(other.numbers).max(initial=0) for other in below[:3])
+
+
+def _years_by_months(file: str, head: list[Row], options: Options) -> Layout | None:
+    """The layout of a climate index that has no header: on each line a year and twelve values.
+
+    NOAA's PSL puts the first and the last year above these lines, and below them the code for gaps
+    and some notes.
+    """
+    rows = [row for row in head if row.line >= (options.first_line or 1)]
+    start = next((n for n, row in enumerate(rows) if len(row.numbers) > 2), 0)
+    years = list(itertools.takewhile(lambda row: _YEAR.fullmatch(row.cells[0]), rows[start:]))
+    if (
+        options.header_line is not None
+        or len(years) < 2
+        or any(len(row.cells) != 13 for row in years[:-1])
+        or any(b.values[0] - a.values[0] != 1 for a, b in itertools.pairwise(years))
+        or any(len(r.cells) in (12, 13) and len(r.cells[-1]) < 10 for r in rows[:start][-1:])
+    ):
+        return None
+    rest = rows[start + len(years) :]
+    if any(len(row.numbers) >= 12 for row in rest):
+        return None
+    code = tuple(rest[0].cells) if rest and len(rest[0].cells) == len(rest[0].numbers) == 1 else ()
+    notes = tuple(f"{file} names {cell} as its code for gaps." for cell in code)
+    last_line = years[-1].line if rest else options.last_line
+    return Layout(["year", *MONTHS], years[0].line, last_line, "pad", code, notes)

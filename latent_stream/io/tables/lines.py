@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
+from latent_stream.errors import InputError
 from latent_stream.input_limits import COLUMNS, LINE
 
 
@@ -14,7 +15,7 @@ class LineReader:
     """Whole lines of a stream. A line past the limit is refused before the rest of it is read."""
 
     def __init__(self, stream: TextIO, file: object) -> None:
-        self._stream, self._file = stream, file
+        self._stream, self.file = stream, file
         self._count = 0
 
     def __iter__(self) -> Iterator[str]:
@@ -34,7 +35,7 @@ class LineReader:
         rest = self._stream.readline(LINE.maximum + 1 - begun)
         self._count += 1
         if begun + len(rest) - rest.endswith("\n") > LINE.maximum:
-            raise LINE.error(f"{self._file}, line {self._count}")
+            raise LINE.error(f"{self.file}, line {self._count}")
         return rest
 
 
@@ -58,3 +59,21 @@ def check_columns(lines: Iterable[str], delimiter: str, file: object, first_line
             else:
                 count = line.count(delimiter) + 1
             COLUMNS.check(count, f"{file}, line {number}")
+
+
+def encoded(text: str, file: object, first_line: int) -> bytes:
+    """UTF-8 for Arrow. Bytes that did not decode come to light here, where their line is known."""
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        line = first_line + text.count("\n", 0, error.start)
+        if "\0\0\0" in text[:4096]:  # UTF-16 has a zero byte beside each letter, but no such runs
+            raise InputError(
+                f"{file} holds binary data, not a table. Export it from its own program as CSV, "
+                "Parquet or NetCDF. If it is an ENVI image, put its .hdr file beside it."
+            ) from None
+        raise InputError(
+            f"{file}, line {line}: byte 0x{ord(text[error.start]) & 0xFF:02x} is not text in "
+            "this encoding (UTF-8 by default). Name the file's own, such as --encoding cp1252 "
+            "for Windows or --encoding utf-16 for Excel's 'Unicode text'."
+        ) from None

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +35,7 @@ NOT_AVAILABLE = r"|#?n/?a|n\.a\.|<na>|[+-]?nan|null"
 _EMPTY = rf"{NOT_AVAILABLE}|none|-+|[–—.?]"
 # What spreadsheets, instruments and process historians write in place of a failed reading.
 _STATUS = (
-    r"#.*|\*+|\?+|\[-?\d+\].*|-?1\.#.*|n\.?d\.?|bad\b.*|err(?:or)?\b.*|.*\bfail(?:ed|ure)?"
+    r"#\D*|#.*[!?]|\*+|\?+|\[-?\d+\].*|-?1\.#.*|n\.?d\.?|bad\b.*|err(?:or)?\b.*|.*\bfail(?:ed|ure)?"
     r"|.*\btime ?out|no (?:data|sample|result|value)|(?:intf )?shut(?:down)?|off ?line|scan off"
     r"|not connect(?:ed)?|pt created|configure|(?:over|under) ?range|out of serv(?:ice)?"
     r"|invalid|missing|uncertain|questionable"
@@ -48,7 +50,10 @@ def matches(cells: pa.Array, pattern: str) -> np.ndarray:
 
 
 def as_text(cells: pa.Array) -> pa.Array:
-    """Strings with no nulls and no padding."""
+    """Strings with no nulls and no padding. Whole floats are written in full, as ids must be."""
+    if pa.types.is_float64(cells.type):
+        with suppress(pa.ArrowInvalid):
+            cells = cells.cast(pa.int64())
     return pc.utf8_trim(cells.cast(pa.string()).fill_null(""), " \t\n\0\xa0\u3000\ufeff")
 
 
@@ -73,9 +78,29 @@ def read_numbers(
     except pa.ArrowInvalid:
         values, kinds = _read_mixed(as_text(cells), decimal, missing)
     if missing:
-        marked = np.isin(values, read_numbers(pa.array(missing), decimal)[0])
+        marked = np.isin(values, given_numbers(tuple(missing), decimal))
         values, kinds = np.where(marked, np.nan, values), np.where(marked, Kind.STATUS, kinds)
     return values, kinds
+
+
+@lru_cache
+def given_numbers(given: tuple[str, ...], decimal: str) -> np.ndarray:
+    """The numbers among an option's values, which may have a point or the file's decimal mark.
+
+    Each comes also as float32 rounds it, since a Parquet column may hold it so.
+    """
+    text = pa.array(given, pa.string())
+    numbers = np.concatenate([read_numbers(text, mark)[0] for mark in {decimal, "."}])
+    with np.errstate(over="ignore"):
+        return np.concatenate([numbers, numbers.astype("f4")])
+
+
+def with_decimal_point(cells: pa.Array, decimal: str) -> pa.Array:
+    """Text in which the numbers have a decimal point, and other cells are as they were."""
+    text = as_text(cells)
+    if decimal == "." or not pa.types.is_string(cells.type):
+        return text
+    return pc.if_else(is_number(text, decimal), _with_point(text, decimal), text)
 
 
 def _read_mixed(

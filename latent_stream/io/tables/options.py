@@ -16,6 +16,10 @@ class Options:
     drop: tuple[str, ...] = ()
     rename: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    keep: tuple[str, ...] = ()
+    transpose: bool = False
+    long: tuple[str, ...] = ()
+    sheet: str | None = None
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
@@ -27,6 +31,8 @@ class Options:
     date_format: str | None = None
     timezone: str | None = None
     sample_dim: str | None = None
+    spellings: tuple[str, ...] = ()
+    """A model's names for the features, which are stored in place of the file's. Not an option."""
 
     @property
     def named_columns(self) -> tuple[str, ...]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,17 +11,19 @@ import pyarrow as pa
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, name_key
+from latent_stream.io.tables.codes import Codes
 from latent_stream.io.tables.header import Header, unnamed
 from latent_stream.io.tables.numbers import Kind, read_numbers
 from latent_stream.io.tables.options import Options, listed
 
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"
     r"[ _.-]?(id|no\.?|nr\.?|num|number|#)?|index|idx|nr\.?|no\.|#"
 )
-_PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
+PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
 _FEWEST_ROW_NUMBERS = 10  # a shorter run of 1, 2, 3 may well be measurements
 TIME_NAME = re.compile(r"(date|time|date[ _/]?time|time[ _]?stamp|epoch|datum|zeit)( ?[(\[].*)?")
+IDENTIFY = "identify the rows"
 
 
 @dataclass(frozen=True)
@@ -36,15 +39,22 @@ class Roles:
 
 
 class ColumnProfile:
-    """Parses blocks as numbers, and counts the kinds of cell in each column so far."""
+    """Parses blocks as numbers, and counts the kinds of cell in each column so far.
 
-    def __init__(self, header: Header, options: Options, all_names: set[str]) -> None:
+    `all_names` has the keys of the columns of every file. `ids` are known not to be features.
+    """
+
+    def __init__(
+        self, header: Header, options: Options, all_names: set[str], ids: tuple[str, ...] = ()
+    ) -> None:
         self.header, self._missing = header, options.missing
+        self._known_ids = set(header.among(ids))
+        self._codes = Codes(len(header.names), options.keep)
         self.index = header.find(options.index, "--index")
         self.y = header.find(options.y, "--y")
         self.named_labels = header.find(options.label, "--label")
-        self._named_features = header.find(options.feature, "--feature")
-        # --drop may name a column that only a later file has. `all_names` covers every file.
+        self._named_features = set(header.find(options.feature, "--feature"))
+        # --drop may name a column that only a later file has.
         own = set(map(name_key, header.names))
         drop = tuple(n for n in options.drop if name_key(n) in own or name_key(n) not in all_names)
         dropped = header.find(drop, "--drop")
@@ -54,8 +64,8 @@ class ColumnProfile:
             *(set(self.named_labels) - set(self.y)),
             *self._named_features,
         ]
-        for column in given:
-            if (given + dropped).count(column) > 1:
+        for column, count in Counter(given + list(set(dropped))).items():
+            if count > 1:
                 raise InputError(f"Column {header.names[column]!r} is given two roles. Keep one.")
         self._is_parsed = np.ones(len(header.names), bool)
         self._is_parsed[self.index + self.named_labels + dropped] = False
@@ -67,7 +77,8 @@ class ColumnProfile:
 
     def add(self, block: Block) -> np.ndarray:
         """The block's values, as (column, row)."""
-        values = np.full((len(block.columns), len(block.lines)), np.nan)
+        values = np.empty((len(block.columns), len(block.lines)))
+        values[~self._is_parsed] = np.nan
         groups: dict[tuple[pa.DataType, bool], list[int]] = {}
         # Columns that have held only numbers are parsed together, in one fast cast.
         for column in np.flatnonzero(self._is_parsed).tolist():
@@ -76,16 +87,18 @@ class ColumnProfile:
         for group in groups.values():
             cells = pa.concat_arrays([block.columns[column] for column in group])
             numbers, kinds = read_numbers(cells, block.origin.decimal, self._missing)
-            values[group] = numbers.reshape(len(group), -1)
+            values[group] = numbers = numbers.reshape(len(group), -1)
+            self._codes.add(block, group, numbers)
             self._count(block, group, kinds.reshape(len(group), -1))
         if self._ids is None:
             names = self.header.names
             self._ids = {n for n, name in enumerate(names) if _is_id(n, name, values[n])}
+            self._ids |= self._known_ids
         return values
 
     def _count(self, block: Block, group: list[int], kinds: np.ndarray) -> None:
-        self._has_text[group] = (kinds > Kind.NUMBER).any(axis=1)
-        for kind in Kind:
+        self._has_text[group] = has_text = kinds.max(axis=1) > Kind.NUMBER
+        for kind in Kind if has_text.any() else (Kind.EMPTY, Kind.NUMBER):
             found = (kinds == kind.value).sum(axis=1)
             if kind > Kind.NUMBER:
                 for n in np.flatnonzero((found > 0) & (self.counts[kind, group] == 0)):
@@ -108,7 +121,7 @@ class ColumnProfile:
         numbers, words = self._numbers_and_words()
         is_text = words > numbers
         is_text[self.y] |= (numbers[self.y] == 0) & (counts[Kind.STATUS, self.y] > 0)
-        is_text[self.named_labels], is_text[self._named_features] = True, False
+        is_text[self.named_labels], is_text[list(self._named_features)] = True, False
         unassigned = [
             n
             for n in np.flatnonzero(self._is_parsed).tolist()
@@ -122,7 +135,7 @@ class ColumnProfile:
         reasons = (
             {n: "hold text or times" for n in unassigned if is_text[n]}
             | dict.fromkeys(extras, "are not part of the spectrum")
-            | dict.fromkeys(ids, "identify the rows")
+            | dict.fromkeys(ids, IDENTIFY)
         )
         features = sorted(set(numeric) - set(extras))
         return Roles(
@@ -162,21 +175,30 @@ class ColumnProfile:
                     f"--label {names[column]!r}, or count the text as gaps with "
                     f"--missing {cell!r}."
                 )
-        if not roles.features:
+        self._codes.check(roles.features + roles.responses, names)
+        if not (roles.features or self.y):
             raise InputError(
                 f"No column is left to be a feature among {listed(names)}. Features hold plain "
-                "numbers: check --delimiter and --decimal, or name one with --feature."
+                "numbers: check --delimiter and --decimal, or name one with --feature. For a table "
+                "of classes alone, name them with --y."
             )
+
+
+def first_roles(header: Header, first: Block) -> Roles:
+    """The roles that one block suggests, with no options."""
+    profile = ColumnProfile(header, Options(), set())
+    profile.add(first)
+    return profile.roles()
 
 
 def _is_id(column: int, name: str, values: np.ndarray) -> bool:
     """Whether a column evidently numbers, names or dates the rows."""
     key = name_key(name)
-    if name == unnamed(0) or _PANDAS_INDEX.fullmatch(key):
+    if name == unnamed(0) or PANDAS_INDEX.fullmatch(key):
         return True
     if TIME_NAME.fullmatch(key):
         return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
-    if _ID_NAME.fullmatch(key):
+    if ID_NAME.fullmatch(key):
         return bool((np.nan_to_num(values) % 1 == 0).all())
     counts_up = column == 0 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
     return counts_up and (len(values) >= _FEWEST_ROW_NUMBERS or key in ("n", "no", "number"))

@@ -3,73 +3,96 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+import tempfile
 from dataclasses import replace
 from functools import partial
 from typing import IO
 
 import numpy as np
+import pyarrow as pa
 import zarr
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables import labels
 from latent_stream.io.tables.blocks import Block, TableFile, name_key, tidy_name
-from latent_stream.io.tables.header import Header, align, read_header
-from latent_stream.io.tables.numbers import Kind
+from latent_stream.io.tables.header import Header, aligned_blocks, read_header
+from latent_stream.io.tables.index import find_index
+from latent_stream.io.tables.numbers import Kind, as_text, matches
 from latent_stream.io.tables.options import Options, Summary, listed
-from latent_stream.io.tables.roles import TIME_NAME, ColumnProfile, Roles
+from latent_stream.io.tables.roles import IDENTIFY, TIME_NAME, ColumnProfile, Roles, first_roles
 from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)
 
 _MOST_FILE_NOTES = 3  # the files of one import are mostly alike, so more would only repeat these
+_MOST_RESPONSE_COLUMNS = 200  # a wider table has features, and is spared the check
 _LONGEST_NAME = 60  # an array's name is a file name: 255 bytes, at up to 4 for each character
 
 
-def import_tables(
+def store_tables(
     files: list[TableFile],
     group: zarr.Group,
-    scratch: IO[bytes],
+    scratch: str,
     options: Options,
     chunk_bytes: int,
+    not_features: tuple[str, ...] = (),
 ) -> Summary:
     """Write the tables in one pass, with the column roles that the first block suggests.
 
     If later rows change a role, what was written is discarded and the files are read again.
+    `scratch` is a local folder, and `not_features` are columns that become labels if they exist.
     """
-    headers = [read_header(file, options) for file in files]
-    known = {name_key(name) for header in headers for name in header.names}
-    new_profile = partial(ColumnProfile, headers[0], options, known)
-    profile = new_profile()
-    blocks = partial(_blocks, files, align(files, headers, options))
-    new_writer = partial(_Writer, files, headers[0], group, scratch, options, chunk_bytes)
-    writer = None
-    for block in blocks():
-        values = profile.add(block)
-        writer = writer or new_writer(profile.roles())
-        writer.add(block, values)
-    if writer is None:
-        raise InputError(f"{files[0].origin.file} has a header but no rows. Export it again.")
-    roles = profile.roles()
-    profile.check(roles)
-    if roles != writer.roles:
-        logger.info("Later rows changed what a column holds, so the files are read again")
-        writer.discard()
-        writer, profile = new_writer(roles), new_profile()
-        for block in blocks():
-            writer.add(block, profile.add(block))
-    summary = writer.finish(profile, roles.reasons)
-    notes = [note for file in files for note in file.notes][:_MOST_FILE_NOTES]
+    header = read_header(files[0])
+    options = _with_implied_roles(files, header, options)
+    known = {name_key(name) for file in files for name in file.names}
+    new_profile = partial(ColumnProfile, header, options, known, files[0].ids + not_features)
+    with tempfile.TemporaryFile(dir=scratch) as stream:
+        new_writer = partial(_Writer, files, header, group, stream, options, chunk_bytes)
+        profile, writer = new_profile(), None
+        for block in aligned_blocks(files, options):
+            values = profile.add(block)
+            writer = writer or new_writer(profile.roles())
+            writer.add(block, values)
+        if writer is None:
+            raise InputError(f"{files[0].origin.file} has a header but no rows. Export it again.")
+        roles = profile.roles()
+        profile.check(roles)
+        if roles != writer.roles:
+            logger.info("Later rows changed what a column holds, so the files are read again")
+            writer.discard()
+            writer, profile = new_writer(roles), new_profile()
+            for block in aligned_blocks(files, options):
+                writer.add(block, profile.add(block))
+        summary = writer.finish(profile, roles.reasons)
+    notes = list(dict.fromkeys(note for file in files for note in file.notes))[:_MOST_FILE_NOTES]
     return replace(summary, notes=notes + summary.notes)
 
 
-def _blocks(files: list[TableFile], orders: list[list[int]]) -> Iterator[Block]:
-    """The blocks of all the files, with their columns in the order of the first file's."""
-    for file, order in zip(files, orders, strict=True):
-        logger.info("Reading %s", file.origin.file)
-        for block in file.blocks():
-            yield replace(block, columns=[block.columns[column] for column in order])
+def _with_implied_roles(files: list[TableFile], header: Header, options: Options) -> Options:
+    """Options for the index that a file declares, and for a table that has no features.
+
+    Such a table is there to be paired with another, so it takes its ids as the index, and its text
+    as classes if no response is named.
+    """
+    named = header.among(options.named_columns)
+    free = [n for n in range(len(header.names)) if n not in named]
+    index = [n for n in header.among(files[0].ids) if n in free] if len(files[0].ids) == 1 else []
+    if len(header.names) <= _MOST_RESPONSE_COLUMNS and not options.feature:
+        first, files[0] = files[0].peek()
+        roles = first and first_roles(header, first)
+        if first and roles and not set(roles.features) & set(free):
+            index = index or find_index(header, first, free)
+            text = [n for n in roles.labels if n in free and roles.reasons[n] != IDENTIFY]
+            classes = [n for n in text if n not in index and _may_be_classes(first.columns[n])]
+            if (options.index or index) and not options.y:
+                options = replace(options, y=tuple(header.names[n] for n in classes))
+    return replace(options, index=options.index or tuple(header.names[n] for n in index))
+
+
+def _may_be_classes(cells: pa.Array) -> bool:
+    """Text that starts with a digit is more likely a date, or a number that was misread."""
+    return not matches(as_text(cells), r"[-+<>]?\d.*").any()
 
 
 class _Writer:
@@ -86,12 +109,14 @@ class _Writer:
         roles: Roles,
     ) -> None:
         self.roles, self._header, self._group, self._options = roles, header, group, options
-        self._names = _variable_names(header, roles, options)
+        self._dim, self._spellings = files[0].dim, {name_key(n): n for n in options.spellings}
+        self._names = _variable_names(header, roles, options, self._dim)
         self._dtype = _float_type(files, [header.names[n] for n in roles.features])
         self._chunk_length = samples_per_chunk(
-            len(roles.features) * self._dtype.itemsize, chunk_bytes
+            len(roles.features or roles.responses + roles.classes) * self._dtype.itemsize,
+            chunk_bytes,
         )
-        self._x = Appender(group, "x", ("sample", "feature"), self._chunk_length)
+        self._x = Appender(group, "x", (self._dim, "feature"), self._chunk_length)
         self._responses = {
             n: (self._series(self._names[n]), _float_type(files, [header.names[n]]))
             for n in roles.responses
@@ -105,10 +130,11 @@ class _Writer:
         self._notes: list[str] = []
 
     def _series(self, name: str) -> Appender:
-        return Appender(self._group, name, ("sample",), self._chunk_length)
+        return Appender(self._group, name, (self._dim,), self._chunk_length)
 
     def add(self, block: Block, values: np.ndarray) -> None:
-        self._x.append(values[self.roles.features].astype(self._dtype, copy=False).T)
+        if self.roles.features:
+            self._x.append(values[self.roles.features].astype(self._dtype, copy=False).T)
         for column, (appender, dtype) in self._responses.items():
             appender.append(values[column].astype(dtype))
         self._spill.add(block)
@@ -124,7 +150,9 @@ class _Writer:
         for appender in (self._x, *(appender for appender, _ in self._responses.values())):
             appender.flush()
         self._spill.finish()
-        self._write_features()
+        variables = ("x",) if roles.features else ()
+        if variables:
+            self._write_features()
         others = self._write_labels(profile.named_labels)
         coordinates = [self._names[n] for n in others]
         for reason in dict.fromkeys(reasons.values()):
@@ -134,16 +162,16 @@ class _Writer:
             if column not in profile.named_labels:
                 labels.refuse_similar_classes(self._column([column]))
             self._write(self._names[column], labels.read_classes(self._column([column])))
-        for name in ("x", *(self._names[n] for n in profile.y)) if coordinates else ():
+        for name in (*variables, *(self._names[n] for n in profile.y)) if coordinates else ():
             self._group[name].attrs["coordinates"] = " ".join(coordinates)
         for column, name in self._names.items():
             if name in self._group and name_key(name) != name_key(self._header.names[column]):
                 self._group[name].attrs["long_name"] = self._header.names[column]
         counts = {"n_samples": self._n_samples, "n_features": len(roles.features)}
         return Summary(
-            sample_dim="sample",
+            sample_dim=self._dim,
             counts=counts | self._count_gaps(profile),
-            variables=("x",),
+            variables=variables,
             responses=tuple(self._names[n] for n in roles.responses),
             classes=tuple(self._names[n] for n in roles.classes),
             notes=self._notes,
@@ -153,8 +181,12 @@ class _Writer:
         """Write the `feature` coordinate: positions such as wavelengths, or else the names."""
         header, columns = self._header, self.roles.features
         positions, units = header.positions[columns], {header.units[n] for n in columns} - {""}
-        if np.isnan(positions).any() or len(units) > 1 or len(set(positions)) < len(positions):
-            positions, units = np.array([header.names[n] for n in columns], object), set()
+        is_axis = not np.isnan(positions).any() and len(set(positions)) == len(positions)
+        if not is_axis or len(units) > 1 or self._spellings:
+            names = [
+                self._spellings.get(name_key(header.names[n]), header.names[n]) for n in columns
+            ]
+            positions, units = np.array(names, object), set()
         attrs = {"units": units.pop()} if units else {}
         write_array(self._group, "feature", ("feature",), positions, attrs)
 
@@ -166,6 +198,8 @@ class _Writer:
         names, options = self._header.names, self._options
         index, others = self.roles.index, self.roles.labels
         dated = [n for n in others if n not in named and self._is_time([n], is_index=False)]
+        # A time such as 18.00.00 also looks like a date.
+        dated = [n for n in dated if n - 1 not in dated or not self._time_of_day(n - 1, named)]
         if not index and len(dated) == 1:
             index = dated + self._time_of_day(dated[0], named)
             others = [n for n in others if n not in index]
@@ -176,9 +210,9 @@ class _Writer:
             column = self._column(index)
             labels.refuse_gaps(column)
             if self._is_time(index, is_index=True):
-                self._write("sample", labels.read_times(column, options, options.date_format))
+                self._write(self._dim, labels.read_times(column, options, options.date_format))
             else:
-                self._write("sample", labels.read_plain(column, floats=True))
+                self._write(self._dim, labels.read_plain(column, floats=True))
         for n in others:
             if n in dated:
                 label = labels.read_times(self._column([n]), options, options.date_format)
@@ -192,7 +226,11 @@ class _Writer:
         if date + 1 not in self.roles.labels or date + 1 in named or self._options.date_format:
             return []
         is_bare = ":" not in next(self._spill.cells([date])).text[0].as_py()
-        return [date + 1] if is_bare and labels.holds_times_of_day(self._column([date + 1])) else []
+        is_named = TIME_NAME.fullmatch(name_key(self._header.names[date + 1]))
+        holds_times = labels.holds_times_of_day(self._column([date + 1]))
+        # Dates such as 10.03.04 look like times too, so two such columns need the name to tell.
+        is_clear = is_named or not labels.holds_times_of_day(self._column([date]))
+        return [date + 1] if is_bare and holds_times and is_clear else []
 
     def _is_time(self, columns: list[int], *, is_index: bool) -> bool:
         """Whether these columns, joined by spaces, are to be read as times."""
@@ -212,7 +250,7 @@ class _Writer:
         latest, out_of_order = np.iinfo(np.int64).min, 0
         for piece in label.pieces:
             appender.append(piece)
-            if label.parser and name == "sample":
+            if label.parser and name == self._dim:
                 seen = np.maximum.accumulate(np.r_[latest, piece])
                 latest, out_of_order = seen[-1], out_of_order + (piece <= seen[:-1]).sum()
         appender.flush()
@@ -245,10 +283,10 @@ def _float_type(files: list[TableFile], names: list[str]) -> np.dtype:
     return np.dtype("f4" if all(file.float32.issuperset(names) for file in files) else "f8")
 
 
-def _variable_names(header: Header, roles: Roles, options: Options) -> dict[int, str]:
+def _variable_names(header: Header, roles: Roles, options: Options, dim: str) -> dict[int, str]:
     """The user's own spelling where they gave one, made safe as the name of a Zarr array."""
     given = {name_key(name): tidy_name(name) for name in options.y + options.label}
-    taken, names = {"x", "sample", "feature", "zarr.json"}, {}
+    taken, names = {"x", dim, "feature", "zarr.json"}, {}
     for column in roles.responses + roles.classes + roles.labels:
         name = given.get(name_key(header.names[column]), header.names[column])
         name = re.sub(r"[/\\\x00-\x1f]|^\.+", "_", re.sub("^__", "", name))[:_LONGEST_NAME] or "_"

@@ -15,15 +15,16 @@ from latent_stream.io.tables.numbers import matches, read_numbers
 from latent_stream.io.tables.options import Options
 
 NOT_A_TIME = np.iinfo(np.int64).min
-_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
-_MONTH = rf"\d\d?|(?:{'|'.join(_MONTHS)})[a-z]*"
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = rf"\d\d?|(?:{'|'.join(MONTHS)})[a-z]*"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?P<a>\d{{4}}|{_MONTH})(?P<mark>[-/. ]) ?(?P<b>{_MONTH})[-/., ] ?(?P<c>\d{{4}}|\d\d?)"
 )
+TIME_OF_DAY = r"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|\.\d\d\.\d\d(?:[.,]\d+)?) ?(?:[ap]m)?"
 _TIMESTAMP = (
-    rf"^{_DATE}(?:[t ,_]+(?P<hour>\d\d?):(?P<minute>\d\d)"
-    r"(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?\s*(?P<half>[ap]m)?"
+    rf"^{_DATE}(?:[t ,_]+(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
+    r"(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,9}))?)?\s*(?P<half>[ap]m)?"
     r"\s*(?:(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?))?$"
 )
 # Name: (the epoch in seconds after 1970, seconds per unit, ticks per second that are kept).
@@ -48,7 +49,9 @@ class Cells:
 
 
 def looks_like_date(text: pa.Array) -> np.ndarray:
-    return matches(text, rf"{_DATE}(?:[t ,_]+\d.*)?")
+    """A time such as 18.00.00 is no date, since no month is numbered 0 or past 31."""
+    is_time = matches(text, r"\d\d?\.(?:00|3[2-9]|[45]\d)\.\d\d")
+    return matches(text, rf"{_DATE}(?:[t ,_]+\d.*)?") & ~is_time
 
 
 class TimeParser:
@@ -158,7 +161,7 @@ class _DateParts:
             part = pc.utf8_rpad(part, 9, "0")
         words = part.dictionary_encode()
         numbers = [
-            int(word or 0) if word[:1] <= "9" else _MONTHS.index(word[:3]) + 1
+            int(word or 0) if word[:1] <= "9" else MONTHS.index(word[:3]) + 1
             for word in words.dictionary.to_pylist()
         ]
         return np.array(numbers, np.int64)[words.indices.to_numpy()]
