@@ -59,6 +59,7 @@ class Climatology(Section):
     step: Literal["climatology"]
     by: Literal["month", "dayofyear", "hour"] = Field("month", description="The grouping.")
     time: str | None = Field(None, description="The time coordinate. Default: the only one.")
+    bounds: bool = Field(True, description="`false` groups by the stamps, whatever their bounds.")
 
     @field_validator("by", mode="before")
     @classmethod
@@ -94,6 +95,7 @@ class Savgol(Section):
     polyorder: int = Field(2, ge=0, description="Degree of the polynomial.")
     deriv: int = Field(0, ge=0, description="Order of the derivative.")
     dim: str | None = Field(None, description="The spectral dimension. Default: the only one.")
+    split: bool = Field(True, description="`false` filters across gaps in the axis.")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -105,18 +107,64 @@ class Savgol(Section):
 Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="step")]
 
 
+class Companion(Section):
+    """A variable that describes the data's cells, in the data's store or in another."""
+
+    store: Place | None = None
+    variable: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usable(cls, given: Any) -> Any:
+        given = {"variable": given} if isinstance(given, str) else given
+        is_table = isinstance(given, dict) and set(given) <= set(cls.model_fields)
+        if isinstance(given, cls) or (is_table and (given.get("store") or given.get("variable"))):
+            return given
+        raise ValueError(f"give a variable's name, or a table of {', '.join(cls.model_fields)}")
+
+
+class Mask(Companion):
+    keep: Any = None
+    """The values to keep, as an entry of `select` gives them. Default: all but 0 and gaps."""
+
+
+Areas = Annotated[
+    str | Companion,
+    BeforeValidator(lambda v: v if isinstance(v, str) else Companion.model_validate(v)),
+]
+
+
 class Variables(Section):
     store: Place | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
     variables: Names | None = Field(
         None, min_length=1, description="One name or a list. Default: the only one."
     )
     select: dict[str, Any] = Field(
-        {}, description="Per dimension: a label, a list of labels, or `{ from, to }`."
+        {}, description="Per dimension or coordinate: a label, `{ from, to }`, or a list of those."
+    )
+    exclude: dict[str, Any] = Field({}, description="What to leave out, written as in `select`.")
+    mask: Mask | None = Field(
+        None,
+        description="A variable over features or samples, where true keeps, or "
+        "`{ store, variable, keep }`.",
     )
     absent_chunks: Literal["auto", "missing"] = Field(
         "auto",
         description="`missing` reads absent Zarr chunks as missing data, whatever the fill value.",
     )
+
+    @property
+    def companions(self) -> list[Companion]:
+        """The mask and the cell areas, where the settings name them."""
+        areas = getattr(self, "area_weights", None)
+        areas = Companion(variable=areas) if areas and isinstance(areas, str) else areas
+        return [companion for companion in (self.mask, areas) if companion]
+
+    @property
+    def helper_variables(self) -> list[str]:
+        """The names that choose or weigh cells, which may be variables in this section's store."""
+        own = (companion.variable for companion in self.companions if companion.store is None)
+        return [*filter(None, own), *self.select, *self.exclude]
 
 
 class X(Variables):
@@ -128,7 +176,11 @@ class X(Variables):
     scale: Literal["none", "std", "block"] = Field(
         "none", description="`block` gives each variable a total variance of 1."
     )
-    area_weights: str = Field("none", description="`none`, `coslat`, or a cell-area variable.")
+    area_weights: Areas = Field(
+        "none",
+        description="`none`, `coslat`, `cell_measures`, a cell-area variable, or "
+        "`{ store, variable }`.",
+    )
     sample_weights: str | None = Field(None, description="A variable over the sample dimensions.")
     preprocess: list[Step] = Field([], description="Steps, applied in order before centring.")
 
@@ -138,9 +190,9 @@ class Y(Variables):
 
     store: Place | None = Field(None, description="Default: `x.store`.")
     scale: Literal["none", "std"] = Field("none", description="Scaling of the responses.")
-    area_weights: str = Field("none", description="As for x, in `mca` and `cca`.")
+    area_weights: Areas = Field("none", description="As for x, in `mca` and `cca`.")
     preprocess: list[Step] = Field([], description="As for x, in `mca` and `cca`.")
-    match: Literal["exact", "day", "month", "year"] = Field(
+    match: Literal["exact", "day", "month", "year", "stamp"] = Field(
         "exact", description="How time labels pair with those of x."
     )
 
@@ -311,7 +363,12 @@ class Config(Section):
         if self.validation and self.validation.groups not in ("auto", "none"):
             by.append(self.validation.groups)
         by += [name.partition(".")[0] for name in by]
-        return [self.x.area_weights, *filter(None, [self.x.sample_weights]), *by]
+        return [*self.x.helper_variables, *filter(None, [self.x.sample_weights]), *by]
+
+    @property
+    def companions_elsewhere(self) -> list[Companion]:
+        """The masks and cell areas that have a store of their own."""
+        return [c for side in (self.x, self.y) if side for c in side.companions if c.store]
 
     @model_validator(mode="after")
     def _sections_suit_method(self) -> Self:

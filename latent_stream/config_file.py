@@ -6,7 +6,7 @@ import copy
 import os
 import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -25,18 +25,20 @@ _PATHS = (
     ("output", "store"),
     ("apply", "input"),
     ("apply", "output"),
+    *((side, key, "store") for side in "xy" for key in ("mask", "area_weights")),
 )
-"""The section and the key of each setting that is a path or a URL."""
+"""The tables and the key of each setting that is a path or a URL."""
 _TEXT_KEYS = {
     *(".".join(path) for path in _PATHS),
     *("x.variables", "y.variables", "x.sample_dims", "x.sample_weights", "x.area_weights"),
-    "y.area_weights",
+    *("y.area_weights", "x.mask", "y.mask"),
     "validation.folds.by",
 }
 """The keys whose `--set` value stays text, even if it looks like a number or a date."""
 _KEY_PART = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
 _DEEP_KEY = re.compile(rf"\.(?:[ \t]*+{_KEY_PART}[ \t]*+\.){{{NESTING.maximum}}}")
 """Matches a dotted TOML key that is nested deeper than the limit."""
+_BEFORE_THE_KEY = {"savgol": {"split": False}, "climatology": {"bounds": False}}
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 
@@ -67,13 +69,32 @@ def check_config(values: Mapping[str, Any]) -> Config:
         raise InputError(explain(error)) from None
 
 
+def stored_config(values: Mapping[str, Any]) -> Config:
+    """The config in a result's header. A step that lacks a later key works as it did before it."""
+    values = copy.deepcopy(dict(values))
+    for side in ("x", "y"):
+        for step in values.get(side, {}).get("preprocess", []):
+            step |= _BEFORE_THE_KEY.get(step["step"], {}) | step
+    return check_config(values)
+
+
 def public_values(config: Config) -> dict[str, Any]:
     """The config as JSON values, with any credential taken out of its URLs."""
     values = config.model_dump(exclude_none=True)
-    for section, key in (*_PATHS, ("compute", "scheduler")):
-        if "://" in values.get(section, {}).get(key, ""):
-            values[section][key] = str(Location.parse(values[section][key]))
+    for table, key in _settings_at(values, (*_PATHS, ("compute", "scheduler"))):
+        if "://" in table[key]:
+            table[key] = str(Location.parse(table[key]))
     return plain_values(values)
+
+
+def _settings_at(values: Any, paths: Sequence[Sequence[str]]) -> Iterator[tuple[Any, str]]:
+    """The table and the key of each of these settings that is present."""
+    for *parents, key in paths:
+        table = values
+        for parent in parents:
+            table = table.get(parent) if isinstance(table, dict) else None
+        if isinstance(table, dict) and key in table:
+            yield table, key
 
 
 def plain_values(value: Any) -> Any:
@@ -123,9 +144,8 @@ def _parse(text: str, what: object) -> dict[str, Any]:
 
 
 def _make_paths_absolute(values: dict[str, Any], folder: Path) -> None:
-    for section, key in _PATHS:
-        table = values.get(section)
-        if isinstance(table, dict) and isinstance(table.get(key), str | os.PathLike):
+    for table, key in _settings_at(values, _PATHS):
+        if isinstance(table[key], str | os.PathLike):
             text = os.path.expanduser(table[key])
             table[key] = text if "://" in text or not text else os.path.normpath(folder / text)
 
@@ -148,7 +168,7 @@ def _parse_value(text: str, is_text: bool, depth: int = 0) -> Any:
     with suppress(tomllib.TOMLDecodeError):
         value = _parse(f"value = {text}", "A --set value")["value"]
         items = value if isinstance(value, list) else [value]
-        if not is_text or all(isinstance(item, str) for item in items):
+        if not is_text or all(isinstance(item, str | dict) for item in items):
             return value
     if text.startswith("[") and text.endswith("]"):
         return [_parse_value(item.strip(), is_text, depth + 1) for item in text[1:-1].split(",")]

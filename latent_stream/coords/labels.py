@@ -135,6 +135,17 @@ def pair(wanted: Values, offered: Values, what: str, match: str = "exact") -> np
     return mapped(positions, wanted_keys)
 
 
+def are_same(a: Values, b: Values) -> bool:
+    """Whether two sequences hold equal labels of one type, in one order."""
+    if len(a) != len(b) or a.dtype != b.dtype or (is_time(a) and not _same_calendar(a, b)):
+        return False
+    return _are_same(a, b, "") if len(a) > SEGMENT else _are_equal(np.asarray(a), np.asarray(b))
+
+
+def _same_calendar(a: Values, b: Values) -> bool:
+    return is_time(b) and calendar(a) == calendar(b)
+
+
 def _are_same(a: Values, b: Values, what: str) -> bool:
     """Whether two long sequences of labels are equal, compared a segment at a time."""
     if len(a) != len(b) or len(a) <= SEGMENT or a.dtype.kind != b.dtype.kind:
@@ -169,7 +180,7 @@ def _comparable(
         if match == "exact" and a.dtype.kind == b.dtype.kind == "M":
             common = np.promote_types(a.dtype, b.dtype)
             return loaded(a).astype(common, copy=False), loaded(b).astype(common, copy=False)
-        keys = partial(_time_keys, match=match)
+        keys = partial(time_keys, match=match)
         return mapped(keys, a), mapped(keys, b)
     kinds = ["dates" if is_time(v) else _KINDS.get(v.dtype.kind, "text") for v in (a, b)]
     if kinds[0] != kinds[1]:
@@ -213,7 +224,7 @@ def snapped(values: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(nearest < 0, values, targets[nearest])
 
 
-def _time_keys(times: np.ndarray, match: str) -> np.ndarray:
+def time_keys(times: np.ndarray, match: str) -> np.ndarray:
     """An integer for each date, equal for dates that agree as far as `match` asks."""
     keys = np.zeros(times.shape, np.int64)
     for name, base in zip(_FIELDS[: _MATCH_DEPTH[match]], _FIELD_BASES, strict=False):

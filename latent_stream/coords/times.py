@@ -13,7 +13,7 @@ import cftime
 import numpy as np
 import xarray as xr
 
-from latent_stream.coords.segments import lazily
+from latent_stream.coords.segments import SEGMENT, lazily
 from latent_stream.errors import InputError
 
 NOT_A_TIME = np.iinfo(np.int64).min
@@ -77,7 +77,7 @@ def _as_dates(counts: xr.Variable) -> xr.Variable:
             # Where some dates are past NumPy's range, the parts inside it must be cftime too.
             known = lazily(_refuse_missing, counts, counts.dtype)
             dates = xr.coders.CFDatetimeCoder(use_cftime=True).decode(known)
-    return dates
+        return dates.load() if dates.size <= SEGMENT else dates
 
 
 def _is_missing(counts: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.coords.periods import period_name
 from latent_stream.estimators import containers
 from latent_stream.estimators.containers import PANDAS, XARRAY
 from latent_stream.matrix.coordinates import Columns, Coordinates
@@ -60,6 +61,8 @@ class Answers:
             coords, dims = self.given.coords, set(self.samples.dims)
             others = [name for name, c in coords.variables.items() if not set(c.dims) <= dims]
             own = coords.to_dataset().drop_vars(others)
+            periods = set(self.samples.coords) & set(map(period_name, self.samples.coords))
+            own = own.assign_coords({name: self.samples.coords[name] for name in periods})
         else:
             own = xr.Dataset(coords=self.samples.coords).load()
         clashes = {name: f"{name}_x" for name in (*own.coords, *own.dims) if name in taken}

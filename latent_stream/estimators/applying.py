@@ -174,7 +174,9 @@ def _from_rows(model: Model, x: Any) -> xr.Dataset:
     shape, coords = values.shape[1:], Rows.of(x, dim, len(values)).coords
     # A dimension without labels was selected by position, so X may still have its full length.
     unselected = any(
-        coordinates.labels(d) is None for d in coordinates.dims if d in model.config.x.select
+        coordinates.labels(d) is None
+        for d in coordinates.dims
+        if d in model.config.x.select or coordinates.positions(d) is not None
     )
     if not others and (
         shape == coordinates.shape or (unselected and len(shape) == len(coordinates.dims))

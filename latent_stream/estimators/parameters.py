@@ -14,11 +14,16 @@ sample_dims : str or list of str, optional
 variables : str or list of str, optional
     The variables of a Dataset or store, or the columns of a DataFrame, that make up X.
 select : dict, optional
-    Per dimension a label, a list of labels, or a slice of labels with both ends included.
+    Per dimension or coordinate a label, a slice with both ends included, or a list of those.
+exclude : dict, optional
+    What to leave out, in the forms that `select` takes.
+mask : str or dict, optional
+    A variable over features or samples that is true where they are kept, or
+    ``{"store": path, "variable": name}``.
 scale : {"none", "std", "block"}
     X is always centred. "block" gives each variable the same total variance.
-area_weights : str, default "none"
-    "coslat", or the name of a cell-area variable or coordinate.
+area_weights : str or dict, default "none"
+    "coslat", "cell_measures", a cell-area variable, or ``{"store": path, "variable": name}``.
 sample_weights : str, optional
     The name of a variable, coordinate or column of weights.
 preprocess : list of str or dict, optional
@@ -31,12 +36,16 @@ y_variables : str or list of str, optional
     The variables or columns that make up y. Without y, they are taken from X.
 y_select : dict, optional
     As `select`, for y.
+y_exclude : dict, optional
+    As `exclude`, for y.
+y_mask : str or dict, optional
+    As `mask`, for y.
 y_scale : {"none", "std"}
     y is always centred.
-match : {"exact", "day", "month", "year"}
+match : {"exact", "day", "month", "year", "stamp"}
     How closely the time labels of X and y must agree.""",
     "{y_field}": """\
-y_area_weights : str, default "none"
+y_area_weights : str or dict, default "none"
     As `area_weights`, for y.
 y_preprocess : list of str or dict, optional
     As `preprocess`, for y.""",

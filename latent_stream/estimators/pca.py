@@ -51,8 +51,10 @@ class PCA(LatentModel):
         sample_dims: str | Sequence[str] | None = None,
         variables: str | Sequence[str] | None = None,
         select: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+        mask: str | Mapping[str, Any] | None = None,
         scale: str = "none",
-        area_weights: str = "none",
+        area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
@@ -69,6 +71,8 @@ class PCA(LatentModel):
         self.sample_dims = sample_dims
         self.variables = variables
         self.select = select
+        self.exclude = exclude
+        self.mask = mask
         self.scale = scale
         self.area_weights = area_weights
         self.sample_weights = sample_weights

@@ -11,8 +11,9 @@ from latent_stream.config import METHODS, Config, Method
 from latent_stream.config_file import check_config
 
 _SECTIONS = {
-    "x": "sample_dims variables select scale area_weights sample_weights preprocess absent_chunks",
-    "y": "y_variables y_select y_scale y_area_weights y_preprocess match",
+    "x": "sample_dims variables select exclude mask scale area_weights sample_weights preprocess "
+    "absent_chunks",
+    "y": "y_variables y_select y_exclude y_mask y_scale y_area_weights y_preprocess match",
     "model": "n_components n_pcs solver missing rotation",
     "validation": "folds scheme seed groups stratify choose",
     "limits": "confidence",

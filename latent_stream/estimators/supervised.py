@@ -23,13 +23,17 @@ class SupervisedModel(LatentModel):
         sample_dims: str | Sequence[str] | None = None,
         variables: str | Sequence[str] | None = None,
         select: Mapping[str, Any] | None = None,
+        exclude: Mapping[str, Any] | None = None,
+        mask: str | Mapping[str, Any] | None = None,
         scale: str = "none",
-        area_weights: str = "none",
+        area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
         y_variables: str | Sequence[str] | None = None,
         y_select: Mapping[str, Any] | None = None,
+        y_exclude: Mapping[str, Any] | None = None,
+        y_mask: str | Mapping[str, Any] | None = None,
         y_scale: str = "none",
         match: str = "exact",
         folds: int | str | Mapping[str, str] | None = None,
@@ -50,6 +54,8 @@ class SupervisedModel(LatentModel):
         self.sample_dims = sample_dims
         self.variables = variables
         self.select = select
+        self.exclude = exclude
+        self.mask = mask
         self.scale = scale
         self.area_weights = area_weights
         self.sample_weights = sample_weights
@@ -57,6 +63,8 @@ class SupervisedModel(LatentModel):
         self.absent_chunks = absent_chunks
         self.y_variables = y_variables
         self.y_select = y_select
+        self.y_exclude = y_exclude
+        self.y_mask = y_mask
         self.y_scale = y_scale
         self.match = match
         self.folds = folds

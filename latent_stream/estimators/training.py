@@ -126,7 +126,7 @@ def _by_role(
 
     Returns the config, the features, the responses, and the weights and groups as coordinates.
     """
-    helpers = set(config.helper_variables) - {config.x.area_weights}
+    helpers = set(config.helper_variables) - {str(config.x.area_weights)}
     roles = [name for name in table.columns if name in helpers]
     coords = {n: xr.Variable(dim, containers.index_labels(pd.Index(table[n]))) for n in roles}
     if y is None and config.y is not None and config.y.variables:

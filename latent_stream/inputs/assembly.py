@@ -12,14 +12,23 @@ import numpy as np
 
 from latent_stream.config import Config
 from latent_stream.errors import InputError
+from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
 from latent_stream.inputs.groups import SampleGroups, find_groups
-from latent_stream.inputs.weights import area_weights, sample_weights
+from latent_stream.inputs.weights import sample_weights
 from latent_stream.io.source import Source, default_sample_dims
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import FOLD, WEIGHT, DataMatrix, GapFound, InfinityFound
 from latent_stream.matrix.field import Field
-from latent_stream.matrix.responses import Responses, class_responses, line_up, numeric_responses
+from latent_stream.matrix.narrowing import narrow
+from latent_stream.matrix.renaming import origin
+from latent_stream.matrix.responses import (
+    Responses,
+    class_responses,
+    line_up,
+    numeric_responses,
+    with_sample_dims,
+)
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.building import build_steps, for_times, step_times
 from latent_stream.preprocessing.steps import Step
@@ -82,12 +91,12 @@ class Inputs:
 def training_inputs(config: Config, x_source: Source, y_source: Source | None = None) -> Inputs:
     """Check the settings against the metadata, and pair Y with X. X's data is not read."""
     y_source = y_source or x_source
-    x = Selected.of(x_source, config.x.select, config.x.absent_chunks)
     names = x_variables(config, x_source, y_source)
+    x = narrow(x_source, names, config.x, "x")
     inputs, y_records = _inputs_of_x(config, x, names), None
     if config.y is not None:
-        y = Selected.of(y_source, config.y.select, config.y.absent_chunks)
         y_names = y_variables(config, x_source, y_source, names)
+        y = narrow(y_source, y_names, config.y, "y")
         responses = _read_responses(y, x, y_names, inputs.samples, config)
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
@@ -109,7 +118,7 @@ def x_variables(config: Config, x_source: Source, y_source: Source) -> list[str]
     """The names of X's variables: those in the config, or else the only one with no other use."""
     taken = config.helper_variables
     if config.y and y_source is x_source:
-        taken = [*taken, *(config.y.variables or []), config.y.area_weights]
+        taken = [*taken, *(config.y.variables or []), *config.y.helper_variables]
     return Selected(x_source, {}).choose(config.x.variables, "x.variables", taken)
 
 
@@ -119,7 +128,7 @@ def y_variables(
     """The names of Y's variables, chosen as X's are."""
     assert config.y is not None
     taken = [*x_names, *config.helper_variables] if y_source is x_source else []
-    taken.append(config.y.area_weights)
+    taken += config.y.helper_variables
     return Selected(y_source, {}).choose(config.y.variables, "y.variables", taken)
 
 
@@ -127,9 +136,7 @@ def _inputs_of_x(config: Config, x: Selected, names: Sequence[str]) -> Inputs:
     """X with its weights, but without Y, steps and folds."""
     samples = sample_coordinates(x, names, config.x.sample_dims)
     fields = tuple(x.field(name, samples.sizes) for name in names)
-    features = Columns(
-        {f.name: x.coordinates(f.name, f.feature_dims, scalars=True) for f in fields}
-    )
+    features = Columns({f.name: x.features(f.name, f.feature_dims, scalars=True) for f in fields})
     extras = {}
     if config.x.sample_weights is not None:
         extras[WEIGHT] = sample_weights(x, config.x.sample_weights, samples)
@@ -164,12 +171,14 @@ def _read_responses(
 ) -> Responses:
     """Y lined up with X's samples, and how many of Y's own samples that leaves unused."""
     assert config.y is not None
+    y = with_sample_dims(y, names, samples)
     lined = line_up(y, x, names, samples, config.y.match)
     if config.model.classifies:
-        responses = class_responses(lined, names, samples)
+        masks = [mask for name in x.masks for mask in x.cells(name)]
+        responses = class_responses(lined, names, samples, masks=masks)
     else:
         responses = numeric_responses(lined, names, samples)
-    if y.source is x.source:
+    if origin(y.source) is x.source:
         return responses
     offered = {d: n for d, n in y.sizes(names[0]).items() if d in samples.dims}
     indexers = [lined.indexers.get(dim, range(n)) for dim, n in offered.items()]

@@ -187,7 +187,7 @@ def group_labels(by: str, key: str, selected: Selected, samples: Coordinates) ->
         reserve(8 * samples.sizes[name])
         return xr.Variable(name, np.arange(samples.sizes[name]))
     selected.source.require(name, key)
-    variable = selected.values(name)
+    variable = selected.period(name) if part else selected.values(name)
     if not set(variable.dims) <= set(samples.dims):
         raise InputError(f"{key} = '{name}' needs a variable over the sample dimensions only.")
     variable = variable if variable.ndim else variable.set_dims(samples.dims[:1])

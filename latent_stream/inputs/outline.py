@@ -43,7 +43,13 @@ def outline(config: Config, x_source: Source, y_source: Source, room: float) -> 
     """
     select = _short_selections(config.x.select, x_source)
     names = x_variables(config, x_source, y_source)
-    bare = {"select": select, "variables": names, "preprocess": [], "sample_weights": None}
+    bare: dict[str, Any] = {
+        "select": select,
+        "variables": names,
+        "preprocess": [],
+        "sample_weights": None,
+    }
+    bare |= {"exclude": {}, "mask": None, "area_weights": "none"}
     only_x = {"x": config.x.model_copy(update=bare), "y": None, "validation": None}
     inputs = training_inputs(config.model_copy(update=only_x), x_source)
     matrix, samples, responses = inputs.matrix, inputs.samples, Columns({})
@@ -78,8 +84,8 @@ def _unlabelled(y: Selected, name: str, samples: Coordinates) -> Coordinates:
 
 def _short_selections(select: Mapping[str, Any], source: Source) -> dict[str, Any]:
     """The entries of `select` whose labels are few enough to read without a budget."""
-    long = {dim for dim, size in _sizes(source).items() if size > SEGMENT}
-    return {dim: choice for dim, choice in select.items() if dim not in long}
+    short = {dim for dim, size in _sizes(source).items() if size <= SEGMENT}
+    return {dim: choice for dim, choice in select.items() if dim in short}
 
 
 def _sizes(source: Source) -> dict[str, int]:
@@ -93,8 +99,11 @@ def _sizes(source: Source) -> dict[str, int]:
 
 def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
     """The most bytes that `training_inputs` holds at any time. `inputs` is the `outline`."""
-    selected = {*config.x.select, *(config.y.select if config.y else ())}
-    ordered = selected | (set(inputs.samples.dims) if y is not x else set())
+    sides = [side for side in (config.x, config.y) if side is not None]
+    selected = {key for side in sides for key in (*side.select, *side.exclude)}
+    # A mask, or a key that is no dimension, may narrow the samples too.
+    is_indirect = any(side.mask for side in sides) or selected - {*_sizes(x), *_sizes(y)}
+    ordered = selected | (set(inputs.samples.dims) if y is not x or is_indirect else set())
     # Bytes per sample: weights and the steps' times are float64, and folds and classes are small
     # integers in up to three copies.
     per_sample = 8 * (config.x.sample_weights is not None) + 9 * len(inputs.steps)

@@ -26,10 +26,10 @@ def decode(variable: xr.Variable, *, is_axis: bool = False) -> xr.Variable:
     """
     if variable.dtype.kind not in "iuf":
         return _decode_rest(variable)
-    packing = Packing.of_variable(variable)
+    packing, is_short = Packing.of_variable(variable), variable.size <= SEGMENT
     if is_axis:
         packing = replace(packing, valid=None)
-    elif variable.size <= SEGMENT and "_FillValue" not in variable.attrs:
+    elif "_FillValue" not in variable.attrs and (is_short or variable.dtype.kind == "f"):
         # xarray keeps NetCDF's default fill as a number, and so passes it on to other formats.
         fills = map(float, default_fills(variable.dtype))
         packing = replace(packing, sentinels=(*packing.sentinels, *fills))
@@ -39,6 +39,16 @@ def decode(variable: xr.Variable, *, is_axis: bool = False) -> xr.Variable:
     if has_time_units(numbers.attrs):
         return decode_times(numbers)
     return _decode_rest(numbers) if "dtype" in numbers.attrs else numbers
+
+
+def decode_bounds(bounds: xr.Variable, time: xr.Variable) -> xr.Variable:
+    """Bounds that are still numbers, as dates. CF lets them leave out their time's units."""
+    coding = {k: v for k, v in (time.encoding | time.attrs).items() if k in ("units", "calendar")}
+    if bounds.dtype.kind not in "iuf" or not has_time_units(coding):
+        return bounds
+    counts = bounds.copy(deep=False)
+    counts.attrs = coding
+    return decode_times(counts)
 
 
 def _unpacked(variable: xr.Variable, packing: Packing, *, is_axis: bool) -> xr.Variable:

@@ -88,7 +88,7 @@ class Packing:
         undone = cls.of(encoding | attrs, stored)
         is_plain = "source" in encoding and "_FillValue" not in encoding and not undone.is_packed
         packing = cls.of({"_FillValue": default_fills(stored) if is_plain else []} | attrs, dtype)
-        if undone.valid and dtype.kind == "f":
+        if undone.valid and dtype.kind != stored.kind:
             # Half a step on each side allows for xarray's rounding.
             ends = (np.add(undone.valid, (-0.5, 0.5)) * undone.scale + undone.offset).tolist()
             packing = replace(packing, valid=(min(ends), max(ends)))

@@ -11,11 +11,12 @@ import pandas as pd
 import xarray as xr
 
 from latent_stream.coords.axes import time_dims
-from latent_stream.coords.labels import with_plain_text
+from latent_stream.coords.labels import is_time, with_plain_text
+from latent_stream.coords.periods import period_dates
 from latent_stream.coords.segments import SEGMENT, lazily
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import LazyArray, MemoryArray, Stored, is_in_memory
-from latent_stream.io.decoding import decode
+from latent_stream.io.decoding import decode, decode_bounds
 from latent_stream.io.packing import ATTRIBUTES, Packing
 from latent_stream.storage.published import Published
 from latent_stream.storage.state import digest
@@ -39,6 +40,7 @@ class Source:
         self.coordinates = coordinates_of(dataset)
         self.stored = cache(self._stored)
         self.decoded = cache(lambda name: with_plain_text(self._decoded(name)))
+        self.periods = cache(self._periods)
 
     @property
     def data_variables(self) -> list[str]:
@@ -66,8 +68,9 @@ class Source:
         return self.variables[name]
 
     def fingerprint(self, used: Collection[str] | None) -> str | None:
-        """A fingerprint of the coordinates and the variables `used` (None: all), if any."""
-        names = [n for n in self.variables if used is None or n in used or n in self.coordinates]
+        """A fingerprint of all but the data variables that are not `used` (None: all), if any."""
+        unused = set() if used is None else set(self.data_variables) - set(used)
+        names = [name for name in self.variables if name not in unused]
         fingerprints = [self.stored(name, False)[0].fingerprint() for name in sorted(names)]
         return None if None in fingerprints else digest(sorted(names), fingerprints)
 
@@ -92,6 +95,23 @@ class Source:
         if self._is_single_letters(variable):
             return variable
         return decode(variable, is_axis=variable.dims == (name,))
+
+    def bounds(self, name: str) -> str | None:
+        """The name of the variable with the two ends of each cell of a 1-D coordinate, if any."""
+        coord = self.variables[name]
+        key = str((coord.encoding | coord.attrs).get("bounds"))
+        ends = self.variables.get(key)
+        fits = ends is not None and coord.ndim == 1 and ends.size == 2 * coord.size
+        return key if fits and coord.dims[0] in self.variables[key].dims else None
+
+    def _periods(self, name: str) -> xr.Variable | None:
+        """Dates within the bounds of a time coordinate, or None if its own dates are."""
+        key = self.bounds(name)
+        if key is None or not is_time(stamps := self.decoded(name)):
+            return None
+        ends = decode_bounds(self.decoded(key), self.variables[name])
+        fits = is_time(ends) and ends.dtype.kind == stamps.dtype.kind
+        return period_dates(stamps, ends.transpose(*stamps.dims, ...)) if fits else None
 
     def _is_single_letters(self, variable: xr.Variable) -> bool:
         """Characters spell words along their last dimension, unless numbers lie along it too."""

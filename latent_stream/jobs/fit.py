@@ -81,18 +81,20 @@ class Sources:
         settings["output"].pop("store", None)
         # A list of None means that the config names no variables, so any of them may be used.
         y = config.y
-        y_names = y.variables and [*y.variables, y.area_weights] if y else []
+        y_names = y.variables and [*y.variables, *y.helper_variables] if y else []
         x_names = config.x.variables and config.x.variables + config.helper_variables
+        others = [(open_source(other.store), None) for other in config.companions_elsewhere]
         if self.y is not None:
-            return input_fingerprint(settings, [(self.x, x_names), (self.y, y_names)])
+            return input_fingerprint(settings, [(self.x, x_names), (self.y, y_names), *others])
         names = None if x_names is None or y_names is None else x_names + y_names
-        return input_fingerprint(settings, [(self.x, names)])
+        return input_fingerprint(settings, [(self.x, names), *others])
 
 
 def _stores(config: Config) -> list[Location]:
     if config.x.store is None:
         raise InputError("There is no input: give a config file, or --set x.store=PATH.")
-    return input_locations(config.x.store, config.y.store if config.y else None)
+    others = (other.store for other in config.companions_elsewhere)
+    return input_locations(config.x.store, config.y.store if config.y else None, *others)
 
 
 def _plan(

@@ -11,7 +11,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from latent_stream.coords.labels import show
+from latent_stream.coords.labels import is_time, show
+from latent_stream.coords.periods import period_name
+
+INPUT_LENGTH, KEPT_CELLS, INPUT_STEP = "input_length", "kept_cells", "input_step"
+"""The attributes by which a result remembers its selection. The first marks the positions that
+were taken from a dimension without labels, and the second a mask. The third is the longest step of
+an axis before labels were left out of it."""
+
+
+def is_derived(coord: xr.Variable) -> bool:
+    """Whether a coordinate records a selection, and so did not come with the input."""
+    return INPUT_LENGTH in coord.attrs or KEPT_CELLS in coord.attrs
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,23 @@ class Coordinates:
     def labels(self, dim: str) -> np.ndarray | None:
         """A dimension's labels in memory, if it has any."""
         return None if (axis := self.axis(dim)) is None else axis.values
+
+    def positions(self, dim: str) -> xr.Variable | None:
+        """Where in the input each position lay, for a narrowed dimension that has no labels."""
+        own = (c for c in self.coords.values() if c.dims == (dim,) and INPUT_LENGTH in c.attrs)
+        return next(own, None)
+
+    def input_length(self, dim: str) -> int:
+        """The length that a dimension without labels had before it was narrowed."""
+        positions = self.positions(dim)
+        return self.sizes[dim] if positions is None else positions.attrs[INPUT_LENGTH]
+
+    def period(self, name: str) -> xr.Variable:
+        """The dates that tell each sample's period: the coordinate's own, unless bounds differ."""
+        stamps, dates = self.coords[name], self.coords.get(period_name(name))
+        if dates is None or dates.shape != stamps.shape or not is_time(dates):
+            return stamps
+        return dates.fillna(stamps) if dates.dtype.kind == "M" else dates
 
     def has_axes_of(self, other: Coordinates) -> bool:
         """Whether both have the same dimensions, with the same labels."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import xarray as xr
 
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.labels import as_range
@@ -40,6 +41,9 @@ class Field:
     samples: dict[str, int]
     """The sizes of all the matrix's sample dimensions."""
     feature_dims: tuple[str, ...]
+    masks: tuple[np.ndarray, ...] = ()
+    """The selected cells at which one of these is false read as missing. Each has the array's
+    axes, with a length of 1 where it does not vary."""
 
     @classmethod
     def of(
@@ -62,7 +66,7 @@ class Field:
     def dtype(self) -> np.dtype:
         """The type that `read` returns. It is a float if some position must read as NaN."""
         holes = any(isinstance(p, np.ndarray) and p.min() < 0 for p in self.indexers.values())
-        return exact_float(self.array.dtype) if holes else self.array.dtype
+        return exact_float(self.array.dtype) if holes or self.masks else self.array.dtype
 
     @property
     def nbytes(self) -> int:
@@ -84,7 +88,8 @@ class Field:
         order = self._matrix_dims
         # Swapping just two dimensions gives a view.
         moved = order != [dim for dim in self.indexers if dim in order] and len(order) > 2
-        return moved or any(isinstance(indexer, np.ndarray) for indexer in self.indexers.values())
+        is_taken = any(isinstance(indexer, np.ndarray) for indexer in self.indexers.values())
+        return moved or is_taken or bool(self.masks)
 
     def read_stored(self, region: Region) -> np.ndarray:
         """The undecoded numbers in a region, with the array's own dimensions."""
@@ -96,7 +101,16 @@ class Field:
                 values = values.take(order, axis).astype(self.dtype, copy=False)
                 if np.min(positions) < 0:
                     values[(slice(None),) * axis + (np.less(positions, 0),)] = np.nan
+        for mask in self._masks_in(region):
+            values = np.where(mask, values, self.dtype.type(np.nan))
         return values
+
+    def _masks_in(self, region: Region) -> list[np.ndarray]:
+        spans = [region.get(dim, slice(None)) for dim in self.indexers]
+        return [
+            mask[tuple(s if n > 1 else slice(None) for s, n in zip(spans, mask.shape, strict=True))]
+            for mask in self.masks
+        ]
 
     def read(self, region: Region) -> np.ndarray:
         """The undecoded numbers in a region, as (samples, features)."""
@@ -110,6 +124,11 @@ class Field:
             values = values.reshape(*own, -1)
             values = np.broadcast_to(values, (*rows, values.shape[-1]))
         return values.reshape(math.prod(rows), -1)
+
+    def masked(self, *masks: xr.Variable) -> Field:
+        """The same field, missing where these variables over its selected cells are false."""
+        axes = tuple(mask.set_dims(list(self.indexers)).values for mask in masks)
+        return replace(self, masks=self.masks + axes)
 
     def holding(self, array: Stored) -> Field:
         """The same field, read from `array`, which holds just its selected numbers."""
@@ -166,7 +185,8 @@ class Field:
 
     def fingerprint(self, dim: str, stop: int) -> str | None:
         """A hash that changes if the values before `stop` along `dim` do, if there is one."""
-        form = (self.packing, list(self.indexers), self.feature_dims)
+        masks = self._masks_in({dim: slice(0, stop)})
+        form = (self.packing, list(self.indexers), self.feature_dims, *masks)
         if isinstance(self.array, MemoryArray):
             return digest(form, self.read_stored({dim: slice(0, stop)}))
         indexers = {

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.coords import labels
+from latent_stream.coords.axes import axis_in
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.segments import distinct, mapped, numbered
 from latent_stream.errors import InputError
@@ -16,7 +17,8 @@ from latent_stream.io.arrays import Indicators
 from latent_stream.io.packing import Packing
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.field import Field, Indexer
-from latent_stream.matrix.selection import Selected
+from latent_stream.matrix.renaming import Renamed, origin, renamed_like
+from latent_stream.matrix.selection import NoOverlapError, Selected
 
 MAX_CLASSES = 1000
 CLASS = "class"
@@ -40,27 +42,97 @@ def line_up(
 ) -> Selected:
     """Y's selection, reordered to follow X's samples.
 
-    Within one store the samples correspond by position. Otherwise they are paired by label.
+    Within one store, or along equal labels, the samples correspond by position. Otherwise they are
+    paired by label.
     """
-    if match != "exact" and not any(labels.is_time(c) for c in samples.coords.values()):
+    is_exact = match in ("exact", "stamp")
+    if not is_exact and not any(labels.is_time(c) for c in samples.coords.values()):
         raise InputError(f"y.match = {match} needs dates as sample labels. Use exact.")
+    y = with_sample_dims(y, names, samples)
     for name in names:
         if not set(y.sizes(name)) & set(samples.dims):
             raise InputError(
                 f"'{name}' ({', '.join(y.sizes(name))}) has none of the sample dimensions of x "
                 f"({', '.join(samples.dims)}). Rename its dimension, or set x.sample_dims."
             )
-    if y.source is x.source and not set(y.indexers) & set(samples.dims):
-        shared = {d: p for d, p in x.indexers.items() if d in samples.dims}
-        return replace(y, indexers=shared | y.indexers)
-    widest = max(names, key=lambda name: len(set(y.sizes(name)) & set(samples.dims)))
-    return y.paired(widest, samples, "x and y", match)
+    is_one_store = origin(y.source) is origin(x.source)
+    for dim in samples.dims:
+        owners = [name for name in names if dim in y.sizes(name)]
+        if not owners:
+            continue
+        rule = _time_rule(y, x, dim) if match == "exact" else match
+        if (is_one_store and (is_exact or dim not in y.indexers)) or (
+            is_exact and rule != "period" and _has_labels_of(y, x, dim, samples.sizes[dim])
+        ):
+            y = _following(y, x, dim)
+            continue
+        along = Coordinates({dim: samples.sizes[dim]}, samples.coords)
+        y = y.paired(owners[0], along, "x and y", "stamp" if rule == "unclear" else rule)
+        if rule == "unclear":
+            raise InputError(
+                f"Cannot pair x and y along '{dim}': the time bounds of one put its values in "
+                "other periods than its stamps do, and the other has no bounds. Set y.match to "
+                '"day", "month" or "year" to pair the periods, or to "stamp" to pair the stamps.'
+            )
+    return y
+
+
+def with_sample_dims(y: Selected, names: Sequence[str], samples: Coordinates) -> Selected:
+    """Y with X's names for the sample dimensions, such as `time` for `valid_time`."""
+    source = renamed_like(y.source, names, samples)
+    if source is y.source:
+        return y
+    assert isinstance(source, Renamed)
+    return replace(
+        y,
+        source=source,
+        indexers={source.dims.get(dim, dim): own for dim, own in y.indexers.items()},
+        masks={name: tuple(map(source.with_new_dims, own)) for name, own in y.masks.items()},
+        cut=frozenset(source.dims.get(dim, dim) for dim in y.cut),
+    )
+
+
+def _time_rule(y: Selected, x: Selected, dim: str) -> str:
+    """What an exact match compares along a dimension: "stamp", "period", or "unclear"."""
+    sources = [s for s in (x.source, y.source) if axis_in(s.variables, dim) is not None]
+    if len(sources) < 2 or all(source.periods(dim) is None for source in sources):
+        return "stamp"
+    return "period" if all(source.bounds(dim) for source in sources) else "unclear"
+
+
+def _has_labels_of(y: Selected, x: Selected, dim: str, length: int) -> bool:
+    """Whether the two stores have the same labels along a dimension, of which X uses `length`.
+
+    Without labels, stores of one length do, unless `select` has made their lengths agree anyway.
+    """
+    if any(axis_in(side.source.variables, dim) is None for side in (x, y)):
+        size = y.stored_size(dim)
+        own_length = len(y.indexers.get(dim, range(size)))  # type: ignore[arg-type]
+        is_cut = dim in x.cut | y.cut or own_length != length
+        return is_cut and dim in x.indexers | y.indexers and size == x.stored_size(dim)
+    own, other = (replace(side, indexers={}).values(dim) for side in (y, x))
+    is_same_unit = own.attrs.get("units") == other.attrs.get("units")
+    return is_same_unit and len(x.values(dim)) == length and labels.are_same(own, other)
+
+
+def _following(y: Selected, x: Selected, dim: str) -> Selected:
+    """Y at X's positions along a dimension. Those that Y's own selection leaves out are missing."""
+    wanted, own = x.indexers.get(dim, range(y.stored_size(dim))), y.indexers.get(dim)
+    assert not isinstance(wanted, int)
+    assert not isinstance(own, int)
+    found = wanted
+    if own is not None:
+        reserve(max(len(wanted), len(own)) * labels.POSITION_BYTES)
+        found = labels.as_range(np.where(np.isin(wanted, own), wanted, -1))
+    if isinstance(found, np.ndarray) and found.max() < 0:
+        raise NoOverlapError(f"The selections of x and y have nothing of '{dim}' in common.")
+    return replace(y, indexers=y.indexers | {dim: found})
 
 
 def numeric_responses(y: Selected, names: Sequence[str], samples: Coordinates) -> Responses:
     """The variables as they are. `y` is already lined up with the samples."""
     fields = tuple(y.field(name, samples.sizes) for name in names)
-    columns = Columns({f.name: y.coordinates(f.name, f.feature_dims) for f in fields})
+    columns = Columns({f.name: y.features(f.name, f.feature_dims) for f in fields})
     return Responses(fields, columns, _records(y, names, samples))
 
 
@@ -71,11 +143,16 @@ def _records(y: Selected, names: Sequence[str], samples: Coordinates) -> dict[st
 
 
 def class_responses(
-    y: Selected, names: Sequence[str], samples: Coordinates, classes: np.ndarray | None = None
+    y: Selected,
+    names: Sequence[str],
+    samples: Coordinates,
+    classes: np.ndarray | None = None,
+    masks: Sequence[xr.Variable] = (),
 ) -> Responses:
     """One 0/1 column for each class. NaN and empty text mean that a sample has no class.
 
     `classes` are those of a fitted model. Without them, they are those of the selected samples.
+    The samples at which one of X's `masks` is false have no class.
     """
     name = names[0]
     if len(names) > 1 or not set(y.sizes(name)) <= set(samples.dims):
@@ -92,6 +169,8 @@ def class_responses(
         codes, found = _renumbered(codes, known), classes
     dims = tuple(map(str, variable.dims))
     codes = _selected_codes(codes, [y.indexers.get(dim) for dim in dims])
+    for mask in (m for m in (*y.cells(name), *masks) if set(m.dims) <= set(dims)):
+        codes = np.where(mask.set_dims(dims).values, codes, codes.dtype.type(-1))
     if classes is None:
         used = np.setdiff1d(distinct(codes), -1)
         if len(used) < 2:

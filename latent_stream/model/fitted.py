@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.config import Config
-from latent_stream.config_file import check_config, plain_values
+from latent_stream.config_file import plain_values, stored_config
 from latent_stream.errors import InputError
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import t2_limit
@@ -149,7 +149,7 @@ class Model:
 def read_model(result: xr.Dataset) -> Model:
     """The model that a result Dataset holds. This is the inverse of `model_variables`."""
     header, stacker = result.attrs["latent_stream"], read_stacker(result)
-    config, n = check_config(header["config"]), header["n_samples"]
+    config, n = stored_config(header["config"]), header["n_samples"]
 
     def flat(name: str) -> np.ndarray | None:
         first = next(iter(stacker.features.by_variable))

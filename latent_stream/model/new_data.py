@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import replace
 
-import numpy as np
-import xarray as xr
-
 from latent_stream.config import Variables
 from latent_stream.coords import labels
+from latent_stream.coords.axes import TIME, kind_of
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
 from latent_stream.io.source import Source
+from latent_stream.matrix.alignment import check_same_grid
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.matrix.field import Field
-from latent_stream.matrix.responses import Responses, class_responses, line_up, numeric_responses
-from latent_stream.matrix.selection import Selected
+from latent_stream.matrix.narrowing import coordinates_meant
+from latent_stream.matrix.renaming import renamed_like
+from latent_stream.matrix.responses import (
+    Responses,
+    class_responses,
+    line_up,
+    numeric_responses,
+    with_sample_dims,
+)
+from latent_stream.matrix.selection import Selected, mask_name
 from latent_stream.model.fitted import Model
 from latent_stream.preprocessing.building import step_times
+from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.steps import Side, steps_of
 
 _DEGREES = r"(?:deg(?:rees?)?|°)[ _]?"
@@ -32,7 +41,7 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
     Every dimension that is not one of the model's feature dimensions counts samples.
     """
     trained = model.stacker
-    x, names = _matched(x_source, trained.features, model.config.x, trained.samples.dims)
+    x, names = _matched(x_source, trained.features, model.config.x, trained.samples)
     first = next(iter(trained.features.by_variable.values()))
     dims = [dim for dim in x.sizes(names[0]) if dim not in first.dims]
     if not dims:
@@ -40,6 +49,7 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
     # The model's own sample dimensions come first, in its order.
     dims.sort(key=lambda dim: (*trained.samples.dims, dim).index(dim))
     samples = sample_coordinates(x, names, dims)
+    _check_bounds(model, x.source, samples)
     fields = _fields(x, names, trained.features, samples)
     matrix = DataMatrix(samples.sizes, fields, extras=times_for(model, samples))
     inputs = Inputs(
@@ -65,8 +75,11 @@ def check_calendar(
     model: Model, trained_on: str | None, samples: Coordinates, *, with_y: bool = False
 ) -> None:
     """Refuse new samples in another calendar if a step that they go through counts days."""
-    by_day = any(step.counts_days for step in model.steps if with_y or step.side == "x")
-    if by_day and calendar_of(samples) != trained_on:
+    steps = [step for step in model.steps if step.counts_days and (with_y or step.side == "x")]
+    if not {"360_day", None} & {trained_on, calendar_of(samples)}:
+        # Leap days aside, the days of the year are the same in all the other calendars.
+        steps = [step for step in steps if not isinstance(step, Climatology)]
+    if steps and calendar_of(samples) != trained_on:
         raise InputError(
             f"The model's preprocessing counts days in the {trained_on} calendar, and the new data "
             f"has {calendar_of(samples)}. Convert it."
@@ -82,18 +95,27 @@ def calendar_of(samples: Coordinates) -> str | None:
 
 
 def _matched(
-    source: Source, columns: Columns, settings: Variables, sample_dims: tuple[str, ...]
+    source: Source, columns: Columns, settings: Variables, trained: Coordinates
 ) -> tuple[Selected, list[str]]:
-    """The source lined up with a model's columns, and its name for each of their variables."""
+    """The source lined up with a model's columns, and its name for each of their variables.
+
+    `trained` are the model's samples, whose selection does not hold for new ones.
+    """
     names = list(columns.by_variable)
-    if len(names) == 1 and names[0] not in source.variables and len(source.data_variables) == 1:
-        names = source.data_variables  # With one variable on each side, its name does not matter.
+    if len(names) == 1 and names[0] not in source.variables:
+        # With one variable on each side, its name does not matter.
+        offered = [n for n in source.data_variables if n not in settings.helper_variables]
+        names = offered if len(offered) == 1 else names
     for name in names:
         source.require(name, "one of the model's")
-    select = {dim: choice for dim, choice in settings.select.items() if dim not in sample_dims}
-    repeated = _selection_to_repeat(source, names, columns, select)
+    select = {key: c for key, c in settings.select.items() if not _is_about(key, trained)}
+    grids = list(columns.by_variable.values())
+    dropped = {k: v for axes in grids for k, v in axes.coords.items() if k in select and not v.ndim}
+    levels = Coordinates(dict.fromkeys(dropped, 1), {k: v.set_dims(k) for k, v in dropped.items()})
+    source = renamed_like(source, names, *grids, levels)
+    repeated = _selection_to_repeat(Selected(source, {}), names, columns, select)
     lined_up = selected = Selected.of(source, repeated, settings.absent_chunks)
-    for name, axes in zip(names, columns.by_variable.values(), strict=True):
+    for name, axes in zip(names, grids, strict=True):
         if lacking := [dim for dim in axes.dims if dim not in selected.sizes(name)]:
             raise InputError(
                 f"The model needs the dimension '{lacking[0]}', and '{name}' has: "
@@ -102,67 +124,54 @@ def _matched(
         paired = selected.paired(name, axes, f"'{name}' with the model")
         indexers = {dim: indexer for dim, indexer in paired.indexers.items() if dim in axes.dims}
         lined_up = replace(lined_up, indexers=lined_up.indexers | indexers)
-        _check_labels(lined_up, name, axes)
-        _check_other_coords(lined_up, name, axes, settings.select)
+        check_same_grid(lined_up, name, axes, "the model", also=dropped)
         _check_units(source, name, axes)
     return lined_up, names
 
 
+def _is_about(key: str, samples: Coordinates) -> bool:
+    """Whether a key of `select` chose among these samples."""
+    return key in (*samples.dims, *samples.coords) or (
+        key == "time" and any(kind_of(dim, samples.axis(dim)) == TIME for dim in samples.dims)
+    )
+
+
 def _selection_to_repeat(
-    source: Source, names: list[str], columns: Columns, select: dict[str, object]
+    data: Selected, names: list[str], columns: Columns, select: dict[str, object]
 ) -> dict[str, object]:
     """The part of the training selection that must be made in the new data too.
 
     Pairing by label finds most selected features again. It cannot do so along a dimension that the
     selection dropped, or along one that has no labels and is not yet cut to the model's length.
     """
-    offered = {str(dim): n for name in names for dim, n in source.variables[name].sizes.items()}
-    trained = {dim: n for axes in columns.by_variable.values() for dim, n in axes.sizes.items()}
-    return {
-        dim: choice
-        for dim, choice in select.items()
-        if dim in offered
-        if dim not in trained or (dim not in source.variables and offered[dim] != trained[dim])
-    }
+    repeated = {}
+    grids = {dim: axes for axes in columns.by_variable.values() for dim in axes.dims}
+    for name, (key, choice) in itertools.product(names, select.items()):
+        for dim in set(coordinates_meant(data, name, key)) & set(data.sizes(name)):
+            axes = grids.get(dim)
+            if axes is None or (
+                dim not in data.source.variables
+                and data.sizes(name)[dim] != axes.sizes[dim]
+                and axes.positions(dim) is None
+                and axes.axis(dim) is None
+            ):
+                repeated[dim] = choice
+    return repeated
 
 
-def _check_labels(data: Selected, name: str, axes: Coordinates) -> None:
-    """Refuse a variable that lacks some of the model's labels, which pairing marks with −1."""
-    for dim in axes.dims:
-        indexer, wanted = data.indexers.get(dim), axes.labels(dim)
-        if isinstance(indexer, np.ndarray) and wanted is not None and indexer.min() < 0:
-            raise InputError(
-                f"'{name}' lacks {int((indexer < 0).sum())} of the model's labels of '{dim}', "
-                f"such as {labels.show(wanted[indexer.argmin()])}. "
-                "Bring the data onto the model's grid."
-            )
-
-
-def _check_other_coords(
-    data: Selected, name: str, axes: Coordinates, select: dict[str, object]
-) -> None:
-    """Refuse other values in a coordinate that says where features are but pairs nothing.
-
-    Examples are the 2-D latitudes of a curvilinear grid, and the one level that was selected.
-    """
-    for key, coord in axes.coords.items():
-        locates = any(axes.labels(str(dim)) is None for dim in coord.dims) or key in select
-        is_checked = locates and key not in axes.dims and key in data.source.variables
-        if is_checked and not _is_same_coord(data.values(key), coord):
-            raise InputError(
-                f"The coordinate '{key}' of '{name}' is not the model's. "
-                "Bring the data onto the model's grid."
-            )
-
-
-def _is_same_coord(offered: xr.Variable, trained: xr.Variable) -> bool:
-    if set(offered.dims) != set(trained.dims):
-        return False
-    offered = offered.transpose(*trained.dims)
-    if trained.dtype.kind == "f" and offered.dtype.kind in "iuf":
-        # The tolerance lets a float32 copy of a float64 grid pass.
-        return np.allclose(offered.values, trained.values, rtol=1e-6, atol=0, equal_nan=True)
-    return offered.equals(trained)
+def _check_bounds(model: Model, source: Source, samples: Coordinates) -> None:
+    """Refuse times that have lost the bounds by which the model's climatology must go."""
+    trained = model.stacker.samples
+    is_by_bounds = any(trained.period(name) is not coord for name, coord in trained.coords.items())
+    if is_by_bounds and any(isinstance(step, Climatology) and step.bounds for step in model.steps):
+        for name, coord in samples.coords.items():
+            is_lost = "bounds" in coord.attrs and labels.is_time(coord) and not source.bounds(name)
+            if is_lost and samples.period(name) is coord:
+                raise InputError(
+                    f"The model's climatology goes by time bounds, and '{name}' names bounds "
+                    f"('{coord.attrs['bounds']}') that the new data lacks. Give the whole Dataset, "
+                    "or if each stamp lies within its period, remove the attribute `bounds`."
+                )
 
 
 def _check_units(source: Source, name: str, axes: Coordinates) -> None:
@@ -185,29 +194,33 @@ def _fields(
     data: Selected, names: list[str], columns: Columns, samples: Coordinates
 ) -> tuple[Field, ...]:
     fields = []
-    for name, axes in zip(names, columns.by_variable.values(), strict=True):
+    for name, (own, axes) in zip(names, columns.by_variable.items(), strict=True):
         if extra := set(data.sizes(name)) - {*axes.dims, *samples.dims}:
             raise InputError(
                 f"'{name}' has the dimension '{extra.pop()}', which the model does not know."
             )
-        fields.append(data.field(name, samples.sizes, axes.dims))
+        masks = [coord for key, coord in axes.coords.items() if key == mask_name(own)]
+        fields.append(data.field(name, samples.sizes, axes.dims).masked(*masks))
     return tuple(fields)
 
 
-def selected_responses(model: Model, source: Source) -> tuple[Selected, list[str]]:
-    """The source's variables for the model's responses, not yet lined up with any samples."""
+def selected_responses(
+    model: Model, source: Source, samples: Coordinates
+) -> tuple[Selected, list[str]]:
+    """The source's variables for the model's responses, not yet lined up with the samples."""
     settings = model.config.y
     if settings is None:
         raise InputError(
             f"A {model.method.name} model predicts nothing, so it has no test-set errors. "
             "Leave out --y."
         )
-    return _matched(source, _y_variables(model), settings, model.stacker.samples.dims)
+    y, names = _matched(source, _y_variables(model), settings, model.stacker.samples)
+    return with_sample_dims(y, names, samples), names
 
 
 def new_responses(model: Model, source: Source, samples: Coordinates, x: Selected) -> Responses:
     """Y for these samples: by position if it shares a store with `x`, and otherwise by label."""
-    y, names = selected_responses(model, source)
+    y, names = selected_responses(model, source, samples)
     assert model.config.y is not None
     y = line_up(y, x, names, samples, model.config.y.match)
     if model.classes is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -24,6 +25,8 @@ _ALL_GROUPS = {"month": range(1, 13), "dayofyear": range(1, 367), "hour": range(
 _MAX_UNVALIDATED = 0.01
 """The share of the samples that cross-validation may leave out because no other fold has their
 group. It is a rule of thumb that lets the last day of a lone leap year pass, and no whole month."""
+_MAX_DAYS_AWAY = 16
+"""A day of the year can be scored if training had one this near, as even monthly samples give."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +35,8 @@ class Climatology(Baseline):
 
     by: str
     time: str | None = None
+    bounds: bool = True
+    """Whether time bounds decide a sample's group, and not its stamp alone."""
     groups: np.ndarray
     """The months, days or hours that occur, in ascending order."""
 
@@ -43,12 +48,15 @@ class Climatology(Baseline):
     @classmethod
     def from_config(cls, setting: config.Climatology, name: str, columns: Columns) -> Self:
         groups = np.array(_ALL_GROUPS[setting.by])
-        return cls(name=name, by=setting.by, time=setting.time, groups=groups)
+        return cls(
+            name=name, by=setting.by, time=setting.time, bounds=setting.bounds, groups=groups
+        )
 
     def times(self, samples: Coordinates) -> Field:
         """The group of each sample."""
         name = time_coordinate(self.kind, self.time, samples)
-        return time_values(self.kind, name, samples, lambda t: time_field(t, self.by), np.int16)
+        group = partial(time_field, name=self.by)
+        return time_values(self.kind, name, samples, group, np.int16, by_bounds=self.bounds)
 
     def for_times(self, times: Field) -> Self:
         groups = distinct(times.read_stored({})).astype(np.int64)
@@ -71,14 +79,30 @@ class Climatology(Baseline):
         return Design(self._slots(extras)[None], np.ones((1, n_rows)))
 
     def baseline(self, extras: Extras, columns: ColumnIndex = slice(None)) -> np.ndarray:
-        return self.parameters[:, columns][self._slots(extras)]
+        """A day that training lacked, such as the 366th, is interpolated between its neighbours."""
+        means, after = self.parameters[:, columns], self._slots(extras) % len(self.groups)
+        values, days = means[after], extras[self.name]
+        if (lacking := np.flatnonzero(self.groups[after] != days)).size:
+            back, ahead = self._days_to_neighbours(days[lacking])
+            share = (ahead / (back + ahead))[:, None]
+            values[lacking] += share * (means[after[lacking] - 1] - values[lacking])
+        return values
+
+    def _days_to_neighbours(self, days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """How far back and how far ahead the nearest groups are, round the year."""
+        after = np.searchsorted(self.groups, days) % len(self.groups)
+        return (days - self.groups[after - 1]) % 366, (self.groups[after] - days) % 366
 
     def coords(self) -> dict[str, xr.Variable]:
         dim = f"{self.name}_group"
         return {dim: xr.Variable(dim, self.groups, {"long_name": self.by})}
 
     def restored(self, result: xr.Dataset) -> Self:
-        return replace(self, groups=result[f"{self.name}_group"].values)
+        """Groups whose samples were all left out of the fit count as lacking."""
+        groups, known = result[f"{self.name}_group"].values, ~np.isnan(self.parameters).all(1)
+        if known.all():
+            return replace(self, groups=groups)
+        return replace(self, groups=groups[known], learned=self.parameters[known])
 
     @property
     def counts_days(self) -> bool:
@@ -86,8 +110,9 @@ class Climatology(Baseline):
         return self.by == "dayofyear"
 
     def check_times(self, times: Field) -> None:
-        known = self.groups[~np.isnan(self.parameters).all(1)]
-        unknown = np.setdiff1d(times.read_stored({}), known)
+        unknown = np.setdiff1d(times.read_stored({}), self.groups)
+        if self.by == "dayofyear":
+            unknown = unknown[np.minimum(*self._days_to_neighbours(unknown)) > _MAX_DAYS_AWAY]
         if unknown.size:
             raise InputError(
                 f"The model's climatology has no {self.by} {unknown[0]}, "

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from numpy.polynomial import legendre
 
 from latent_stream import config
+from latent_stream.coords.spacing import gaps, is_monotonic
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.preprocessing.spectra import Spectral, Spectrum, find_spectra, spectral_variables
@@ -19,28 +21,36 @@ from latent_stream.preprocessing.spectra import Spectral, Spectrum, find_spectra
 class Savgol(Spectral):
     """Gives the values of `scipy.signal.savgol_filter` with `mode="interp"`.
 
-    A gap spreads to every point whose window holds it.
+    Each unbroken stretch of the axis is filtered alone. A missing value spreads to every point
+    whose window holds it.
     """
 
     window: int
     polyorder: int
     deriv: int
+    stretches: tuple[tuple[int, ...], ...]
+    """For each of the `spectra`, the positions at which a stretch begins, and the end."""
 
     kind = "savgol"
 
     @classmethod
     def from_config(cls, setting: config.Savgol, name: str, columns: Columns) -> Self:
-        for variable, coordinates in spectral_variables(setting.dim, columns).items():
-            _check_axis(setting, variable, coordinates)
+        variables = spectral_variables(setting.dim, columns)
+        stretches = tuple(_stretches(setting, *variable) for variable in variables.items())
         return cls(
             name=name,
             spectra=find_spectra(cls.kind, setting.dim, columns),
             window=setting.window,
             polyorder=setting.polyorder,
             deriv=setting.deriv,
+            stretches=stretches,
         )
 
     def correct(self, values: np.ndarray, spectrum: Spectrum) -> None:
+        for start, stop in pairwise(self.stretches[self.spectra.index(spectrum)]):
+            self._filter(values[..., start:stop])
+
+    def _filter(self, values: np.ndarray) -> None:
         from scipy.ndimage import correlate1d
 
         matrix, half = _filter_matrix(self.window, self.polyorder, self.deriv), self.window // 2
@@ -64,8 +74,8 @@ def _filter_matrix(window: int, polyorder: int, deriv: int) -> np.ndarray:
     return legendre.legval(points, legendre.legder(coefficients, deriv, spacing))
 
 
-def _check_axis(setting: config.Savgol, variable: str, coordinates: Coordinates) -> None:
-    """The filter needs one spectral axis that is in order and at least as long as the window."""
+def _stretches(setting: config.Savgol, variable: str, coordinates: Coordinates) -> tuple[int, ...]:
+    """Where the stretches of the spectral axis begin, and its end. Each must hold the window."""
     if not setting.dim and len(coordinates.dims) > 1:
         raise InputError(
             f"savgol needs one ordered spectral axis, and '{variable}' has the feature dimensions "
@@ -73,7 +83,7 @@ def _check_axis(setting: config.Savgol, variable: str, coordinates: Coordinates)
         )
     dim = setting.dim or coordinates.dims[0]
     axis = coordinates.labels(dim)
-    if axis is not None and not (axis.dtype.kind in "iuf" and _is_monotonic(axis)):
+    if axis is not None and not (axis.dtype.kind in "iuf" and is_monotonic(axis)):
         raise InputError(
             f"savgol needs an ordered spectral axis, but the labels of '{dim}' are not numbers "
             "that only rise or only fall. Sort the data along it, or remove the step."
@@ -83,8 +93,16 @@ def _check_axis(setting: config.Savgol, variable: str, coordinates: Coordinates)
             f"The savgol window of {setting.window} is longer than '{dim}' "
             f"({coordinates.sizes[dim]}). Shorten it."
         )
-
-
-def _is_monotonic(axis: np.ndarray) -> bool:
-    differences = np.diff(axis.astype(float))
-    return bool((differences > 0).all() or (differences < 0).all())
+    if axis is None and (positions := coordinates.positions(dim)) is not None:
+        axis = positions.values
+    if axis is None or not setting.split:
+        return 0, coordinates.sizes[dim]
+    cuts = np.r_[0, np.flatnonzero(gaps(axis)) + 1, len(axis)]
+    for start, stop in pairwise(cuts):
+        if stop - start < setting.window:
+            raise InputError(
+                f"The savgol window of {setting.window} is longer than the stretch of '{dim}' "
+                f"from {axis[start]:g} to {axis[stop - 1]:g} ({stop - start}), which a gap sets "
+                "apart. Shorten the window, exclude that stretch, or give the step split = false."
+            )
+    return tuple(cuts.tolist())

@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from latent_stream.coords import labels
+from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import mapped
 from latent_stream.errors import InputError
-from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.matrix.coordinates import Coordinates, is_derived
 from latent_stream.matrix.field import Field
 
 
@@ -21,6 +22,9 @@ def time_coordinate(
     Unless one is `wanted`, dates come before numbers, and a dimension's labels before others.
     """
     coords = {name: coord for name, coord in samples.coords.items() if coord.ndim}
+    coords = {
+        n: c for n, c in coords.items() if n not in map(period_name, coords) and not is_derived(c)
+    }
     dated = [name for name, coord in coords.items() if labels.is_time(coord)]
     numeric = [name for name, coord in coords.items() if coord.dtype.kind in "iuf"]
     usable = dated + numeric if allow_numbers else dated
@@ -44,6 +48,8 @@ def time_values(
     samples: Coordinates,
     as_numbers: Callable[[np.ndarray], np.ndarray],
     dtype: type | None = None,
+    *,
+    by_bounds: bool = False,
 ) -> Field:
     """The coordinate `name` as one number for each sample. No sample may lack its time."""
 
@@ -53,5 +59,5 @@ def time_values(
             raise InputError(f"{kind} needs a time for every sample; '{name}' has gaps.")
         return np.asarray(numbers, dtype)
 
-    coord = samples.coords[name]
+    coord = samples.period(name) if by_bounds else samples.coords[name]
     return Field.of(name, mapped(convert, coord), tuple(map(str, coord.dims)), samples.sizes)

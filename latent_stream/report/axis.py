@@ -11,12 +11,12 @@ import xarray as xr
 from matplotlib import dates
 from matplotlib.ticker import MaxNLocator
 
+from latent_stream.coords.axes import LONGITUDE, is_geographic
 from latent_stream.coords.labels import show
-from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.coords.spacing import gaps, is_monotonic
+from latent_stream.matrix.coordinates import INPUT_STEP, Coordinates
 from latent_stream.report.style import plain, with_units
 from latent_stream.report.thinning import evenly_spaced
-
-_GEOGRAPHIC = {"latitude": ("lat", "north"), "longitude": ("lon", "east")}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,16 @@ class Axis:
     title: str
     ticks: dict[int, str] = field(default_factory=dict)
     """Tick labels by position. Empty for numbers or times on a continuous scale."""
+    longest_step: float = np.inf
+    """A longer step between two values jumps over positions that were not selected."""
+    is_longitude: bool = False
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """(n − 1,): where nothing may be drawn between a value and the next."""
+        if self.ticks or self.values.dtype.kind not in "iuf":
+            return np.zeros(len(self.values) - 1, bool)
+        return gaps(self.values, self.longest_step)
 
     def label(self, axis: matplotlib.axis.Axis) -> None:
         axis.set_label_text(self.title)
@@ -41,6 +51,8 @@ class Axis:
             locator = dates.AutoDateLocator(minticks=3, maxticks=9)
             axis.set_major_locator(locator)
             axis.set_major_formatter(dates.ConciseDateFormatter(locator, show_offset=False))
+        elif self.is_longitude and np.nanmax(self.values) > 360:
+            axis.set_major_formatter(lambda east, _: f"{(east + 180) % 360 - 180:g}")
         elif self.values.dtype.kind in "iu":
             whole_numbers(axis)
 
@@ -50,14 +62,11 @@ def whole_numbers(axis: matplotlib.axis.Axis) -> None:
 
 
 def geographic(coordinates: Coordinates, kind: str) -> xr.Variable | None:
-    """The "latitude" or "longitude" coordinate, recognised by its name or its CF attributes."""
-    short, direction = _GEOGRAPHIC[kind]
-    for name, coord in coordinates.coords.items():
-        marks = {name.lower(), *(str(coord.attrs.get(k)) for k in ("standard_name", "units"))}
-        known = {kind, short, f"nav_{short}", f"degrees_{direction}", f"degree_{direction}"}
-        if marks & known and coord.dtype.kind in "fiu" and coord.size > 1:
-            return coord
-    return None
+    """The "latitude" or "longitude" coordinate. One that labels a dimension comes first."""
+    coords = coordinates.coords
+    found = [name for name, c in coords.items() if c.size > 1 and is_geographic(name, c, kind)]
+    found.sort(key=lambda name: name not in coordinates.dims)
+    return coords[found[0]] if found else None
 
 
 def axis_of(
@@ -72,16 +81,21 @@ def axis_of(
     Monotonic numbers or times, if there are `least_for_scale` of them or more, give a continuous
     scale. Other labels are drawn at their positions, with up to `most_ticks` written out.
     """
-    coord = coordinates.coords.get(dim)
+    coord, stride = coordinates.coords.get(dim), np.diff(positions).max(initial=1)
     if coord is None or coord.dims != (dim,):
+        stored = coordinates.positions(dim)
+        if stored is not None and is_monotonic(taken := stored[positions].values):
+            return Axis(taken, f"{plain(dim)} (position)", longest_step=stride)
         return Axis(positions, f"{plain(dim)} (position)")
     title = with_units(dim, coord.attrs)
     if (scale := _scale(coord, positions)) is not None and coord.size >= least_for_scale:
-        if coord is geographic(coordinates, "longitude") and not _is_monotonic(scale):
+        is_longitude = is_geographic(dim, coord, LONGITUDE)
+        if is_longitude and not is_monotonic(scale):
             scale = np.unwrap(scale.astype(float), period=360)
-        if _is_monotonic(scale):
+        if is_monotonic(scale):
             start = f", from {scale.min().astype('M8[D]')}" if scale.dtype.kind == "M" else ""
-            return Axis(scale, title + start)
+            longest_step = coord.attrs.get(INPUT_STEP, np.inf) * stride
+            return Axis(scale, title + start, {}, longest_step, is_longitude)
     return Axis(positions, title, tick_labels(coord, most_ticks))
 
 
@@ -105,7 +119,3 @@ def _scale(coord: xr.Variable, positions: np.ndarray) -> np.ndarray | None:
     if abs(times[-1].year - times[0].year) < 4:
         return None
     return xr.DataArray(times).dt.decimal_year.values
-
-
-def _is_monotonic(values: np.ndarray) -> bool:
-    return bool((values[1:] > values[:-1]).all() or (values[1:] < values[:-1]).all())

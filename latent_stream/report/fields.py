@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
@@ -100,6 +100,11 @@ def _draw_along(ax: Axes, coordinates: Coordinates, panel: Panel) -> None:
         lines = {"ecolor": style.INK, "elinewidth": 1}
         ax.bar(axis.values, series.values, 0.7, color=style.BLUE, yerr=errors, error_kw=lines)
     else:
+        if len(series.values) == coordinates.size:  # no line runs across a band that was cut out
+            at = np.flatnonzero(axis.gaps) + 1
+            axis = replace(axis, values=np.insert(axis.values, at, axis.values[at]))
+            series = replace(series, values=np.insert(series.values, at, np.nan))
+            errors = None if errors is None else np.insert(errors, at, np.nan)
         draw_line(ax, axis, series)
         if errors is not None:
             low, high = series.values - errors, series.values + errors

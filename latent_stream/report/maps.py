@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.coords.spacing import cell_edges, unbroken
+from latent_stream.matrix.coordinates import INPUT_LENGTH, INPUT_STEP, Coordinates
 from latent_stream.report.axis import Axis, axis_of, geographic
 from latent_stream.report.style import MASK
 from latent_stream.report.thinning import evenly_spaced
@@ -65,16 +66,28 @@ class Grid:
         return values, others.describe(position) if others.size > 1 else ""
 
     def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
+        x, y, shading = self.x.values, self.y.values, "nearest"
+        if x.ndim == 1 and "M" not in (x.dtype.kind, y.dtype.kind):
+            y, values = _cells(self.y, values, 0)
+            x, values = _cells(self.x, values, 1)
+            shading = "flat"
         with warnings.catch_warnings():
             # Curvilinear coordinates are not monotonic, yet edges midway between them are right.
             warnings.filterwarnings("ignore", "The input coordinates to pcolormesh")
-            mesh = ax.pcolormesh(
-                self.x.values, self.y.values, values, shading="nearest", rasterized=True, **colours
-            )
+            mesh = ax.pcolormesh(x, y, values, shading=shading, rasterized=True, **colours)  # type: ignore[arg-type]
         ax.set_facecolor(MASK if self.x.values.ndim == 1 else "#e4e6e9")
         _label_map(ax, self)
         ax.yaxis.set_inverted(self.downward)
         return mesh
+
+
+def _cells(axis: Axis, values: np.ndarray, along: int) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of an axis's cells in rising order, and the values with a blank in each gap."""
+    order = np.argsort(axis.values)
+    axis = replace(axis, values=axis.values[order])
+    ends, after = cell_edges(axis.values, axis.longest_step), np.flatnonzero(axis.gaps) + 1
+    edges = np.insert(np.r_[ends[0, 0], ends[:, 1]], after + 1, ends[after, 0])
+    return edges, np.insert(values.take(order, along).astype(float), after, np.nan, along)
 
 
 @dataclass(frozen=True)
@@ -117,7 +130,7 @@ def map_of(coordinates: Coordinates) -> Grid | Places | None:
     if latitude is None or longitude is None or not latitude.ndim == longitude.ndim == 1:
         return None
     at = evenly_spaced(coordinates.size, MAX_PLACES)
-    y, x = _degrees(latitude[at].values, longitude[at].values)
+    y, x = _degrees(latitude[at].values, unbroken(longitude[at].values))
     return Places(at, y, x, _geographic_aspect(y.values, x.values))
 
 
@@ -137,15 +150,17 @@ def grid_of(coordinates: Coordinates, most: int = MAX_CELLS) -> Grid:
     aspect = float(np.clip(coordinates.sizes[up] / coordinates.sizes[across], 0.4, 1.2))
     if latitude is not None and longitude is not None:
         if (latitude.dims, longitude.dims) == ((up,), (across,)) and not (y.ticks or x.ticks):
+            x = replace(x, values=unbroken(x.values))
             aspect = _geographic_aspect(y.values, x.values)
         elif set(latitude.dims) == set(longitude.dims) == set(dims):  # a curvilinear grid
             north, east = (
                 c.transpose(*dims)[:: steps[0], :: steps[1]].values for c in (latitude, longitude)
             )
             downward = bool(np.nansum(north[0] - north[-1]) > 0)
-            # A seam at 180° disappears when longitudes are taken from 0 to 360.
-            unbroken = (e for e in (east, east % 360) if _is_smooth(e) and _is_smooth(north))
-            if (whole := next(unbroken, None)) is not None:
+            # A seam disappears when each row's longitudes are counted on from its first.
+            turns = (unbroken(east), east, _unwrapped(east))
+            whole = next((e for e in turns if _is_smooth(e) and _is_smooth(north)), None)
+            if whole is not None and not any(_has_holes(coordinates, dim) for dim in dims):
                 y, x = _degrees(north, whole)
                 downward, aspect = False, _geographic_aspect(north, whole)
     return Grid(coordinates, dims, steps, y, x, downward, aspect)
@@ -173,13 +188,32 @@ def _points_down(coord: xr.Variable) -> bool:
     return pressure or str(coord.attrs.get("positive")).lower() == "down"
 
 
+def _unwrapped(east: np.ndarray) -> np.ndarray:
+    rows = np.unwrap(east.astype(float), period=360, axis=1)
+    rows += (np.unwrap(rows[:, 0], period=360) - rows[:, 0])[:, None]
+    return rows if np.ptp(rows) < 380 else east
+
+
+def _has_holes(coordinates: Coordinates, dim: str) -> bool:
+    """Whether rows or columns were left out inside a grid, so that cells would stretch over them.
+
+    A jump from the grid's last column to its first is no hole.
+    """
+    stored, axis = coordinates.positions(dim), coordinates.axis(dim)
+    if stored is not None:
+        return bool((np.diff(stored.values) % stored.attrs[INPUT_LENGTH] > 1).any())
+    if axis is None or INPUT_STEP not in axis.attrs:
+        return False
+    return bool((np.diff(axis.values.astype(float)) > axis.attrs[INPUT_STEP]).any())
+
+
 def _is_smooth(degrees: np.ndarray) -> bool:
     """Whether 2-D coordinates have no gap and no seam, which would smear cells over the map."""
     return all((np.abs(np.diff(degrees, axis=axis)) < 90).all() for axis in (0, 1))
 
 
 def _degrees(north: np.ndarray, east: np.ndarray) -> tuple[Axis, Axis]:
-    return Axis(north, "latitude (°N)"), Axis(east, "longitude (°E)")
+    return Axis(north, "latitude (°N)"), Axis(east, "longitude (°E)", is_longitude=True)
 
 
 def _geographic_aspect(north: np.ndarray, east: np.ndarray) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.coords.headroom import reserve
+from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import SMALL_FIELD_BYTES, count_absent
@@ -51,7 +52,7 @@ class LabValues:
 
         The answer is None where Y has nothing for any of them yet.
         """
-        selected, names = selected_responses(model, y)
+        selected, names = selected_responses(model, y, given)
         if any(selected.sizes(name).get(dim) == 0 for name in names for dim in given.dims):
             log.info("%s has no lab values yet.", y.name)
             return None
@@ -62,6 +63,8 @@ class LabValues:
             by_label = _pairs_by_label(model, selected, lead, labels)
         if labels is not None and by_label:
             coords = given.coords | {lead: _labels_of_log(labels, placement)}
+            if (dates := pairing.coordinates.get(period_name(lead))) is not None:
+                coords[period_name(lead)] = _labels_of_log(dates, placement)
             samples = Coordinates(given.sizes | {lead: placement.size}, coords)
         try:
             responses = new_responses(model, y, samples, Selected(x, {}))
@@ -104,7 +107,7 @@ def _pairs_by_label(model: Model, y: Selected, lead: str, labels: Coordinate) ->
     """
     if lead not in y.source.variables or y.source.variables[lead].dims != (lead,):
         return False
-    if model.config.y and model.config.y.match != "exact":
+    if model.config.y and model.config.y.match not in ("exact", "stamp"):
         return True
     offered, given = y.values(lead), labels.given
     if len(offered) != len(given) or Encoding.common([offered]) != given.encoding:

@@ -140,7 +140,7 @@ def test_ambiguous_or_unlike_labels_are_refused():
         (y, {"match": "year"}, "shares its year"),
         (y.assign_coords(time=range(20)), {}, "dates and the other numbers"),
         (y[1:].drop_vars("time"), {}, "lengths differ"),
-        (y.rename(time="date"), {}, "none of the sample dimensions"),
+        (y.drop_vars("time").rename(time="site"), {}, "none of the sample dimensions"),
     ]:
         with pytest.raises(InputError, match=message):
             regress(x, bad, y=settings)

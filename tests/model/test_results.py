@@ -213,7 +213,7 @@ def test_new_data_pairs_by_label(fitted, change):
     [
         (lambda x: x[:, 1:], "lacks 1 of the model's labels of 'lat', such as -60.1"),
         (lambda x: x.assign_coords(lon=x.lon + 1), "no label of 'lon'"),
-        (lambda x: x.rename(lat="latitude"), "needs the dimension 'lat'"),
+        (lambda x: x.drop_vars("lat").rename(lat="y"), "needs the dimension 'lat'"),
         (lambda x: x[0], "no dimension left"),
         (lambda x: x[:0], "empty"),
         (lambda x: x[:, [0, 0, 1, 2]], "more than once"),

@@ -211,3 +211,34 @@ def test_extremes_are_those_of_each_bin(shape, cells):
         expected = sorted({*bins.idxmin(), *bins.idxmax()})
         assert series.positions[np.isfinite(series.values)].tolist() == expected
         np.testing.assert_array_equal(series.values, column[series.positions])
+
+
+def painted(figure):
+    """The west and east edges of the cells that the first map colours, in rising order."""
+    (mesh,) = figure.axes[0].collections
+    east, drawn = mesh.get_coordinates()[..., 0], ~np.ma.getmaskarray(mesh.get_array())
+    return np.unique(np.column_stack([east[:-1, :-1][drawn], east[:-1, 1:][drawn]]), axis=0)
+
+
+@pytest.mark.parametrize(
+    ("choice", "centres"),
+    [
+        (slice(-80, 40), range(280, 401, 20)),
+        ([0, 20, 320, 340], [-40, -20, 0, 20]),
+        ([20, 80, 140], [20, 80, 140]),
+        ([slice(0, 20), slice(100, 140)], [0, 20, 100, 120, 140]),
+    ],
+)
+def test_a_map_colours_only_the_selected_cells(choice, centres):
+    coords = {"lat": [40.0, 60], "lon": np.arange(0.0, 360, 20)}
+    data = field(coords, {"lat": 2, "lon": 18}, (0, 1))
+    figure = figures(fit(data, x={"select": {"lon": choice}}, n_components=1))["loadings"]
+    np.testing.assert_allclose(painted(figure), np.add.outer(centres, [-10, 10]))
+
+
+def test_a_box_across_the_seam_of_a_curvilinear_grid_is_one_map():
+    j, i = np.indices((4, 18))
+    coords = {"lat": (("j", "i"), 10.0 * j + i % 2), "lon": (("j", "i"), 20.0 * i + 1)}
+    data = field(coords, {"j": 4, "i": 18}, (0, 1))
+    figure = figures(fit(data, x={"select": {"lon": slice(-80, 42)}}, n_components=1))["loadings"]
+    np.testing.assert_allclose(painted(figure), np.add.outer(range(-79, 42, 20), [-10, 10]))
