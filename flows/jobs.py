@@ -38,9 +38,9 @@ def fit_flow(
 @flow(name="latent-stream-apply", version=VERSION, persist_result=False)
 def apply_flow(
     model: str,
-    input: str,
+    input: str | list[str],
     output: str,
-    y: str | None = None,
+    y: str | list[str] | None = None,
     compute: dict[str, Any] | None = None,
     full: bool = False,
 ) -> Outcome:
@@ -48,7 +48,7 @@ def apply_flow(
 
     Args:
         model: The result store of a fit.
-        input: The store to score.
+        input: The store to score, or a list of files and globs.
         output: Where its scores, predictions and alarms go.
         y: The true responses, for test-set errors.
         compute: Keys of the config's `[compute]` section.
@@ -107,7 +107,12 @@ def _fit(config: Config, full: bool) -> Outcome:
     return TaskRunner("fit").run(lambda runner: run_fit(config, full=full, runner=runner))
 
 
-def _apply(stores: tuple[str, str, str], y: str | None, compute: Compute, full: bool) -> Outcome:
+def _apply(
+    stores: tuple[str, str | list[str], str],
+    y: str | list[str] | None,
+    compute: Compute,
+    full: bool,
+) -> Outcome:
     return TaskRunner("apply").run(
         lambda runner: run_apply(*stores, y=y, compute=compute, full=full, runner=runner)
     )

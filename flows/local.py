@@ -28,10 +28,10 @@ def fit_as_flow(
 
 def apply_as_flow(
     model: str,
-    source: str,
+    source: str | list[str],
     output: str,
     *,
-    y: str | None = None,
+    y: str | list[str] | None = None,
     compute: Compute | None = None,
     full: bool = False,
 ) -> Outcome:

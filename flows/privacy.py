@@ -5,20 +5,25 @@ from __future__ import annotations
 import json
 import os
 import re
+from typing import TypeVar
 
 from latent_stream import errors
 from latent_stream.errors import InputError
 from latent_stream.storage.redaction import redact, show_error
 
+Text = TypeVar("Text", str, list[str], str | list[str])
+"""One parameter, or a list of paths."""
 _VARIABLE = "LATENT_STREAM_CONCEALED"
 _MARK = re.compile(r" \[concealed \d+\]$")
 
 
-def conceal(text: str) -> str:
+def conceal(text: Text) -> Text:
     """`text` as a flow parameter, with any credential in its URLs left in the environment.
 
     This process and those that it starts get the whole text back from `reveal`.
     """
+    if isinstance(text, list):
+        return list(map(conceal, text))
     if (shown := redact(text)) == text:
         return text
     kept = _concealed()
@@ -27,8 +32,10 @@ def conceal(text: str) -> str:
     return shown
 
 
-def reveal(text: str) -> str:
+def reveal(text: Text) -> Text:
     """The inverse of `conceal`."""
+    if isinstance(text, list):
+        return list(map(reveal, text))
     if not _MARK.search(text):
         return text
     if text not in (kept := _concealed()):

@@ -121,10 +121,14 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument(
         "--full", action="store_true", help="start the log afresh: samples not in INPUT are lost"
     )
-    for name in ("model", "input", "output"):
-        apply.add_argument(name, metavar=name.upper())
+    apply.add_argument("model", metavar="MODEL")
+    apply.add_argument("input", nargs="+", metavar="INPUT", help="stores, files or globs")
+    apply.add_argument("output", metavar="OUTPUT")
     apply.add_argument(
-        "--y", metavar="STORE", help="lab values, for test-set errors; they may come late, or never"
+        "--y",
+        action="append",
+        metavar="STORE",
+        help="lab values, for test-set errors; they may come late, or never",
     )
 
     text = "rebuild the data from the stored scores"

@@ -38,7 +38,8 @@ def fit(args: argparse.Namespace) -> int:
 
 
 def apply(args: argparse.Namespace) -> int:
-    paths, compute = (args.model, args.input, args.output), _compute(args)
+    source = args.input if len(args.input) > 1 else args.input[0]
+    paths, compute = (args.model, source, args.output), _compute(args)
     if args.prefect:
         from latent_stream.flows.local import apply_as_flow
 

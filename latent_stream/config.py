@@ -22,6 +22,19 @@ Names = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str)
 """A list of names, or one name alone."""
 Place = Annotated[str, Field(min_length=1)]
 """A path or a URL."""
+
+
+def _check_places(given: Any) -> Any:
+    places = given if isinstance(given, list) else [given]
+    if not all(isinstance(place, str) for place in places):
+        raise ValueError("give a path, glob or URL as text, or a list of those")
+    if not places or not all(places):
+        raise ValueError("it is empty")
+    return given
+
+
+Places = Annotated[str | list[str], BeforeValidator(_check_places)]
+"""An input: a path, glob or URL, or a list of those."""
 Method = Literal["pca", "pcr", "pls", "plsda", "mca", "cca"]
 Solver = Literal["covariance", "gram", "stream"]
 
@@ -135,7 +148,9 @@ Areas = Annotated[
 
 
 class Variables(Section):
-    store: Place | None = Field(None, description="Zarr path or URL, or NetCDF path or glob.")
+    store: Places | None = Field(
+        None, description="A path, glob or URL, or a list of those: see [inputs](inputs.md)."
+    )
     variables: Names | None = Field(
         None, min_length=1, description="One name or a list. Default: the only one."
     )
@@ -150,7 +165,8 @@ class Variables(Section):
     )
     absent_chunks: Literal["auto", "missing"] = Field(
         "auto",
-        description="`missing` reads absent Zarr chunks as missing data, whatever the fill value.",
+        description="`missing` reads absent Zarr chunks as missing data, whatever the fill value, "
+        "and lets a list of files lack a period.",
     )
 
     @property
@@ -188,7 +204,7 @@ class X(Variables):
 class Y(Variables):
     """The responses or classes."""
 
-    store: Place | None = Field(None, description="Default: `x.store`.")
+    store: Places | None = Field(None, description="Default: `x.store`.")
     scale: Literal["none", "std"] = Field("none", description="Scaling of the responses.")
     area_weights: Areas = Field("none", description="As for x, in `mca` and `cca`.")
     preprocess: list[Step] = Field([], description="As for x, in `mca` and `cca`.")
@@ -338,7 +354,7 @@ class Schedule(Section):
 class Apply(Section):
     """A growing store that the scheduled flow scores after each fit."""
 
-    input: Place = Field(description="The store to score.")
+    input: Places = Field(description="The store or files to score, as in `x.store`.")
     output: Place = Field(description="Where its scores and alarms go.")
 
 

@@ -6,7 +6,7 @@ import copy
 import os
 import re
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -82,8 +82,7 @@ def public_values(config: Config) -> dict[str, Any]:
     """The config as JSON values, with any credential taken out of its URLs."""
     values = config.model_dump(exclude_none=True)
     for table, key in _settings_at(values, (*_PATHS, ("compute", "scheduler"))):
-        if "://" in table[key]:
-            table[key] = str(Location.parse(table[key]))
+        table[key] = _for_each_path(_public_path, table[key])
     return plain_values(values)
 
 
@@ -95,6 +94,17 @@ def _settings_at(values: Any, paths: Sequence[Sequence[str]]) -> Iterator[tuple[
             table = table.get(parent) if isinstance(table, dict) else None
         if isinstance(table, dict) and key in table:
             yield table, key
+
+
+def _public_path(path: Any) -> str:
+    return str(Location.parse(path)) if "://" in path else path
+
+
+def _for_each_path(change: Callable[[Any], str], value: Any) -> Any:
+    """A path or a list of paths, changed. Anything else is left for the checks to refuse."""
+    if isinstance(value, list | tuple):
+        return [_for_each_path(change, item) for item in value]
+    return change(value) if isinstance(value, str | os.PathLike) else value
 
 
 def plain_values(value: Any) -> Any:
@@ -144,10 +154,12 @@ def _parse(text: str, what: object) -> dict[str, Any]:
 
 
 def _make_paths_absolute(values: dict[str, Any], folder: Path) -> None:
+    def absolute(path: Any) -> str:
+        text = os.path.expanduser(path)
+        return text if "://" in text or not text else os.path.normpath(folder / text)
+
     for table, key in _settings_at(values, _PATHS):
-        if isinstance(table[key], str | os.PathLike):
-            text = os.path.expanduser(table[key])
-            table[key] = text if "://" in text or not text else os.path.normpath(folder / text)
+        table[key] = _for_each_path(absolute, table[key])
 
 
 def _apply_override(values: dict[str, Any], override: str) -> None:

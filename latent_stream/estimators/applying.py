@@ -15,7 +15,7 @@ from latent_stream.engine.reduction import Reduction
 from latent_stream.errors import InputError
 from latent_stream.estimators import containers, pairing
 from latent_stream.estimators.answers import Answers
-from latent_stream.estimators.containers import PANDAS, STORES, Rows
+from latent_stream.estimators.containers import PANDAS, Rows
 from latent_stream.estimators.running import map_samples, run_pass
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.io.opening import open_source
@@ -77,7 +77,7 @@ class NewSamples:
     def values(self, *names: str) -> dict[str, Any]:
         """The per-sample variables of these names. They are lazy if X is a store or Dask."""
         scorer = Scorer(self.model, only=names)
-        lazy = isinstance(self.answers.given, STORES)
+        lazy = containers.is_store(self.answers.given)
         rows = scorer.blanks(self.inputs.matrix, 1)
         function = BlockFunction(scorer.score, rows, self.source.published)
         return map_samples(function, self.inputs, self.model, lazy=lazy)

@@ -41,8 +41,8 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Parameters
         ----------
         X : DataArray, Dataset, store, DataFrame, or array of shape (n_samples, ...)
-            A store is a Zarr path, URL or object, or a NetCDF path or glob. An array is NumPy's
-            or Dask's. NaN and masked cells are gaps.
+            A store is a Zarr path, URL or object, or a path, glob or list of files. An array is
+            NumPy's or Dask's. NaN and masked cells are gaps.
         y : as X, or Series, optional
             The responses or classes, paired with X by label where both have labels.
             Default: `y_variables` of X. PCA ignores it.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import sys
 from collections.abc import Sequence
@@ -27,7 +28,22 @@ STORES = (str, os.PathLike, Store, fsspec.FSMap, zarr.Array, zarr.Group)
 
 def is_labelled(data: Any) -> bool:
     """Whether the data names its own dimensions."""
-    return isinstance(data, XARRAY + STORES)
+    return isinstance(data, XARRAY) or is_store(data)
+
+
+def is_store(data: Any) -> bool:
+    """Whether the data is a store, or a list of files, globs and stores.
+
+    A list of strings may also be class labels, so the first must be a URL or have a suffix and a
+    match on the disk.
+    """
+    if not isinstance(data, list | tuple) or not data:
+        return isinstance(data, STORES)
+    first = data[0]
+    if not isinstance(first, str):
+        return isinstance(first, os.PathLike)
+    has_suffix = bool(os.path.splitext(first)[1])
+    return "://" in first or (has_suffix and bool(glob.glob(os.path.expanduser(first))))
 
 
 def openable(data: Any) -> Any:

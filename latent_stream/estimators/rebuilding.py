@@ -14,7 +14,7 @@ from latent_stream.errors import InputError
 from latent_stream.estimators import containers
 from latent_stream.estimators.answers import Answers
 from latent_stream.estimators.applying import row_dim
-from latent_stream.estimators.containers import STORES, Rows
+from latent_stream.estimators.containers import Rows
 from latent_stream.estimators.running import map_samples
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.io.opening import open_source
@@ -77,7 +77,7 @@ def rebuild(model: Model, calendar: str | None, scores: Any, count: int, names: 
         selected.source.published,
     )
     inputs = Inputs(matrix, samples, columns, Columns({}))
-    values = map_samples(function, inputs, model, lazy=isinstance(scores, STORES))
+    values = map_samples(function, inputs, model, lazy=containers.is_store(scores))
     return Answers(scores, samples).shaped(values["rebuilt"], model.rebuilt_features)
 
 

@@ -44,6 +44,8 @@ def fit_result(config: Config, x: Any, y: Any, weights: Any) -> xr.Dataset:
     for section, given in (("x", x), ("y", y)):
         if isinstance(given, str):
             config = _changed(config, section, store=Location.parse(given).url)
+        elif isinstance(given, list | tuple):
+            config = _changed(config, section, store=[Location.parse(one).url for one in given])
     return indexed(fit_in_memory(config, x, y).load())
 
 

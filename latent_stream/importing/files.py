@@ -15,7 +15,7 @@ from typing import Any
 import zarr
 
 from latent_stream.errors import InputError
-from latent_stream.io.formats import OPENERS, SIGNATURE_BYTES, expand_glob
+from latent_stream.io.formats import FORMATS, SIGNATURE_BYTES, expand_glob, format_of
 from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.io.tables.reading import open_tables
 from latent_stream.io.tables.storing import store_tables
@@ -32,7 +32,7 @@ CHUNK_BYTES = 16 * 2**20
 BLOCK_BYTES = 8 * 2**20
 """A round figure: small beside the memory that the libraries take, and thousands of rows long."""
 
-_SIGNATURES = {b"PAR1": "parquet", **dict.fromkeys(OPENERS, "netcdf")}
+_SIGNATURES = {b"PAR1": "parquet", **{start: "netcdf" for f in FORMATS for start in f.signatures}}
 _CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
 
 
@@ -151,7 +151,7 @@ def _find(files: Path | Sequence[Path]) -> list[Location]:
     found: dict[Location, None] = {}
     for given in [files] if isinstance(files, str | os.PathLike) else files:
         place = Location.parse(given)
-        matches = expand_glob(place.url) if place.is_local and not place.exists() else []
+        matches = expand_glob(place.url) if place.is_local else []
         for file in [Location(path) for path in matches] or [place]:
             with opening(file):
                 if not (os.path.isfile(file.url) if file.is_local else file.is_file()):
@@ -166,6 +166,8 @@ def _find(files: Path | Sequence[Path]) -> list[Location]:
 
 def _format(file: Location) -> str:
     try:
+        if file.is_local and format_of(file.url):
+            return "netcdf"
         return _SIGNATURES.get(file.fs.cat_file(file.path, 0, SIGNATURE_BYTES), "text")
     except OSError as error:
         raise InputError(f"{file} cannot be read ({error.strerror}). Check its access.") from None

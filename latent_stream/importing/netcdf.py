@@ -11,10 +11,12 @@ import zarr
 from latent_stream.coords.axes import time_dims
 from latent_stream.errors import InputError
 from latent_stream.input_limits import CHUNK_BYTES
+from latent_stream.io.archive import combine
 from latent_stream.io.arrays import Stored
-from latent_stream.io.files import File
-from latent_stream.io.joining import as_strings, check_alike, join_files
+from latent_stream.io.files import file_source
+from latent_stream.io.joining import as_strings
 from latent_stream.io.packing import RANGE_IS_PACKED, Packing
+from latent_stream.io.periods import refuse_holes
 from latent_stream.io.source import Source, coordinates_of
 from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
@@ -32,11 +34,12 @@ def import_netcdf(
     locations: list[Location], group: zarr.Group, options: Options, chunk_bytes: int
 ) -> Summary:
     files = [_local_file(location) for location in locations]
-    dim = _sample_dim(files[0], options.sample_dim)
-    source = join_files(files[0].path, files, dim)
+    source = combine(files[0].name, files, [options.sample_dim] if options.sample_dim else None)
+    dim = _sample_dim(source, options.sample_dim)
     # A fit can pass over a variable that some files lack, but a copy would lose it.
-    for name in sorted({str(name) for file in files for name in file.dataset.variables}):
-        check_alike(files, name, dim)
+    for name, variable in source.variables.items():
+        whole = {str(own): range(size) for own, size in variable.sizes.items()}
+        refuse_holes(source, name, whole)
     n_samples = source.dataset.sizes[dim]
     if not n_samples:
         raise InputError(f"{source.name} holds no samples. Fetch it again.")
@@ -64,13 +67,13 @@ def import_netcdf(
     return Summary(dim, counts, tuple(features), notes=_notes(source, files))
 
 
-def _local_file(location: Location) -> File:
+def _local_file(location: Location) -> Source:
     if not location.is_local:
         raise InputError(f"{location}: NetCDF is read from local files only. Download it first.")
-    return File(location.path)
+    return file_source(location.path)
 
 
-def _sample_dim(file: File, given: str | None) -> str:
+def _sample_dim(file: Source, given: str | None) -> str:
     dims = [str(dim) for dim in file.dataset.dims]
     found = [dim for dim in ([given] if given else ["time", "sample"]) if dim in dims][:1]
     if not given and not found:
@@ -78,13 +81,13 @@ def _sample_dim(file: File, given: str | None) -> str:
         found = time_dims(dims, variables, coordinates_of(file.dataset))
     if len(found) != 1:
         raise InputError(
-            f"{file.path} has no dimension {repr(given) if given else 'called time or sample'}. "
+            f"{file.name} has no dimension {repr(given) if given else 'called time or sample'}. "
             f"Name one of {listed(dims)} with --sample-dim."
         )
     return found[0]
 
 
-def _notes(source: Source, files: list[File]) -> list[str]:
+def _notes(source: Source, files: list[Source]) -> list[str]:
     notes = []
     if converted := [name for name in source.variables if _is_converted(source, files, name)]:
         notes.append(
@@ -95,14 +98,14 @@ def _notes(source: Source, files: list[File]) -> list[str]:
     return notes
 
 
-def _is_converted(source: Source, files: list[File], name: str) -> bool:
+def _is_converted(source: Source, files: list[Source], name: str) -> bool:
     """Whether the joined numbers have another type or unit than they have in some file."""
     joined = source.variables[name]
     return joined.dtype.kind in "fiu" and any(
         own.dtype.newbyteorder("=") != joined.dtype
         or str(own.attrs.get("units")) != str(joined.attrs.get("units"))
         or Packing.of_variable(own) != Packing.of_variable(joined)
-        for own in (file.dataset.variables[name] for file in files)
+        for own in (file.variables[name] for file in files if name in file.variables)
     )
 
 

@@ -16,6 +16,7 @@ from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
 from latent_stream.inputs.groups import SampleGroups, find_groups
 from latent_stream.inputs.weights import sample_weights
+from latent_stream.io.periods import refuse_breaks
 from latent_stream.io.source import Source, default_sample_dims
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import FOLD, WEIGHT, DataMatrix, GapFound, InfinityFound
@@ -136,6 +137,8 @@ def _inputs_of_x(config: Config, x: Selected, names: Sequence[str]) -> Inputs:
     """X with its weights, but without Y, steps and folds."""
     samples = sample_coordinates(x, names, config.x.sample_dims)
     fields = tuple(x.field(name, samples.sizes) for name in names)
+    if not x.absent_is_missing:
+        refuse_breaks(x.source, fields[0].indexers)
     features = Columns({f.name: x.features(f.name, f.feature_dims, scalars=True) for f in fields})
     extras = {}
     if config.x.sample_weights is not None:

@@ -16,6 +16,8 @@ from latent_stream.storage.state import digest
 
 Selection = tuple[slice | np.ndarray, ...]
 """Per axis, a slice with start and stop or rising positions."""
+SHORT_LABELS = 2**12
+"""A file's labels are held in memory up to this many, which is 32 MB for a thousand files."""
 
 
 class Stored(ABC):
@@ -124,7 +126,7 @@ def chunks_touched(chosen: slice | np.ndarray, step: int) -> Sequence[int]:
 
 def take(array: Any, selection: Selection) -> Any:
     """Orthogonal indexing of a NumPy or Dask array."""
-    array = array[tuple(s if isinstance(s, slice) else slice(None) for s in selection)]
+    array = array[*(s if isinstance(s, slice) else slice(None) for s in selection), ...]
     for axis, positions in enumerate(selection):
         if not isinstance(positions, slice):
             array = np.take(array, positions, axis)
@@ -183,45 +185,3 @@ class LazyArray(Stored):
 
     def read(self, selection: Selection) -> np.ndarray:
         return self.variable[selection].compute(scheduler="synchronous").values
-
-
-class Concatenated(Stored):
-    """Arrays of one type, each from its own file, joined along one axis."""
-
-    def __init__(self, parts: Sequence[Stored], axis: int) -> None:
-        self.parts, self.axis, self.dtype = parts, axis, parts[0].dtype
-        self.starts = np.cumsum([0] + [part.shape[axis] for part in parts])
-        shape, edges = list(parts[0].shape), list(parts[0].edges)
-        shape[axis] = int(self.starts[-1])
-        # A file without chunks can be cut anywhere. An edge for each sample would cost memory, and
-        # time in every plan, so the cuts are 65,536 values apart.
-        step = max(2**16 // max(math.prod(shape[:axis] + shape[axis + 1 :]), 1), 1)
-        inner = [
-            start + (np.arange(0, part.shape[axis], step) if own is None else own)
-            for start, part in zip(self.starts, parts, strict=False)
-            for own in [part.edges[axis]]
-        ]
-        edges[axis] = np.unique(np.concatenate([self.starts, *inner]))
-        self.shape, self.edges = tuple(shape), tuple(edges)
-
-    def read(self, selection: Selection) -> np.ndarray:
-        out = np.empty(selected_shape(selection), self.dtype)
-        before, after = selection[: self.axis], selection[self.axis + 1 :]
-        for i, part in enumerate(self.parts):
-            where, own = overlap(selection[self.axis], self.starts[i], self.starts[i + 1])
-            if where.stop > where.start:
-                out[(slice(None),) * self.axis + (where,)] = part.read((*before, own, *after))
-        return out
-
-    def fingerprint(self, axis: int = 0, stop: int | None = None) -> str | None:
-        count = len(self.parts)
-        if stop is not None and axis == self.axis:
-            count = int(np.searchsorted(self.starts, stop))
-        return "|".join(str(part.fingerprint()) for part in self.parts[:count])
-
-    def complete_length(self, axis: int) -> int:
-        """The last file may still be growing."""
-        return int(self.starts[-2]) if axis == self.axis else 0
-
-    def was_rewritten(self, axis: int) -> bool:
-        return any(part.was_rewritten(axis) for part in self.parts)

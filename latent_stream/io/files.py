@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import xarray as xr
 
-from latent_stream.coords.times import has_time_units
 from latent_stream.errors import InputError
-from latent_stream.io.arrays import Selection, Stored, chunk_edges
-from latent_stream.io.formats import open_file
+from latent_stream.io.arrays import SHORT_LABELS, Selection, Stored, chunk_edges, take
+from latent_stream.io.formats import envi_headers, open_file
+from latent_stream.io.source import Source, coordinates_of
 from latent_stream.storage.location import Location
+from latent_stream.storage.state import digest
 
 _FILE_LOCK = threading.Lock()
 """xarray's own lock covers neither the reading of metadata, nor a read together with the close."""
+_LABELS: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+"""The short labels by their digest, so that files on one grid share one copy of it."""
+
+
+def file_source(path: str) -> Source:
+    file = File(path)
+    names = map(str, file.opened.dataset.variables)
+    return Source(path, file.opened.dataset, {name: FileArray(file, name) for name in names})
+
+
+@dataclass(frozen=True)
+class _Opened:
+    dataset: xr.Dataset
+    close: Callable[[], None] | None
+    labels: dict[str, np.ndarray]
 
 
 class File:
@@ -32,75 +50,67 @@ class File:
         return {"path": self.path, "fingerprint": self.fingerprint}
 
     @cached_property
-    def _opened(self) -> tuple[xr.Dataset, Callable[[], None]]:
+    def opened(self) -> _Opened:
         with _FILE_LOCK:
             dataset, close = open_file(self.path)
-        _inherit_time_units(dataset)
-        return dataset, close
-
-    @property
-    def dataset(self) -> xr.Dataset:
-        return self._opened[0]
+            try:
+                labels = {name: self._values(dataset, name, ()) for name in _short_labels(dataset)}
+            finally:
+                if close:
+                    close()
+        shared = {name: _LABELS.setdefault(digest(own), own) for name, own in labels.items()}
+        return _Opened(dataset, close, shared)
 
     def read(self, name: str, selection: Selection) -> np.ndarray:
         """The file is closed after each read, since an open file is locked against writers."""
-        dataset, close = self._opened
-        with _FILE_LOCK:
+        opened = self.opened
+        if name in opened.labels:
+            return take(opened.labels[name], selection)
+        with _FILE_LOCK if opened.close else nullcontext():
             try:
-                return dataset.variables[name][selection].values
-            except RuntimeError as error:
-                raise InputError(
-                    f"'{name}' in {self.path} is damaged ({error}). Restore the file."
-                ) from error
+                return self._values(opened.dataset, name, selection)
             finally:
-                close()
+                if opened.close:
+                    opened.close()
+
+    def _values(self, dataset: xr.Dataset, name: str, selection: Selection) -> np.ndarray:
+        variable = dataset.variables[name]
+        try:
+            return (variable[selection] if selection else variable).values
+        except (RuntimeError, OSError) as error:
+            if getattr(error, "errno", None):  # the system's own error, which may pass
+                raise
+            raise InputError(
+                f"'{name}' in {self.path} is damaged ({error}). Restore the file."
+            ) from error
 
     def has_changed(self) -> bool:
         return _fingerprint(self.path) != self.fingerprint
 
 
 def _fingerprint(path: str) -> str:
-    return str(list(Location(path).listing()))
+    """It covers the files beside an image that say what its numbers mean."""
+    paths = (path, f"{path}.aux.xml", *envi_headers(path))
+    return str([list(Location(own).listing()) for own in paths])
 
 
-def _inherit_time_units(dataset: xr.Dataset) -> None:
-    """CF lets the bounds of a time coordinate leave out its units and calendar."""
-    for time in dataset.variables.values():
-        bounds = dataset.variables.get(str(time.attrs.get("bounds")))
-        if bounds is not None and has_time_units(time.attrs):
-            inherited = {k: v for k, v in time.attrs.items() if k in ("units", "calendar")}
-            bounds.attrs = inherited | bounds.attrs
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """A function of stored values that keeps their shape, and the type of its result."""
-
-    function: Callable[[np.ndarray], np.ndarray]
-    dtype: np.dtype
+def _short_labels(dataset: xr.Dataset) -> list[str]:
+    """The variables that are read while the file is open, since opening it again takes longer."""
+    variables = dataset.variables
+    names = {*coordinates_of(dataset), *(str(v.attrs.get("bounds")) for v in variables.values())}
+    return [name for name in names if name in variables and variables[name].size <= SHORT_LABELS]
 
 
 class FileArray(Stored):
-    """One variable of a file, with its axes in the order of `dims`."""
+    """One variable of a file."""
 
-    def __init__(
-        self, file: File, name: str, dims: tuple[Any, ...], conversion: Conversion | None = None
-    ) -> None:
-        variable = file.dataset.variables[name]
-        self.file, self.name, self.conversion = file, name, conversion
-        is_reordered = dims != variable.dims
-        self.axes = variable.get_axis_num(dims) if is_reordered else tuple(range(len(dims)))
-        edges = chunk_edges(variable)
-        self.edges = tuple(edges[axis] for axis in self.axes)
-        self.shape = tuple(variable.shape[axis] for axis in self.axes)
-        self.dtype = conversion.dtype if conversion else variable.dtype.newbyteorder("=")
+    def __init__(self, file: File, name: str) -> None:
+        variable = file.opened.dataset.variables[name]
+        self.file, self.name, self.shape = file, name, variable.shape
+        self.edges, self.dtype = chunk_edges(variable), variable.dtype.newbyteorder("=")
 
     def read(self, selection: Selection) -> np.ndarray:
-        in_file_order = tuple(selection[axis] for axis in np.argsort(self.axes))
-        values = self.file.read(self.name, in_file_order).transpose(self.axes)
-        if self.conversion:
-            values = self.conversion.function(values)
-        return np.asarray(values, self.dtype)
+        return np.asarray(self.file.read(self.name, selection), self.dtype)
 
     def fingerprint(self, axis: int = 0, stop: int | None = None) -> str:
         return f"{self.file.fingerprint}:{self.name}"

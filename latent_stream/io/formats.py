@@ -1,52 +1,102 @@
-"""The file formats that are read in place. A new format is one opener and its entry in `OPENERS`.
+"""The file formats that are read in place. A new format is one opener and its entry in `FORMATS`.
 
 An opener takes a local path and gives two things. The first is a lazy Dataset of the numbers as
-they are stored: not unpacked, with times not decoded and with no indexes. The second is a function
-that closes the file after each read; `Dataset.close` would do so only once. An opener imports its
-library only when it is called.
+they are stored: not unpacked, with times not decoded, and with its coordinates named in the
+`coordinates` attributes. The second is a function that closes the file after each read;
+`Dataset.close` would do so only once. It is None if threads may read the file at the same time.
+An opener's module is imported only when it is needed.
 """
 
 from __future__ import annotations
 
 import glob
+import os
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
+
+from latent_stream.errors import InputError
 
 if TYPE_CHECKING:
     import xarray as xr
 
-    Opened = tuple[xr.Dataset, Callable[[], None]]
-
 SIGNATURE_BYTES = 4
 
 
-def _open_netcdf(path: str) -> Opened:
-    from latent_stream.io.netcdf import open_netcdf
-
-    return open_netcdf(path)
-
-
-OPENERS: dict[bytes, Callable[[str], Opened]] = {
-    b"\x89HDF": _open_netcdf,
-    b"CDF\x01": _open_netcdf,
-    b"CDF\x02": _open_netcdf,
-    b"CDF\x05": _open_netcdf,
-}
-"""By the first bytes of the file."""
+@dataclass(frozen=True)
+class Format:
+    opener: str
+    """A module of this package and a function in it."""
+    signatures: tuple[bytes, ...] = ()
+    """The bytes that a file starts with."""
+    suffixes: tuple[str, ...] = ()
+    """The endings of files that may start with something else."""
 
 
-def open_file(path: str) -> Opened:
-    """A file with an unknown start is tried as NetCDF, since HDF5 allows a block of user data."""
+NETCDF = Format("netcdf:open_netcdf", (b"\x89HDF", b"CDF\x01", b"CDF\x02", b"CDF\x05"))
+ENVI = Format("raster:open_envi")
+"""An ENVI image is bare numbers. It is known by the header beside it."""
+FORMATS = (
+    NETCDF,
+    Format("grib:open_grib", (b"GRIB",), (".grib", ".grib1", ".grib2", ".grb", ".grb2")),
+    Format("raster:open_geotiff", (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+)
+_JSON = re.compile(r"(?<!/zarr)\.json(\.(gz|zst|zstd))?(\?|$)", re.IGNORECASE)
+_ENVI_SUFFIXES = ("", ".img", ".dat", ".raw", ".bin", ".bsq", ".bil", ".bip", ".envi")
+_SIDECARS = (".hdr", ".aux.xml", ".ovr", ".msk", ".tfw", ".prj", ".sta", ".idx")
+"""The endings of the files that GDAL, ENVI and cfgrib keep beside the data."""
+
+
+def format_of(path: str) -> Format | None:
+    """The format of a local file, or None if it has none of these, as a table does."""
     with open(path, "rb") as file:
         signature = file.read(SIGNATURE_BYTES)
-    return OPENERS.get(signature, _open_netcdf)(path)
+    for known in FORMATS:
+        if signature in known.signatures or path.lower().endswith(known.suffixes):
+            return known
+    is_raw = os.path.splitext(path)[1].lower() in _ENVI_SUFFIXES
+    return ENVI if is_raw and envi_headers(path) else None
+
+
+def open_file(path: str) -> tuple[xr.Dataset, Callable[[], None] | None]:
+    """A file of no known format is tried as NetCDF, since HDF5 allows a block of user data."""
+    return resolve_name(f"{__package__}.{(format_of(path) or NETCDF).opener}")(path)
+
+
+def is_references(url: str) -> bool:
+    """Whether a path or a URL names kerchunk references in JSON."""
+    return url.startswith("reference:") or bool(_JSON.search(url))
+
+
+def envi_headers(path: str) -> list[str]:
+    """The headers beside a file, under the names for which GDAL looks."""
+    names = (stem + end for stem in (path, os.path.splitext(path)[0]) for end in (".hdr", ".HDR"))
+    return list(filter(os.path.isfile, names))
 
 
 def expand_glob(pattern: str) -> list[str]:
-    """The paths that match, in natural order: part2 comes before part10."""
+    """The data that a path or a glob names, in natural order: part2 comes before part10.
+
+    An ENVI header stands for its image. Other files that lie beside the data are passed over.
+    """
 
     def natural(path: str) -> list[int | str]:
         return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
 
-    return sorted(sorted(glob.glob(pattern)), key=natural)
+    matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
+    paths = {_envi_image(path) if path.lower().endswith(".hdr") else path for path in matches}
+    data = [path for path in paths if not path.lower().endswith(_SIDECARS)]
+    return sorted(sorted(data or paths), key=natural)
+
+
+def _envi_image(header: str) -> str:
+    stem = os.path.splitext(header)[0]
+    for suffix in (*_ENVI_SUFFIXES, *map(str.upper, _ENVI_SUFFIXES)):
+        if os.path.isfile(stem + suffix):
+            return stem + suffix
+    raise InputError(
+        f"{header} is an ENVI header, and its image is not beside it. Give the image the same "
+        f"name, with no ending or with one of {', '.join(_ENVI_SUFFIXES[1:])}."
+    )

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import netCDF4
 import numpy as np
 import xarray as xr
-from scipy.io import netcdf_file
 
 from latent_stream.errors import InputError
 from latent_stream.input_limits import check_array
 from latent_stream.io.packing import DEFAULT_FILLS, default_fills
+from latent_stream.io.source import unindexed_dataset
 
-_UNDECODED: dict[str, Any] = dict.fromkeys(
+_UNDECODED: dict[str, Any] = {"engine": "store"} | dict.fromkeys(
     ("mask_and_scale", "decode_times", "decode_coords", "cache", "create_default_indexes"), False
 )
-"""Only arrays of characters are decoded on opening, since that changes their dimensions."""
+"""Only arrays of characters are decoded on opening, since that changes their dimensions. Without
+an engine, xarray would import every back end that is installed."""
 _SMALL_FILE_BYTES = 2**23  # far longer than any header, and cheap to copy
 
 
@@ -27,11 +28,12 @@ def open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
     _refuse_truncated(path)
     try:
         manager = xr.backends.CachingFileManager(_open_uncached, path, mode="r")
-        with closing(xr.backends.NetCDF4DataStore(manager)) as store:
+        with ExitStack() as on_error:
+            store = on_error.enter_context(closing(xr.backends.NetCDF4DataStore(manager)))
             groups = list(store.ds.groups)
             _check_sizes(store.ds, path)
-            # Without an engine, xarray would import every back end that is installed.
-            dataset = xr.open_dataset(store, engine="store", **_UNDECODED)
+            dataset = _as_dataset(store, path)
+            on_error.pop_all()
     except InputError:
         raise
     except (OSError, ValueError) as error:
@@ -48,6 +50,24 @@ def open_netcdf(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
             store.close()
 
     return dataset, close
+
+
+def _as_dataset(store: xr.backends.NetCDF4DataStore, path: str) -> xr.Dataset:
+    """The file's variables. Strings are read from a map of the file, which HDF5 takes for another.
+
+    HDF5 shares a variable among all who have its file open, and ties its strings to whoever read
+    them last. Once that reader has closed the file, the next to open it crashes the process.
+    """
+    names = list(store.ds.variables)
+    text = [name for name in names if store.ds.variables[name].dtype is str]
+    dataset = xr.open_dataset(store, drop_variables=text, **_UNDECODED)
+    if not text:
+        return dataset
+    with closing(xr.backends.NetCDF4DataStore.open(np.memmap(path, mode="r").data)) as mapped:
+        others = set(names) - set(text)
+        strings = xr.open_dataset(mapped, drop_variables=others, **_UNDECODED).load()
+    variables = {**dataset.variables, **strings.variables}
+    return unindexed_dataset({name: variables[name] for name in names}, dataset.attrs)
 
 
 def _open_uncached(path: str, mode: Any) -> Any:
@@ -74,34 +94,24 @@ def _check_sizes(file: netCDF4.Dataset, path: str) -> None:
 def _refuse_truncated(path: str) -> None:
     """The NetCDF library reads zeros past the end of a classic file, but not of a map of it."""
     with open(path, "rb") as file:
-        signature = file.read(4)
-    try:
-        if signature in (b"CDF\x01", b"CDF\x02"):
-            netcdf_file(path, mmap=True).close()
-        elif signature == b"CDF\x05":  # the 64-bit data format, which SciPy does not read
-            _check_last_values(path)
-    except (ValueError, IndexError, OverflowError, TypeError, RuntimeError):
-        raise InputError(f"{path} is shorter than its header says. Fetch it again.") from None
-
-
-def _check_last_values(path: str) -> None:
-    """Raise RuntimeError unless the last value of each variable lies inside the file."""
+        if file.read(3) != b"CDF":
+            return
     content = np.memmap(path, mode="r")
-    if len(content) > _SMALL_FILE_BYTES:
-        _last_values(content.data)
+    if _last_values(content.data) is not None:
         return
     # The library reads a header in pages, which can reach past the end of a small file. So pad
     # the file in two ways, and see whether a value changes with the padding.
-    padded = (content.tobytes() + byte * (len(content) + 2**16) for byte in (b"\0", b"\1"))
+    paddings = (b"\0", b"\1") if len(content) <= _SMALL_FILE_BYTES else ()
+    readings = {_last_values(content.tobytes() + b * (len(content) + 2**16)) for b in paddings}
+    if len(readings) != 1 or None in readings:
+        raise InputError(f"{path} is shorter than its header says. Fetch it again.")
+
+
+def _last_values(content: bytes | memoryview) -> bytes | None:
+    """The last value of each variable, or None if the header or a value lies past the end."""
     try:
-        readings = {_last_values(copy) for copy in padded}
-    except OSError as error:
-        raise RuntimeError("The header runs past the end of the file.") from error
-    if len(readings) > 1:
-        raise RuntimeError("A value lies past the end of the file.")
-
-
-def _last_values(content: bytes | memoryview) -> bytes:
-    with closing(xr.backends.NetCDF4DataStore.open(content)) as store:
-        variables = [variable for variable in store.get_variables().values() if variable.size]
-        return b"".join(v[(-1,) * v.ndim].values.tobytes() for v in variables)
+        with closing(xr.backends.NetCDF4DataStore.open(content)) as store:
+            variables = [variable for variable in store.get_variables().values() if variable.size]
+            return b"".join(v[(-1,) * v.ndim].values.tobytes() for v in variables)
+    except (OSError, RuntimeError, ValueError, IndexError):
+        return None

@@ -3,44 +3,82 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import xarray as xr
 
 from latent_stream.errors import InputError
-from latent_stream.io.files import File
-from latent_stream.io.formats import expand_glob
-from latent_stream.io.joining import join_files
-from latent_stream.io.source import Source, default_sample_dims
+from latent_stream.io.archive import combine
+from latent_stream.io.files import file_source
+from latent_stream.io.formats import expand_glob, is_references
+from latent_stream.io.source import Source
 from latent_stream.io.tables.formats import find_tables
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.storage.faults import opening
 from latent_stream.storage.location import Location
-from latent_stream.storage.published import Published
 
 
 def open_source(
     given: Any, sample_dims: Sequence[str] | None = None, wanted: Wanted | None = None
 ) -> Source:
-    """Open a path, URL or glob, a Zarr store object, or an xarray Dataset or DataArray."""
+    """Open a path, URL or glob or a list of those, a Zarr store object, or an xarray object."""
     if isinstance(given, xr.DataArray | xr.Dataset):
         return Source("the data", _as_dataset(given))
-    if not isinstance(given, str | os.PathLike):
-        return _open_zarr(given, None)
-    if tables := find_tables(given):
+    if not isinstance(given, str | os.PathLike | list | tuple):
+        return _open_zarr(given)
+    entries = given if isinstance(given, list | tuple) else [given]
+    if tables := _tables(entries):
         from latent_stream.io.tables.source import open_table_source
 
         return open_table_source(*tables, sample_dims, wanted or Wanted())
-    location = Location.parse(given)
+    locations = _once_each([place for entry in entries for place in _expanded(entry)])
+    sources = [_open_one(location) for location in locations]
+    if len(sources) == 1 and not _is_file(locations[0]):
+        return sources[0]
+    others = f" and {len(entries) - 1} more" if len(entries) > 1 else ""
+    return combine(f"{Location.parse(entries[0])}{others}", sources, sample_dims)
+
+
+def _tables(entries: Sequence[Any]) -> tuple[list[Location], str | None] | None:
+    """The files and the sheet, if the entries are tables."""
+    found = list(filter(None, map(find_tables, entries)))
+    if not found:
+        return None
+    if len(found) < len(entries) or len({sheet for _, sheet in found}) > 1:
+        raise InputError(
+            f"{found[0][0][0]} is a table, which joins only other tables, and sheets of one name. "
+            "Give it as y.store, or turn it into a store with `latent-stream import`."
+        )
+    return _once_each([file for files, _ in found for file in files]), found[0][1]
+
+
+def _expanded(entry: Any) -> list[Location]:
+    """The files and stores that a path, glob or URL names."""
+    place = Location.parse(entry)
+    if not (paths := expand_glob(place.url) if place.is_local else [place.url]):
+        raise InputError(f"There is nothing at {place}. Check the path.")
+    return list(map(Location, paths))
+
+
+def _once_each(places: list[Location]) -> list[Location]:
+    for place, count in Counter(place.resolve() for place in places).items():
+        if count > 1:
+            raise InputError(f"{place} is given twice, so its samples would repeat. Drop one.")
+    return places
+
+
+def _is_file(location: Location) -> bool:
+    """Whether it is a local file that holds data, and not references to data."""
+    return location.is_local and not os.path.isdir(location.url) and not is_references(location.url)
+
+
+def _open_one(location: Location) -> Source:
     with opening(location):
-        if location.is_local and not os.path.isdir(location.url):
-            return _open_files(location, sample_dims)
-        if published := Published.find(location):
-            published.check_files(only_presence=True)  # a user may have edited values on purpose
-        source = _open_zarr(location.zarr_store(), location)
-        source.published = published
-        return source
+        if _is_file(location):
+            return file_source(location.url)
+        return _open_zarr(location)
 
 
 def _as_dataset(data: xr.DataArray | xr.Dataset) -> xr.Dataset:
@@ -52,19 +90,7 @@ def _as_dataset(data: xr.DataArray | xr.Dataset) -> xr.Dataset:
     return data.reset_index(stacked) if stacked else data
 
 
-def _open_zarr(store: Any, location: Location | None) -> Source:
-    from latent_stream.io.zarr_source import open_zarr  # a fit in memory need not import Zarr
+def _open_zarr(given: Any) -> Source:
+    from latent_stream.io.zarr_stores import open_store  # a fit in memory need not import Zarr
 
-    return open_zarr(store, location)
-
-
-def _open_files(location: Location, sample_dims: Sequence[str] | None) -> Source:
-    """One file, or those of a glob joined along the first sample dimension."""
-    paths = [location.url] if os.path.exists(location.url) else expand_glob(location.url)
-    if not paths:
-        raise InputError(f"There is nothing at {location}. Check the path.")
-    name, files = str(location), [File(path) for path in paths]
-    if len(files) > 1 and not sample_dims:
-        first = files[0].dataset
-        sample_dims = default_sample_dims(first, list(map(str, first.dims)), name)
-    return join_files(name, files, sample_dims[0] if sample_dims else None)
+    return open_store(given)

@@ -21,6 +21,9 @@ from latent_stream.io.packing import ATTRIBUTES, Packing
 from latent_stream.storage.published import Published
 from latent_stream.storage.state import digest
 
+PIXELS = ("y", "x")
+"""The dimensions of an image that count its samples."""
+
 
 class Source:
     """Named variables: their undecoded metadata, their stored numbers and their decoded values.
@@ -140,6 +143,8 @@ def default_sample_dims(dataset: xr.Dataset, dims: Sequence[str], owner: str) ->
     variables = {str(key): variable for key, variable in dataset.variables.items()}
     found = [dim for dim in ("time", "sample") if dim in dims]
     found = found or time_dims(dims, variables, coordinates_of(dataset))
+    if not found and set(dims) - {"band", "wavelength"} == set(PIXELS):
+        return PIXELS
     if len(found) != 1:
         raise InputError(
             f"Cannot tell which dimensions of {owner} ({', '.join(dims)}) count the samples. "

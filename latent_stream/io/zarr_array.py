@@ -32,13 +32,19 @@ class ZarrArray(Stored):
     """An array with the shape that it had when opened, and the files that it had when first listed.
 
     A file is a chunk, or a shard of chunks. `location` is None where files cannot be listed.
+    Such a store may have one `version` for all that it holds, as an Icechunk commit is.
     """
 
     def __init__(
-        self, array: zarr.Array, location: Location | None, *, absent_is_missing: bool = False
+        self,
+        array: zarr.Array,
+        location: Location | None,
+        version: str | None = None,
+        *,
+        absent_is_missing: bool = False,
     ) -> None:
         self.array, self.location, self.shape = array, location, array.shape
-        self.absent_is_missing = absent_is_missing
+        self.version, self.absent_is_missing = version, absent_is_missing
         self.file_shape = array.shards or array.chunks
         self.edges = tuple(map(regular_edges, array.shape, array.chunks))
         self.is_remote = location is not None and not location.is_local
@@ -76,14 +82,17 @@ class ZarrArray(Stored):
             return np.asarray(self.array.oindex[key] if key else self.array[()], self.dtype)
 
     def marking_absent(self, packing: Packing, always: bool) -> Stored:
-        """An absent chunk of packed data is missing: its fill value would unpack to the offset."""
+        """An absent chunk of packed data is missing, unless it unpacks to exactly 0.
+
+        A field that lies at its offset is no plausible value, but a dry day's rain is.
+        """
         if self.array.dtype.kind not in "biuf":
             return self
         fill = packing.decode(np.array([self.array.fill_value or 0], self.array.dtype))
-        is_missing = always or packing.is_packed
+        is_missing = always or (packing.is_packed and bool(fill[0] != 0))
         if np.isnan(fill[0]):  # absent chunks read as missing anyway, and a listing counts them
             is_missing = self.location is not None
-        return ZarrArray(self.array, self.location, absent_is_missing=is_missing)
+        return ZarrArray(self.array, self.location, self.version, absent_is_missing=is_missing)
 
     def _is_absent(self, index: tuple[int, ...], read: np.ndarray) -> bool:
         """Whether the file at `index`, from which the values `read` came, is absent.
@@ -169,7 +178,7 @@ class ZarrArray(Stored):
 
     def fingerprint(self, axis: int = 0, stop: int | None = None) -> str | None:
         if (self._fingerprints == _UNKNOWN).any():
-            return None
+            return self.version and digest(self.version, self.array.path, self.absent_is_missing)
         with warnings.catch_warnings(action="ignore"):  # about writing fixed-width text
             metadata = self.array.metadata.to_dict()
         if stop is None:

@@ -63,8 +63,10 @@ class _CheckedStore(WrapperStore[Store]):
     def __init__(self, store: Store, name: str, is_web: bool) -> None:
         super().__init__(store)
         self.name = name
-        # Not every web server answers a request for a range.
-        self.start = None if is_web else RangeByteRequest(0, METADATA_BYTES.maximum + 1)
+        # Not every web server answers a request for a range, and Icechunk fails on one that
+        # reaches past the end. So only Zarr's own stores are asked for one.
+        takes_ranges = not is_web and type(store).__module__.startswith("zarr.")
+        self.start = RangeByteRequest(0, METADATA_BYTES.maximum + 1) if takes_ranges else None
 
     @property
     def read_only(self) -> bool:

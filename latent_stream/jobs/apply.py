@@ -86,10 +86,10 @@ class _Scored:
 
 def run_apply(
     model: str,
-    source: str,
+    source: str | list[str],
     output: str,
     *,
-    y: str | None = None,
+    y: str | list[str] | None = None,
     compute: Compute | None = None,
     full: bool = False,
     runner: Runner | None = None,
@@ -118,12 +118,17 @@ def run_apply(
 
 
 def _open(
-    model_path: str, x_path: str, y_path: str | None, output: Location | None, memory: int | None
+    model_path: str,
+    x_path: str | list[str],
+    y_path: str | list[str] | None,
+    output: Location | None,
+    memory: int | None,
 ) -> _Opened:
     model, result = open_model(Location.parse(model_path))
     header, dims = result.attrs["latent_stream"], model.stacker.samples.dims
-    x = open_source(x_path, dims, wanted_as_x(model, memory, holds_y=y_path == x_path))
-    y = x if y_path == x_path else None
+    holds_y = y_path in (x_path, [x_path])
+    x = open_source(x_path, dims, wanted_as_x(model, memory, holds_y=holds_y))
+    y = x if holds_y else None
     if y_path is not None and y is None:
         y = open_source(y_path, dims, wanted_as_y(model, x, memory))
     keep_under(0)  # reading a table leaves freed memory, which the plan would count

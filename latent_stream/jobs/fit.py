@@ -62,7 +62,7 @@ class Sources:
         """Open `x` and `y`, or else the stores that the config names."""
         x = config.x.store if x is None else x
         y = config.y and config.y.store if y is None else y
-        same = y is None or y is x or (isinstance(x, str) and isinstance(y, str) and x == y)
+        same = y is None or y is x or (isinstance(x, str | list) and type(x) is type(y) and x == y)
         dims = config.x.sample_dims
         x_source = open_source(x, dims, Wanted.as_x(config, holds_y=same))
         wanted = Wanted.as_y(

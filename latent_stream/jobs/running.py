@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import glob
 import math
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from latent_stream.errors import InputChangedError
+from latent_stream.io.formats import expand_glob
 from latent_stream.io.source import Source
 from latent_stream.io.tables.formats import split_sheet
 from latent_stream.matrix.data_matrix import DataMatrix
@@ -49,13 +49,12 @@ def check_not_rewritten(matrix: DataMatrix) -> None:
         raise InputChangedError("Samples of the input were rewritten while they were being read.")
 
 
-def input_locations(*stores: str | None) -> list[Location]:
-    """The places that a job reads, with globs expanded."""
-    locations = [
-        Location.parse(split_sheet(str(store))[0]) for store in stores if store is not None
-    ]
-    matches = [path for place in locations if place.is_local for path in glob.glob(place.url)]
-    return [*locations, *(Location(path) for path in matches if Location(path) not in locations)]
+def input_locations(*stores: str | Sequence[str] | None) -> list[Location]:
+    """The places that a job reads, with lists and globs expanded."""
+    entries = [[store] if isinstance(store, str | os.PathLike) else store or [] for store in stores]
+    locations = [Location.parse(split_sheet(str(entry))[0]) for own in entries for entry in own]
+    matches = [path for place in locations if place.is_local for path in expand_glob(place.url)]
+    return list(dict.fromkeys([*locations, *map(Location, matches)]))
 
 
 def input_fingerprint(

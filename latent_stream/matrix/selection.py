@@ -20,6 +20,7 @@ from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import SEGMENT, Values
 from latent_stream.coords.selecting import select_labels
 from latent_stream.errors import InputError
+from latent_stream.io.periods import refuse_holes
 from latent_stream.io.source import Source, plain_attrs
 from latent_stream.matrix.coordinates import (
     INPUT_LENGTH,
@@ -244,6 +245,8 @@ class Selected:
             raise InputError(f"'{name}' has two dimensions of one name. Rename one of them.")
         if 0 in array.shape:
             raise InputError(f"'{name}' is empty: its shape is {array.shape}.")
+        if not self.absent_is_missing:
+            refuse_holes(self.source, name, self.positions(name))
         if feature_dims is None:
             feature_dims = [dim for dim in self.sizes(name) if dim not in samples]
         field = Field(name, array, packing, self.positions(name), samples, tuple(feature_dims))

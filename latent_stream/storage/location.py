@@ -30,6 +30,7 @@ _CONCURRENT_CALLS = 16
 # Splits a URL at the end of its path. The tail is a query, or the `::` and URL of the archive that
 # holds the path, as in `zip://data.zarr::s3://bucket/all.zip`.
 _URL = re.compile(r"(?P<head>.*?://.*?)/*(?P<tail>(?:\?[^/]*=|::).*)?", re.DOTALL)
+_CACHED = re.compile(r"(^|::)(simple|file|block)cache::")
 
 
 def for_each(action: Callable[[str], T], keys: Iterable[str]) -> list[T]:
@@ -214,6 +215,8 @@ class Location:
         self._open()  # raises a clear error if the protocol's package is missing
         # Listings are not cached, because a store may grow while it is open.
         options: dict[str, object] = {"use_listings_cache": False}
+        if _CACHED.search(self.url):
+            return self._cached_store(read_only)
         url, tail = _split(self.url)
         if url.startswith(("http://", "https://")) and tail.startswith("?"):
             # Zarr would put each key after the query, in place of the path.
@@ -221,6 +224,15 @@ class Location:
         else:
             url = self.url
         return FsspecStore.from_url(url, storage_options=options, read_only=read_only)
+
+    def _cached_store(self, read_only: bool) -> Store:
+        """fsspec's caches only work synchronously. A new one holds nothing from an earlier run."""
+        from fsspec.core import url_to_fs
+        from fsspec.implementations.asyn_wrapper import AsyncFileSystemWrapper
+        from zarr.storage import FsspecStore
+
+        fs, path = url_to_fs(self.url, use_listings_cache=False, skip_instance_cache=True)
+        return FsspecStore(AsyncFileSystemWrapper(fs, asynchronous=True), read_only, path)
 
     def files(self) -> Iterator[tuple[str, FileInfo]]:
         """Each file at or below here by its relative key, in any order. A lone file's key is ""."""

@@ -85,7 +85,7 @@ def test_files_with_their_own_packing_and_time_units(tmp_path, calendar):
             lambda d: d.assign(sst=d.sst.assign_attrs(units="degC")),
             "units 'K', and then units 'degC'",
         ),
-        (lambda d: d.assign(extra=d.sst), "'extra' differs.*in only one"),
+        (lambda d: d.assign(extra=d.sst), "holds 'extra' for time 2000-01-01"),
         (lambda d: field("2001-01-01", "noleap"), "noleap calendar"),
         (lambda d: field("2000-01-02"), "overlap in time"),
     ],

@@ -1,6 +1,8 @@
 """NetCDF files as direct input."""
 
 import pickle
+import subprocess
+import sys
 
 import netCDF4
 import numpy as np
@@ -8,6 +10,7 @@ import pytest
 import xarray as xr
 from fitting import fit, fit_store, header, save
 from grids import assert_pca, grid, least_squares, series, small_blocks  # noqa: F401
+from scipy.io import netcdf_file
 
 from latent_stream.errors import InputError
 from latent_stream.io.opening import open_source
@@ -81,7 +84,7 @@ def months_since(data, year):
         (grid()[:12].assign_coords(z=2), grid()[12:].assign_coords(z=9), "'z' differs"),
         (grid()[:12], grid()[12:, :2], "differs"),
         (grid()[:12], grid()[12:].assign_attrs(units="degC"), "'sst' differs"),
-        (grid()[:12], grid()[12:].rename("other"), "'sst' differs"),
+        (grid()[:12], grid()[12:].rename("other"), "sst, other"),
         (grid()[:12], grid()[12:].convert_calendar("noleap"), "'time' differs"),
         (months_since(grid()[:12], 2001), months_since(grid()[12:], 2001), "overlap"),
     ],
@@ -157,3 +160,44 @@ def test_a_64_bit_data_file_that_lacks_its_last_value_is_refused(tmp_path, n, un
         file.write_bytes(file.read_bytes()[:end])
         with pytest.raises(InputError, match=r"in\.nc is shorter"):
             fit(str(file))
+
+
+@pytest.mark.parametrize("form", ["NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF4"])
+def test_attributes_may_have_any_name(tmp_path, form):
+    names = dict.fromkeys(["mode", "fp", "variables", "dimensions", "data", "shape", "close"], "w")
+    data = grid().assign_attrs(names).to_dataset().assign_attrs(names)
+    data.to_netcdf(tmp_path / "in.nc", format=form, engine="netcdf4")
+    assert_pca(fit(str(tmp_path / "in.nc"), n_components=2), data.sst)
+
+
+def test_integers_whose_fill_value_is_nan(tmp_path):
+    counts = np.round(grid().values[:, 0] * 100).astype("i2")
+    counts[3] = 0
+    with netcdf_file(tmp_path / "in.nc", "w") as file:  # the NetCDF library writes no such file
+        file.createDimension("time", 24)
+        file.createDimension("band", 4)
+        file.createVariable("band", "i2", ("band",))[:] = range(4)
+        file.createVariable("x", "i2", ("time", "band"))[:] = counts
+        file.variables["x"].scale_factor = -0.5
+        for variable in file.variables.values():
+            variable._FillValue = np.float64("nan")
+    result = fit(str(tmp_path / "in.nc"), n_components=2)
+    assert_pca(result, counts * -0.5)
+    assert result.band.values.tolist() == [0, 1, 2, 3]
+
+
+def test_text_in_a_file_that_xarray_holds_open(tmp_path):
+    """The fault was a crash of the process, so the test needs a process of its own."""
+    grid().assign_coords(lon=list("abcd")).to_netcdf(tmp_path / "in.nc")
+    script = """
+import xarray as xr
+from latent_stream.io.opening import open_source
+
+held = xr.open_dataset("in.nc", engine="netcdf4")
+for _ in range(20):
+    source = open_source("in.nc")
+    assert source.decoded("lon").values.tolist() == list("abcd")
+    assert (source.decoded("sst").values == held.sst.values).all()
+    reuse_of_freed_memory = [bytearray(b"x" * n) for n in range(1, 3000, 7)]
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)

@@ -156,7 +156,12 @@ def test_valid_range_and_unsigned_bytes():
 @formats
 @pytest.mark.parametrize(
     ("encoding", "absent"),
-    [({}, "auto"), ({"dtype": "i2", "scale_factor": 0.5}, "auto"), ({"dtype": "i2"}, "missing")],
+    [
+        ({}, "auto"),
+        ({"dtype": "i2", "scale_factor": 0.5, "add_offset": 70.0}, "auto"),
+        ({"dtype": "i2", "scale_factor": 0.5}, "missing"),
+        ({"dtype": "i2"}, "missing"),
+    ],
 )
 def test_a_deleted_chunk_is_missing_data(tmp_path, version, encoding, absent, solver):
     data = np.round(grid() * 10)
@@ -165,6 +170,32 @@ def test_a_deleted_chunk_is_missing_data(tmp_path, version, encoding, absent, so
     result = fit(store, x={"absent_chunks": absent}, n_components=2, solver=solver)
     assert_pca(result, np.delete(data.values, range(6, 12), 0))
     assert (header(result)["n_absent_chunks"], header(result)["n_empty_samples"]) == (1, 6)
+
+
+@formats
+@pytest.mark.parametrize("way", ["path", "object"])
+@pytest.mark.parametrize("marks", [{"_FillValue": -32768}, {"add_offset": 0.0}])
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+def test_the_dry_days_of_packed_rain_are_zeros(tmp_path, version, way, marks):
+    rain = np.round(abs(grid()), 1)
+    rain[::2] = 0
+    store = write(rain, tmp_path, version, chunks=(1, 3, 4), dtype="i2", scale_factor=0.1, **marks)
+    result = fit(store if way == "path" else zarr.storage.LocalStore(store), n_components=2)
+    assert_pca(result, rain)
+    np.testing.assert_allclose(result.x_mean, rain.mean("time"))
+
+
+@formats
+@pytest.mark.parametrize("n", [20, 5])
+def test_unnamed_arrays_of_other_lengths_beside_the_spectra(tmp_path, version, n):
+    spectra, wavelengths = planted(n, 5), np.arange(900.0, 1000, 20)
+    arrays = {"X": spectra, "wavelength": wavelengths, "y": spectra[:, 0], "test": spectra[:2]}
+    for name, values in arrays.items():
+        store = plain(tmp_path, values, version, name)
+    x = {"variables": "X", "select": {"wavelength": {"from": 920}}}
+    result = fit(store, x=x, n_components=2)
+    assert_pca(result, spectra[:, 1:])
+    np.testing.assert_array_equal(result.loadings.wavelength, wavelengths[1:])
 
 
 @formats

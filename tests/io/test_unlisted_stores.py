@@ -25,7 +25,7 @@ def url(tmp_path):
 @pytest.mark.parametrize(
     ("options", "setting", "lost"),
     [
-        ({"attributes": {"scale_factor": 0.5}}, "auto", "c/1/0"),
+        ({"attributes": {"scale_factor": 0.5, "add_offset": 3.0}}, "auto", "c/1/0"),
         ({"zarr_format": 2}, "missing", "1.0"),
         ({"shards": (6, 5)}, "missing", "c/1/0"),
     ],

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from latent_stream.errors import InputError
-from latent_stream.io.formats import expand_glob
+from latent_stream.io.formats import expand_glob, format_of, is_references
 from latent_stream.storage.location import Location
 
 _START_BYTES = 512
@@ -49,7 +49,7 @@ def find_tables(given: Any) -> tuple[list[Location], str | None] | None:
     place = Location.parse(store)
     if not place.is_local:
         return ([place], sheet) if has_table_name(place) else None
-    paths = [place.url] if os.path.exists(place.url) else expand_glob(place.url)
+    paths = expand_glob(place.url)
     files = [Location(path) for path in paths]
     return (files, sheet) if files and os.path.isfile(paths[0]) and is_table(files[0]) else None
 
@@ -60,9 +60,11 @@ def has_table_name(file: Location) -> bool:
 
 def is_table(file: Location) -> bool:
     """Whether a file that is in no array format is for the table reader to read, or to name."""
-    if file.name.lower().endswith((".nc", ".nc4", ".json")):
+    if file.name.lower().endswith((".nc", ".nc4", ".json")) or is_references(file.url):
         return False
     start = _start(file)
+    if file.is_local and format_of(file.url):
+        return False
     is_text = b"\0" not in start and not start.lstrip().startswith(b"{")
     return has_table_name(file) or is_text or start.startswith(b"PAR1") or bool(_other(start))
 
