@@ -48,7 +48,7 @@ def test_exactly_the_controls_are_escaped():
 
 
 def test_an_error_from_python(tmp_path):
-    source = save(grid().rename(time=NAME), tmp_path / "in")
+    source = save(grid().drop_vars("time").rename(time=NAME), tmp_path / "in")
     with pytest.raises(InputError) as caught:
         latent_stream.fit({"x": {"store": source}})
     assert SHOWN in str(caught.value)
