@@ -11,6 +11,11 @@ from latent_stream.coords.labels import is_time
 from latent_stream.coords.times import has_time_units
 
 LATITUDE, LONGITUDE, TIME = "latitude", "longitude", "time"
+SAMPLE_ID = re.compile(
+    r"id|(sample|specimen|subject|patient)[ _.-]?(id|no\.?|nr\.?|num|number|#|name|code|column)?",
+    re.IGNORECASE,
+)
+"""The names of sample ids. `import` stores a column "sample" as "sample_column"."""
 
 _NAMES = {
     LATITUDE: "lat lats latitude nav_lat",

@@ -18,6 +18,7 @@ import pandas as pd
 import xarray as xr
 
 from latent_stream.coords import labels
+from latent_stream.coords.axes import SAMPLE_ID
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.repeats import repeats
 from latent_stream.coords.segments import SEGMENT, lazily, segments
@@ -27,11 +28,6 @@ from latent_stream.matrix.data_matrix import DataMatrix, flat_positions
 from latent_stream.matrix.field import Indexer
 from latent_stream.matrix.selection import Selected
 
-_SAMPLE_ID = re.compile(
-    r"id|(sample|specimen|subject|patient)[ _.-]?(id|no\.?|nr\.?|num|number|#|name|code|column)?",
-    re.IGNORECASE,
-)
-"""The names of sample ids. `import` stores a column "sample" as "sample_column"."""
 _OTHER_ID = re.compile(r".*([ _.-](?i:id)|[a-z](ID|Id))")
 
 
@@ -68,7 +64,7 @@ def find_groups(
     else:
         # A dimension such as `specimen` is an id too, unless Y's dimensions make the groups.
         wide = samples.dims if 1 < len(samples.dims) == len(dims) else ()
-        names = [dim for dim in wide if _SAMPLE_ID.fullmatch(dim)]
+        names = [dim for dim in wide if SAMPLE_ID.fullmatch(dim)]
         names += [n for n in samples.coords if n not in samples.dims and _is_id(n, matrix, samples)]
         ids = [group_labels(name, "validation.groups", x, samples) for name in names]
     grid = {d: n for d, n in samples.sizes.items() if d in dims and all(d in v.dims for v in ids)}
@@ -98,7 +94,7 @@ def _is_id(name: str, matrix: DataMatrix, samples: Coordinates) -> bool:
     classes or other whole numbers, a name for the class would pass that test too. Such a label must
     be named as an id, and have more values than Y has.
     """
-    if _SAMPLE_ID.fullmatch(name):
+    if SAMPLE_ID.fullmatch(name):
         return True
     label = samples.coords[name]
     if len(samples.dims) > 1 or not matrix.y or label.dtype.kind not in "iuOSTU":

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.coords import labels
-from latent_stream.coords.axes import axis_in
+from latent_stream.coords.axes import SAMPLE_ID, axis_in
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.segments import distinct, mapped, numbered
 from latent_stream.errors import InputError
@@ -60,6 +60,10 @@ def line_up(
         owners = [name for name in names if dim in y.sizes(name)]
         if not owners:
             continue
+        if is_exact and not is_one_store and (ids := _ids_to_pair(y, samples, dim)):
+            along = Coordinates({dim: samples.sizes[dim]}, {dim: samples.coords[ids[0]]})
+            y = y.paired(owners[0], along, "x and y", by=ids[1])
+            continue
         rule = _time_rule(y, x, dim) if match == "exact" else match
         if (is_one_store and (is_exact or dim not in y.indexers)) or (
             is_exact and rule != "period" and _has_labels_of(y, x, dim, samples.sizes[dim])
@@ -90,6 +94,22 @@ def with_sample_dims(y: Selected, names: Sequence[str], samples: Coordinates) ->
         masks={name: tuple(map(source.with_new_dims, own)) for name, own in y.masks.items()},
         cut=frozenset(source.dims.get(dim, dim) for dim in y.cut),
     )
+
+
+def _ids_to_pair(y: Selected, samples: Coordinates, dim: str) -> tuple[str, str] | None:
+    """X's and Y's coordinates of sample ids, where a side has no labels along a dimension.
+
+    A table that was imported with no index has such ids. Pairing by position would ignore them.
+    """
+    own = {name: y.source.variables[name] for name in y.source.coordinates}
+    found = []
+    for coords in (samples.coords, own):
+        names = [n for n in (dim, *filter(SAMPLE_ID.fullmatch, coords)) if n in coords]
+        found += [name for name in names if coords[name].dims == (dim,)][:1]
+    if len(found) < 2 or found == [dim, dim]:
+        return None
+    kinds = {ids.dtype.kind for ids in (samples.coords[found[0]], y.source.decoded(found[1]))}
+    return (found[0], found[1]) if kinds <= set("OU") or kinds <= set("iuf") else None
 
 
 def _time_rule(y: Selected, x: Selected, dim: str) -> str:

@@ -253,21 +253,27 @@ class Selected:
         return field.masked(*self.cells(name))
 
     def paired(
-        self, name: str, coordinates: Coordinates, what: str, match: str = "exact"
+        self,
+        name: str,
+        coordinates: Coordinates,
+        what: str,
+        match: str = "exact",
+        by: str | None = None,
     ) -> Selected:
         """The selection reordered so that a variable's labels follow those of `coordinates`.
 
         A label that the variable lacks gets the position −1. A dimension without labels on both
         sides is paired by position. `what` names the two sides in errors. Dates pair by their
         stamps if `match` is "exact", and otherwise by their periods, which "period" compares whole.
+        `by` names a coordinate that stands in for the variable's own labels.
         """
         indexers, own = dict(self.indexers), self.positions(name)
         for dim in (dim for dim in self.sizes(name) if dim in coordinates.sizes):
             wanted = coordinates.axis(dim)
-            if wanted is None or axis_in(self.source.variables, dim) is None:
+            if wanted is None or not (by or axis_in(self.source.variables, dim) is not None):
                 indexers[dim] = self._by_position(dim, own[dim], coordinates, what)
                 continue
-            offered, rule = self.values(dim), "exact"
+            offered, rule = self.values(by or dim), "exact"
             if match not in ("exact", "stamp") and labels.is_time(wanted):
                 wanted, offered = coordinates.period(dim), self.period(dim)
                 rule = "exact" if match == "period" else match

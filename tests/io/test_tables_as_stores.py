@@ -63,6 +63,14 @@ def test_spectra_and_shuffled_lab_values_pair_by_id(suffix):
     assert_allclose(log.observed, Y[20:, 0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("x", ["x.csv", "x.zarr"])
+@pytest.mark.parametrize("y", ["y.csv", "y.zarr"])
+def test_ids_pair_tables_that_were_imported_with_no_index(x, y):
+    import_files(save(SPECTRA, "x.csv"), "x.zarr")
+    import_files(save(LAB, "y.csv"), "y.zarr", y="protein")
+    assert_allclose(fit(x, y_store=y, y_variables="protein").predictions, expected(), rtol=1e-6)
+
+
 def test_from_a_workbook_to_a_file_of_predictions():
     with pd.ExcelWriter("book.xlsx") as book:
         SPECTRA.to_excel(book, sheet_name="Spectra")
