@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.coords.periods import period_name
 from latent_stream.estimators import containers
 from latent_stream.estimators.containers import PANDAS, XARRAY
@@ -100,6 +101,8 @@ class Answers:
         own: dict[str, xr.Variable] = {}
         for name, coordinates in columns.by_variable.items():
             variables[name].attrs = dict(coordinates.attrs)
+            if mapping := grid_mapping_among(self.samples.coords):
+                variables[name].attrs["grid_mapping"] = mapping
             own |= {key: coord.copy() for key, coord in coordinates.coords.items()}
         out = base.assign_coords({k: v for k, v in own.items() if k not in base.coords})
         out = out.assign(variables)

@@ -61,7 +61,10 @@ class Rearranged(Stored):
         return np.asarray(converted, self.dtype)
 
     def marking_absent(self, packing: Packing, always: bool) -> Stored:
-        return Rearranged(self.array.marking_absent(packing, always), self.axes, self.conversion)
+        """The original follows its own packing already, so only `always` changes anything."""
+        if not always:
+            return self
+        return Rearranged(self.array.marking_absent(packing, True), self.axes, self.conversion)
 
     def fingerprint(self, axis: int = 0, stop: int | None = None) -> str | None:
         own = None if stop is None else self.axes[axis]

@@ -14,6 +14,7 @@ import xarray as xr
 
 from latent_stream.coords import labels
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, axis_in, is_geographic, kind_of
+from latent_stream.coords.georeference import is_grid_mapping, placed_at, reference_of
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.matching import pair_axes
 from latent_stream.coords.periods import period_name
@@ -206,7 +207,15 @@ class Selected:
                     "long_name": "position in the input",
                     INPUT_LENGTH: self.stored_size(dim),
                 }
+        coords = {key: coord for key, coord in coords.items() if not is_grid_mapping(coord)}
         attrs = plain_attrs(self.source.variables[name].attrs)
+        if reference := reference_of(name, self.source.variables):
+            # The reference goes with the map's cells, which are the samples of an image.
+            mapping, sides = reference
+            attrs["grid_mapping"] = mapping
+            if (any if scalars else all)(side in dims for side in sides):
+                scalar = xr.Variable((), 0, plain_attrs(self.source.variables[mapping].attrs))
+                coords[mapping] = placed_at(scalar, coords, sides)
         return Coordinates({dim: sizes[dim] for dim in dims}, coords, attrs)
 
     def features(self, name: str, dims: Sequence[str], *, scalars: bool = False) -> Coordinates:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from latent_stream.config import METHODS
 from latent_stream.config_file import plain_values
+from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.coords.labels import with_plain_text
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.responses import CLASS
@@ -70,6 +71,9 @@ def _unstacked(
     for dim, size in zip(entry.dims, values.shape, strict=True):
         sizes |= axes[dim].sizes if dim in axes else {dim.replace("step", step): size}
     attrs = {"long_name": entry.meaning} | _units(name, axes)
+    for dim in entry.dims:
+        if dim in axes and (mapping := grid_mapping_among(axes[dim].coords)):
+            attrs["grid_mapping"] = mapping
     return xr.Variable(tuple(sizes), values.reshape(tuple(sizes.values())), attrs)
 
 

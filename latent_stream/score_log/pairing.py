@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from latent_stream.coords import labels
+from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.matrix.coordinates import Coordinates
@@ -51,6 +52,8 @@ class Pairing:
             begin = coverage.n_unchanged(old.header["covered"])
             begin = begin if placement.has_logged_copies(begin) else 0
         coords = (logged.coords if logged else {}) | given.coords
+        if logged and (mapping := grid_mapping_among(logged.coords)):
+            coords[mapping] = logged.coords[mapping]  # it says where the log's first cell lies
         coords |= {name: coordinate.template for name, coordinate in coordinates.items()}
         samples = Coordinates(given.sizes | {lead: placement.size}, coords, given.attrs)
         covered = coverage.describe(placement.start) | {"ascending": placement.is_ascending}
@@ -87,6 +90,7 @@ def _check_same_dimensions(old: PublishedLog, given: Coordinates) -> None:
     if not (
         logged.dims == given.dims
         and _has_labels(logged) == _has_labels(given)
+        and len({_reference(logged), _reference(given)} - {None}) < 2
         and _without_lead(logged).has_axes_of(_without_lead(given))
     ):
         raise InputError(
@@ -96,6 +100,12 @@ def _check_same_dimensions(old: PublishedLog, given: Coordinates) -> None:
     if _has_labels(given):  # pairing refuses labels of another kind or calendar
         first_given, first_logged = (side.coords[lead][:1].values for side in (given, logged))
         labels.pair(first_given, first_logged, f"'{lead}' with {output}")
+
+
+def _reference(samples: Coordinates) -> str | None:
+    """The coordinate reference system of samples that are pixels."""
+    mapping = grid_mapping_among(samples.coords)
+    return mapping and samples.coords[mapping].attrs.get("crs_wkt")
 
 
 def _without_lead(samples: Coordinates) -> Coordinates:

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
-import rioxarray  # noqa: F401
-from fitting import fit, load, planted, save
+import rioxarray
+from fitting import fit, fit_store, load, planted, save
 from fsspec.implementations.reference import LazyReferenceMapper
 from grids import assert_pca, command, grid, least_squares, matrix, small_blocks  # noqa: F401
 from kerchunk.combine import MultiZarrToZarr
 from kerchunk.hdf import SingleHdf5ToZarr
 from rasterio.transform import Affine
 
+from latent_stream import PCA
 from latent_stream.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings(
@@ -201,6 +202,53 @@ def test_images_of_one_place_are_pooled_if_the_user_says_so(tmp_path):
     write_image(tmp_path / "1.tif", cube(), crs="EPSG:32634")
     with pytest.raises(InputError, match="'spatial_ref' differs"):
         fit(str(tmp_path / "*.tif"), x={"sample_dims": ["image", "y", "x"]})
+
+
+def assert_placed(variable, epsg, place):
+    """As a GIS would find it, from the attributes alone."""
+    assert variable.attrs["grid_mapping"] == "spatial_ref"
+    assert variable.rio.crs.to_epsg() == epsg
+    stated = Affine.from_gdal(*map(float, variable.spatial_ref.attrs["GeoTransform"].split()))
+    assert stated.almost_equals(place)
+
+
+@pytest.mark.parametrize("place", [PLACE, PLACE * Affine.rotation(20)])
+def test_an_image_keeps_its_reference_in_every_result(command, place):  # noqa: F811
+    write_image("a.tif", cube(), transform=place)
+    other = Affine.translation(-90_000, 600) * place
+    write_image("b.tif", cube(1)[:, :9], transform=other, crs="EPSG:32634")
+    cropped = {"x__select__x": f"{{from={500_090 if place == PLACE else 3}}}"}
+    assert (
+        command("fit", x__store="a.tif", output__store="m.zarr", model__n_components=2, **cropped)[
+            0
+        ]
+        == 0
+    )
+    assert command("apply", "m.zarr", "b.tif", "log.zarr")[0] == 0
+    assert command("reconstruct", "m.zarr", "r.zarr")[0] == 0
+    for variable in (load("m.zarr").scores, load("m.zarr").t2, load("r.zarr").band_data):
+        assert_placed(variable, 32633, place * Affine.translation(3, 0))
+    assert_placed(load("log.zarr").scores, 32634, other)
+    assert "grid_mapping" not in load("m.zarr").loadings.attrs
+    write_image("b.tif", cube(1)[:, :9], transform=other, crs="EPSG:32635")
+    assert "Choose another output" in command("apply", "m.zarr", "b.tif", "log.zarr")[2]
+
+
+def test_an_image_that_rioxarray_opened_keeps_its_reference_in_python(tmp_path):
+    image = rioxarray.open_rasterio(write_image(tmp_path / "a.tif", cube()))
+    model = PCA(2).fit(image)
+    scores = model.transform(image)
+    for variable in (scores, model.inverse_transform(scores)):
+        assert_placed(variable, 32633, PLACE)
+
+
+def test_maps_of_a_projected_field_keep_its_reference(tmp_path):
+    coords = {"y": 3_999_985.0 - 30 * np.arange(3), "x": 500_015.0 + 30 * np.arange(4)}
+    data = grid().rename(lat="y", lon="x").assign_coords(coords).to_dataset()
+    data.rio.write_crs(32633).rio.write_transform(PLACE).to_netcdf(tmp_path / "in.nc")
+    result = fit_store(tmp_path / "in.nc", tmp_path / "out", model={"n_components": 2})
+    assert_placed(result.loadings, 32633, PLACE)
+    assert "grid_mapping" not in result.scores.attrs
 
 
 @pytest.mark.parametrize("name", ["a.grib", "a.tif", "a.img"])
