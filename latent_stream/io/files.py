@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -14,7 +15,15 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.errors import InputError
-from latent_stream.io.arrays import SHORT_LABELS, Selection, Stored, chunk_edges, take
+from latent_stream.io.arrays import (
+    SHORT_LABELS,
+    Selection,
+    Stored,
+    chunk_edges,
+    overlap,
+    selected_shape,
+    take,
+)
 from latent_stream.io.formats import envi_headers, open_file
 from latent_stream.io.source import Source, coordinates_of
 from latent_stream.storage.location import Location
@@ -24,6 +33,8 @@ _FILE_LOCK = threading.Lock()
 """xarray's own lock covers neither the reading of metadata, nor a read together with the close."""
 _LABELS: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
 """The short labels by their digest, so that files on one grid share one copy of it."""
+_BOX_CELLS = 2**18
+"""A box of up to 2 MiB is read whole, which takes about as long as asking for two smaller ones."""
 
 
 def file_source(path: str) -> Source:
@@ -76,7 +87,7 @@ class File:
     def _values(self, dataset: xr.Dataset, name: str, selection: Selection) -> np.ndarray:
         variable = dataset.variables[name]
         try:
-            return (variable[selection] if selection else variable).values
+            return _read_in_boxes(variable, selection) if selection else variable.values
         except (RuntimeError, OSError) as error:
             if getattr(error, "errno", None):  # the system's own error, which may pass
                 raise
@@ -86,6 +97,31 @@ class File:
 
     def has_changed(self) -> bool:
         return _fingerprint(self.path) != self.fingerprint
+
+
+def _read_in_boxes(variable: xr.Variable, selection: Selection) -> np.ndarray:
+    """Scattered positions, cut out of whole boxes that are small or lie in one chunk.
+
+    Given a list of positions, the NetCDF library would read each alone, and decode its chunk again.
+    """
+    if all(isinstance(own, slice) for own in selection) or 0 in selected_shape(selection):
+        return variable[selection].values
+    box = tuple(s if isinstance(s, slice) else slice(s[0], s[-1] + 1) for s in selection)
+    if math.prod(selected_shape(box)) > _BOX_CELLS:
+        for axis, (span, edges) in enumerate(zip(box, chunk_edges(variable), strict=True)):
+            cuts: Any = range(span.start + 1, span.stop)
+            cuts = cuts if edges is None else edges[(edges > span.start) & (edges < span.stop)]
+            if len(cuts):
+                own, cut = selection[axis], int(cuts[len(cuts) // 2])
+                halves = (
+                    (slice(own.start, cut), slice(cut, own.stop))
+                    if isinstance(own, slice)
+                    else (own[own < cut], own[own >= cut])
+                )
+                parts = ((*selection[:axis], half, *selection[axis + 1 :]) for half in halves)
+                return np.concatenate([_read_in_boxes(variable, part) for part in parts], axis)
+    within = (overlap(own, s.start, s.stop)[1] for own, s in zip(selection, box, strict=True))
+    return take(variable[box].values, tuple(within))
 
 
 def _fingerprint(path: str) -> str:
