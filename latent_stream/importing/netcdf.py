@@ -131,7 +131,7 @@ def _copy(source: Source, name: str, group: zarr.Group, dim: str, chunk_length: 
         if values.dtype.kind in "OSU":
             return as_strings(values)
         if values.dtype.kind == "f":
-            return Packing(sentinels=packing.sentinels).decode(values)
+            return Packing(sentinels=packing.sentinels, valid=packing.valid).decode(values)
         for fill in default_fills:
             found.update(np.unique(values[values == fill]).tolist())
         return values

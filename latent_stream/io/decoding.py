@@ -21,8 +21,8 @@ from latent_stream.io.packing import ATTRIBUTES, Packing, default_fills
 def decode(variable: xr.Variable, *, is_axis: bool = False) -> xr.Variable:
     """Apply the CF conventions. A long variable stays lazy.
 
-    `is_axis` says that the variable labels a dimension. CF allows no missing value there, so a
-    valid range, which is often stale after a change of convention, is not applied.
+    `is_axis` says that the variable labels a dimension or gives places. Its valid range is not
+    applied, since that is often stale after a change of convention, as from 0 to −180 degrees.
     """
     if variable.dtype.kind not in "iuf":
         return _decode_rest(variable)

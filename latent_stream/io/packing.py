@@ -82,12 +82,21 @@ class Packing:
     def of_variable(cls, variable: xr.Variable) -> Packing:
         """A variable that xarray has decoded keeps the rules that xarray does not apply."""
         attrs, encoding, dtype = variable.attrs, variable.encoding, variable.dtype
-        if "dtype" not in encoding or DEFAULT_FILLS in encoding or dtype.kind not in "iuf":
-            return cls.of({"_FillValue": encoding.get(DEFAULT_FILLS, [])} | attrs, dtype)
-        stored = np.dtype(encoding["dtype"])
-        undone = cls.of(encoding | attrs, stored)
-        is_plain = "source" in encoding and "_FillValue" not in encoding and not undone.is_packed
-        packing = cls.of({"_FillValue": default_fills(stored) if is_plain else []} | attrs, dtype)
+        stored = np.dtype(encoding.get("dtype", dtype)) if dtype.kind in "iuf" else dtype
+        is_decoded = DEFAULT_FILLS not in encoding and stored.kind in "iuf"
+        undone = cls.of(encoding | attrs, stored) if is_decoded else cls()
+        fills = encoding.get(DEFAULT_FILLS, [])
+        if (
+            is_decoded
+            and "source" in encoding
+            and not (undone.is_packed or "_FillValue" in encoding)
+        ):
+            fills = default_fills(stored)
+        packing = cls.of({"_FillValue": fills} | attrs, dtype)
+        is_marked = {"_FillValue", "missing_value"} & {*attrs, *encoding}
+        if fills and dtype.kind == "f" and not (is_marked or packing.is_packed):
+            # A range is then the NetCDF variable's only way to mark a missing value.
+            return replace(packing, valid=_closed(*_valid_ends(attrs)[0]))
         if undone.valid and dtype.kind != stored.kind:
             # Half a step on each side allows for xarray's rounding.
             ends = (np.add(undone.valid, (-0.5, 0.5)) * undone.scale + undone.offset).tolist()
@@ -101,20 +110,11 @@ class Packing:
 
         Floats keep their values: an unpacked or anomaly field often inherits a stale range.
         """
-        given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
-        ends: Any = np.ravel(given) if np.size(given) == 2 else [None, None]
-        low, high = (np.nan if np.asarray(e).dtype.kind not in "iuf" else float(e) for e in ends)
-        if dtype.kind not in "iu" or (np.isnan(low) and np.isnan(high)):
+        (low, high), types = _valid_ends(attrs)
+        is_doubtful = self.is_packed and RANGE_IS_PACKED not in attrs
+        if dtype.kind not in "iu" or (is_doubtful and self._is_physical(low, high, types, dtype)):
             return None
-        if self.is_packed and RANGE_IS_PACKED not in attrs:
-            types = {np.asarray(end).dtype for end in ends if end is not None}
-            if self._is_physical(low, high, types, dtype):
-                return None
-        if self.wrap > 0:
-            low, high = low % self.wrap, high % self.wrap
-        if low > high:  # as when an unsigned range is given for a signed type
-            return None
-        return (-np.inf if np.isnan(low) else low, np.inf if np.isnan(high) else high)
+        return _closed(low % self.wrap, high % self.wrap) if self.wrap > 0 else _closed(low, high)
 
     def _is_physical(self, low: float, high: float, types: set[np.dtype], stored: np.dtype) -> bool:
         """Whether the range of packed data is in physical units. An absent end is NaN.
@@ -160,6 +160,21 @@ class Packing:
         """Stored integers with the sign that they stand for, and nothing else undone."""
         kind = "u" if self.wrap > 0 else "i"
         return stored.astype(f"{kind}{stored.dtype.itemsize}") if self.wrap else stored
+
+
+def _valid_ends(attrs: Mapping[Any, Any]) -> tuple[tuple[float, float], set[np.dtype]]:
+    """The ends of the valid range, with NaN for one that is absent, and their types."""
+    given = attrs.get("valid_range", [attrs.get("valid_min"), attrs.get("valid_max")])
+    ends = [np.asarray(end) for end in (given if np.shape(given) == (2,) else (None, None))]
+    low, high = (float(end) if end.dtype.kind in "iuf" else np.nan for end in ends)
+    return (low, high), {end.dtype for end in ends if end.dtype.kind in "iuf"}
+
+
+def _closed(low: float, high: float) -> tuple[float, float] | None:
+    """None for a range without ends, or one that runs backwards as an unsigned one may seem to."""
+    if (np.isnan(low) and np.isnan(high)) or low > high:
+        return None
+    return -np.inf if np.isnan(low) else low, np.inf if np.isnan(high) else high
 
 
 def _number(attrs: Mapping[Any, Any], key: str, default: float) -> float:

@@ -97,7 +97,8 @@ class Source:
             return lazily(partial(_decode_text, variable.attrs), variable, object)
         if self._is_single_letters(variable):
             return variable
-        return decode(variable, is_axis=variable.dims == (name,))
+        is_place = name in self.coordinates and variable.dtype.kind == "f"
+        return decode(variable, is_axis=is_place or variable.dims == (name,))
 
     def bounds(self, name: str) -> str | None:
         """The name of the variable with the two ends of each cell of a 1-D coordinate, if any."""

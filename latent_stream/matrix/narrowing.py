@@ -16,7 +16,7 @@ import xarray as xr
 from latent_stream import config
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, TIME, is_geographic, time_dims
 from latent_stream.coords.headroom import reserve
-from latent_stream.coords.labels import POSITION_BYTES, as_range
+from latent_stream.coords.labels import POSITION_BYTES, as_range, is_time
 from latent_stream.coords.segments import distinct, loaded, mapped
 from latent_stream.coords.selecting import matching, without_seam
 from latent_stream.errors import InputError
@@ -51,6 +51,9 @@ def coordinates_meant(data: Selected, name: str, key: str) -> list[str]:
     found = []
     if _ROLES.get(key) == TIME and key not in variables:
         found = time_dims(dims, variables, data.source.coordinates)
+        along = [c for c in data.own_coordinates(name) if variables[c].dims == tuple(found)]
+        dated = [coord for coord in along if is_time(data.source.decoded(coord))]
+        found = found if set(found) & set(dated) or not dated else dated
     elif key in _ROLES:
         found = data.geographic(name, _ROLES[key])
     lies_on_it = key in variables and variables[key].ndim and set(variables[key].dims) <= set(dims)

@@ -45,6 +45,30 @@ class Renamed(Source):
         return self.with_new_dims(self.inner.decoded(self.old_names[name]))
 
 
+class _Counted(Renamed):
+    """Another source whose times in some units stay the numbers that it stores."""
+
+    def __init__(self, source: Source, units: set[str]) -> None:
+        super().__init__(source, {})
+        self.units = units
+
+    def _decoded(self, name: str) -> xr.Variable:
+        variable = self.variables[name]
+        if str(variable.attrs.get("units")) not in self.units:
+            return super()._decoded(name)
+        counts = Packing.of_variable(variable).decode(variable.values)
+        return xr.Variable(variable.dims, counts, variable.attrs)
+
+
+def with_counts_of(samples: Coordinates, source: Source) -> Source:
+    """The source with its times as numbers, where a model has those of these samples as numbers.
+
+    Its trend is then per unit of those numbers, and its logs are labelled by them.
+    """
+    units = {str(c.attrs["time_units"]) for c in samples.coords.values() if "time_units" in c.attrs}
+    return _Counted(source, units) if units else source
+
+
 def origin(source: Source) -> Source:
     """The source as it was opened."""
     return origin(source.inner) if isinstance(source, Renamed) else source

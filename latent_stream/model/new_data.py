@@ -17,7 +17,7 @@ from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.matrix.field import Field
 from latent_stream.matrix.narrowing import coordinates_meant
-from latent_stream.matrix.renaming import renamed_like
+from latent_stream.matrix.renaming import renamed_like, with_counts_of
 from latent_stream.matrix.responses import (
     Responses,
     class_responses,
@@ -112,7 +112,7 @@ def _matched(
     grids = list(columns.by_variable.values())
     dropped = {k: v for axes in grids for k, v in axes.coords.items() if k in select and not v.ndim}
     levels = Coordinates(dict.fromkeys(dropped, 1), {k: v.set_dims(k) for k, v in dropped.items()})
-    source = renamed_like(source, names, *grids, levels)
+    source = with_counts_of(trained, renamed_like(source, names, *grids, levels))
     repeated = _selection_to_repeat(Selected(source, {}), names, columns, select)
     lined_up = selected = Selected.of(source, repeated, settings.absent_chunks)
     for name, axes in zip(names, grids, strict=True):

@@ -46,6 +46,7 @@ def route(request, command, tmp_path):  # noqa: F811
         ("i1", 251, {"_Unsigned": "true", "valid_range": np.int8([0, -6])}),
         ("i1", 255, {"_Unsigned": "true", "_FillValue": np.int8(-1), "scale_factor": 2.0}),
         ("i4", -2147483647, {}),
+        ("f8", 1e20, {"valid_range": [0.0, 1e3]}),
         ("f4", netCDF4.default_fillvals["f4"], {}),
     ],
 )
@@ -110,3 +111,25 @@ def test_what_xarray_wrote_reads_as_xarray_reads_it(tmp_path, suffix, attrs, enc
     for given in (path, read):
         result = fit(given, n_components=2, missing="nipals")
         np.testing.assert_allclose(result.x_mean, read.mean("time"), rtol=1e-6)
+
+
+def test_each_file_has_its_own_rules(tmp_path, command):  # noqa: F811
+    codings = [
+        ("i2", 32000, {"valid_range": np.int16([0, 300])}),
+        ("i1", 251, {"_Unsigned": "true", "valid_max": np.int8(-6)}),
+        ("i4", -2147483647, {}),
+        ("f4", -999, {"valid_min": np.float32(0)}),
+    ]
+    for i, (dtype, mark, attrs) in enumerate(codings):
+        stored = np.where(np.arange(5) == 2, mark, COUNTS + i).astype(dtype)
+        write(tmp_path / f"part{i}.nc", v=(("sample", "band"), stored, attrs))
+    assert command("import", *sorted(tmp_path.glob("*.nc")), "-o", "copy.zarr")[0] == 0
+    expected = np.vstack([np.delete(COUNTS, 2, 1) + i for i in range(4)])
+    for given in ("part*.nc", "copy.zarr"):
+        assert_pca(fit(str(tmp_path / given), n_components=2), expected)
+
+
+def test_floats_with_a_fill_value_keep_what_a_stale_range_leaves_out(tmp_path, route):
+    attrs = {"valid_range": [150.0, 400.0], "_FillValue": -999.0}
+    path = write(tmp_path / "in.nc", v=(("sample", "band"), COUNTS - 100.0, attrs))
+    assert_pca(fit(route(path), n_components=2), COUNTS)

@@ -238,3 +238,13 @@ def test_a_model_from_before_split_still_filters_across_gaps():
     np.testing.assert_allclose(step.apply(matrix(data), {}), savgol_filter(data, 11, 2))
     climatology = stored_config({"x": {"preprocess": [{"step": "climatology"}]}}).x.preprocess[0]
     assert not climatology.bounds
+
+
+@pytest.mark.parametrize("chunks", [None, (1, 40, 360), (30, 7, 50)])
+def test_scattered_positions_of_a_large_netcdf_variable(tmp_path, chunks):
+    data = grid(lat=40, lon=360).assign_coords(lon=np.arange(360.0))
+    encoding = {"chunksizes": np.minimum(chunks, data.shape)} if chunks else {}
+    data.to_netcdf(tmp_path / "in.nc", encoding={"sst": encoding})
+    x = {"select": {"lon": slice(-8, 4)}, "exclude": {"time": ["2001-02", "2002-07"]}}
+    result = fit(str(tmp_path / "in.nc"), x=x, n_components=2)
+    assert_pca(result, data.drop_isel(time=[1, 18])[..., np.r_[-8:5]])

@@ -202,3 +202,20 @@ def test_a_range_may_end_on_a_day_that_the_calendar_lacks():
     result = fit(x, x={"select": {"time": slice("2001-01-31", "2001-03-31")}}, n_components=2)
     assert header(result)["n_samples"] == 60
     assert_pca(result, x[30:90])
+
+
+def test_time_is_selected_by_the_dates_along_a_bare_counter():
+    x = grid()
+    data = x.rename(time="time_counter").assign_coords(
+        time_centered=("time_counter", x.time.values),
+        time_counter=("time_counter", np.zeros(24), {"axis": "T"}),
+    )
+    assert_pca(fit(data, x={"select": {"time": "2002"}}, n_components=2), x[12:])
+
+
+def test_a_model_that_took_months_for_numbers_goes_on_doing_so():
+    x, units = grid(), "months since 1960-01-01"
+    numbers = x.assign_coords(time=("time", np.arange(24.0), {"time_units": units}))
+    model = PCA(2, preprocess="detrend").fit(numbers)
+    scores = model.transform(counted(x, np.arange(24.0), units))
+    np.testing.assert_allclose(scores, model.result_.scores, atol=1e-9)
