@@ -19,6 +19,7 @@ from latent_stream.model.opening import open_result
 from latent_stream.model.summary import component_table, headline, summarise
 from latent_stream.storage.location import Location
 from latent_stream.storage.redaction import redact
+from latent_stream.storage.result_files import holds_result
 from latent_stream.storage.state import digest
 from latent_stream.terminal import get_logger
 
@@ -73,15 +74,16 @@ def announce_alarms(outcome: Outcome) -> None:
 
 def show_result(outcome: Outcome) -> None:
     """Create the summary artifact, and the one for alarms if this run raised any."""
-    result, key = open_result(outcome.output), output_key(outcome.output)
-    place = markdown.code(str(outcome.output))
+    key, place = output_key(outcome.output), markdown.code(str(outcome.output))
     parts = [
         f"Wrote {place}." if outcome.changed else f"Nothing has changed: {place} is up to date.",
         markdown.block(headline(outcome.header)),
-        markdown.table(component_table(summarise(result))[:_SHOWN_ROWS]),
     ]
+    result = open_result(outcome.output) if holds_result(outcome.output) else None
+    if result is not None:
+        parts.append(markdown.table(component_table(summarise(result))[:_SHOWN_ROWS]))
     create_markdown_artifact("\n\n".join(parts), f"{key}-summary", "Summary")
-    if outcome.n_alarms:
+    if outcome.n_alarms and result is not None:
         worst = worst_alarms(result, _SHOWN_ROWS, outcome.first_new)
         limits = {name: float(result[f"{name}_limit"]) for name in ("t2", "q")}
         text = (

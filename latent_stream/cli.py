@@ -137,6 +137,12 @@ def _parser() -> argparse.ArgumentParser:
     reconstruct.add_argument("output", metavar="OUTPUT")
     reconstruct.add_argument("--n-components", type=int, metavar="K", help="use only the first K")
 
+    text = "write a result as NetCDF, CSV, Parquet, a workbook or GeoTIFF"
+    export = add("export", commands.export, text, "--set")
+    export.add_argument("result", metavar="RESULT")
+    export.add_argument("file", metavar="FILE", help="ending in .nc, .csv, .parquet, .xlsx or .tif")
+    export.add_argument("--table", metavar="NAME", help="only this table, such as features")
+
     info = add("info", commands.info, "summarise a result", "--json")
     info.add_argument("result", metavar="RESULT")
 

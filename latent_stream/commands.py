@@ -60,6 +60,16 @@ def reconstruct(args: argparse.Namespace) -> int:
     return _finish(outcome, args)
 
 
+def export(args: argparse.Namespace) -> int:
+    with _importing():
+        from latent_stream.jobs.export import export as export_result
+        from latent_stream.storage.redaction import redact
+
+    export_result(args.result, args.file, table=args.table, memory=_compute(args).memory)
+    print_lines(f"Wrote {redact(args.file)}")
+    return 0
+
+
 def plan(args: argparse.Namespace) -> int:
     from latent_stream.engine.progress import show_bytes
     from latent_stream.jobs.fit import plan_fit

@@ -340,7 +340,9 @@ class Compute(Section):
 class Output(Section):
     """The result."""
 
-    store: Place | None = Field(None, description="Path or URL of the result store.")
+    store: Place | None = Field(
+        None, description="Path or URL of the result: a Zarr store, or a file such as `model.nc`."
+    )
     scores: bool = Field(True, description="`false` skips the per-sample variables and their pass.")
 
 

@@ -124,7 +124,7 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         return self._new(X).distances()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `result_` as a Zarr store, which the commands and `latent_stream.load` read.
+        """Write `result_` as Zarr, or NetCDF for a path in .nc. The commands and `load` read both.
 
         Parameters
         ----------

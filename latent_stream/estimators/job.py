@@ -11,9 +11,12 @@ import xarray as xr
 from latent_stream.config import Config
 from latent_stream.config_file import ConfigSource, load_config, plain_values
 from latent_stream.errors import InputError
+from latent_stream.jobs.export import export
 from latent_stream.jobs.fit import fit_in_memory, run_fit
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.opening import open_result
+from latent_stream.storage.location import Location
+from latent_stream.storage.result_files import holds_result
 
 _LOADED_BYTES = 2**26
 """Per-sample variables up to this size are loaded with a result. It is a rule of thumb: loaded
@@ -56,6 +59,10 @@ def fit(
     settings = _with_overrides(config, overrides)
     if settings.output.store is None and settings.x.store is not None:
         return indexed(fit_in_memory(settings, None).load())
+    if settings.output.store and not holds_result(output := Location.parse(settings.output.store)):
+        result = indexed(fit_in_memory(settings, None).load())
+        export(result, output.url, memory=settings.compute.memory)
+        return result
     location = run_fit(settings, full=full).output
     result = open_result(location, "model")
     large = per_sample(result)

@@ -17,6 +17,7 @@ from latent_stream.io.source import Source
 from latent_stream.jobs.running import (
     Outcome,
     Runner,
+    check_file_output,
     check_not_rewritten,
     input_fingerprint,
     input_locations,
@@ -166,6 +167,7 @@ def _score(
     identity = digest(steps, pairing.begin, model_id, matrix.fingerprint())
     columns = scorer.columns(matrix)
     schema = Schema.of_run(model, columns, pairing.samples, with_y=opened.has_lab_values)
+    check_file_output(workspace.output, schema.stacker, opened.model_header)
     blanks = templates(columns, schema.stacker)
     arrays = SampleArrays.create(
         workspace.checkpoints / identity, blanks, matrix.samples, steps, pairing.begin

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -32,8 +33,11 @@ from latent_stream.jobs.running import (
 )
 from latent_stream.jobs.training import Trained, train
 from latent_stream.jobs.training_scores import score
+from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.model.export import check_room
 from latent_stream.model.fitted import Model
 from latent_stream.model.opening import open_model
+from latent_stream.model.stacker import Stacker
 from latent_stream.model.writing import publish_dataset
 from latent_stream.planning.admission import inputs_within_budget
 from latent_stream.planning.planner import make_plan
@@ -45,6 +49,7 @@ from latent_stream.storage.location import Location
 from latent_stream.storage.publish import Workspace, claim
 from latent_stream.storage.published import Published
 from latent_stream.storage.restarts import restarting
+from latent_stream.storage.result_files import file_format
 from latent_stream.terminal import get_logger
 from latent_stream.tuning import current_tuning
 
@@ -118,6 +123,7 @@ def plan_fit(config: Config) -> dict[str, Any]:
         check_output(output, stores, "model")
     with cluster_client(config.compute) as client:
         problem, resources = _plan(config, Sources.of(config), client, output)
+        _check_room(output, problem)
         return problem.plan.describe(problem.inputs.matrix, resources)
 
 
@@ -156,6 +162,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
         log.info("The store cannot show whether it has changed, so it is fitted afresh.")
     problem, resources = runner.stage("plan", lambda: _plan(config, sources, client, output))
     plan, matrix = problem.plan, problem.inputs.matrix
+    _check_room(output, problem)
     _announce(problem, replacing=header is not None)
     min_rows = fewest_hidden_rows(problem.shape.count, problem.shape.m)
     checkpoints = CheckpointStore(workspace, full, min_rows)
@@ -171,12 +178,20 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     return Outcome(output, header, n_alarms=header.get("n_alarms") or 0)
 
 
+def _check_room(output: Location, problem: Problem) -> None:
+    inputs = problem.inputs
+    samples = inputs.samples if problem.config.output.scores else Coordinates({}, {})
+    check_room(output, Stacker(samples, inputs.features, inputs.responses))
+
+
 def _existing_header(output: Location) -> tuple[dict[str, Any] | None, bool]:
     """The header of the result that is there, if any, and whether that result is whole.
 
     A result without a manifest cannot be shown to be whole.
     """
     published = None
+    if file_format(output):
+        return _header_of_file(output)
     try:
         if published := Published.find(output):
             published.check_files()
@@ -184,6 +199,14 @@ def _existing_header(output: Location) -> tuple[dict[str, Any] | None, bool]:
         log.warning("%s is damaged (%s), so it is written again.", output, error.fault)
         return published.header if published else None, False
     return (published.header, published.manifest is not None) if published else (None, False)
+
+
+def _header_of_file(output: Location) -> tuple[dict[str, Any] | None, bool]:
+    """A NetCDF file holds the whole model. Any other file is simply written again."""
+    if file_format(output) == "netcdf" and output.exists():
+        with suppress(InputError):
+            return open_model(output)[1].attrs["latent_stream"], True
+    return None, False
 
 
 def _announce(problem: Problem, *, replacing: bool) -> None:

@@ -15,7 +15,7 @@ from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import LazyArray
 from latent_stream.io.packing import Packing
-from latent_stream.jobs.running import Outcome
+from latent_stream.jobs.running import Outcome, check_file_output
 from latent_stream.matrix.chunk_grid import cut
 from latent_stream.matrix.data_matrix import Block, DataMatrix, tile_rows
 from latent_stream.matrix.field import Field, Indexer
@@ -58,6 +58,7 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
         log.warning("%s", notes[0])
     blanks = _blanks(model, trained_header["stored_as_float32"])
     with claim(output, [source], "reconstruction") as workspace, cluster_client(compute) as client:
+        check_file_output(workspace.output, stacker, trained_header)
         _write_values(model, matrix, blanks, workspace, Resources.of(compute, client))
         all_axes = [stacker.samples, *stacker.features.by_variable.values()]
         coords = xr.Coordinates(
@@ -69,6 +70,7 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
             n_components=len(model.components),
             n_samples=matrix.n_samples,
             n_features=stacker.features.size,
+            sample_dims=stacker.samples.dims,
             model_id=trained_header["model_id"],
             notes=notes,
         )

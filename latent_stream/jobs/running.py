@@ -14,8 +14,13 @@ from latent_stream.io.formats import expand_glob
 from latent_stream.io.source import Source
 from latent_stream.io.tables.formats import split_sheet
 from latent_stream.matrix.data_matrix import DataMatrix
+from latent_stream.model.export import check_room
+from latent_stream.model.stacker import Stacker
+from latent_stream.storage.guard import check_place
 from latent_stream.storage.location import Location
+from latent_stream.storage.result_files import file_format
 from latent_stream.storage.state import digest
+from latent_stream.storage.work_folder import WorkFolder
 from latent_stream.version import VERSION
 
 T = TypeVar("T")
@@ -55,6 +60,20 @@ def input_locations(*stores: str | Sequence[str] | None) -> list[Location]:
     locations = [Location.parse(split_sheet(str(entry))[0]) for own in entries for entry in own]
     matches = [path for place in locations if place.is_local for path in expand_glob(place.url)]
     return list(dict.fromkeys([*locations, *map(Location, matches)]))
+
+
+def training_locations(header: dict[str, Any]) -> list[Location]:
+    """The local data that a model was fitted to. A file made from the model must not replace it."""
+    config = header.get("config", {})
+    places = input_locations(*(config.get(side, {}).get("store") for side in "xy"))
+    return [place for place in places if place.is_local and place.is_file()]
+
+
+def check_file_output(output: Location, stacker: Stacker, model_header: dict[str, Any]) -> None:
+    """Before the passes: refuse a file that cannot hold the result, or that trained the model."""
+    if file_format(output):
+        check_place(WorkFolder.beside(output), training_locations(model_header))
+        check_room(output, stacker)
 
 
 def input_fingerprint(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import xarray as xr
@@ -12,9 +13,10 @@ import xarray as xr
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.checksums import model_checksums
 from latent_stream.model.fitted import Model, read_model
-from latent_stream.storage.faults import is_transient
+from latent_stream.storage.faults import is_transient, opening
 from latent_stream.storage.location import Location
 from latent_stream.storage.published import Published
+from latent_stream.storage.result_files import file_format
 
 _NEVER_EMPTY = ("scores", "t2", "q", "predictions")
 """The variables that have a file for every chunk in any result."""
@@ -27,7 +29,28 @@ def open_result(path: str | os.PathLike[str] | Location, *kinds: str) -> xr.Data
     Reading a variable later raises an error if the result was replaced or damaged meanwhile.
     """
     location = path if isinstance(path, Location) else Location.parse(path)
-    return open_published(Published.at(location, *kinds))
+    return _open(location, kinds)[1]
+
+
+def _open(
+    location: Location, kinds: Sequence[str], *, whole: bool = True
+) -> tuple[Published, xr.Dataset]:
+    """A result in a Zarr store, or in a NetCDF file."""
+    with opening(location):
+        if not (file_format(location.resolve()) and location.is_file()):
+            published = Published.at(location, *kinds)
+            return published, open_published(published, whole=whole)
+        from latent_stream.model.export import netcdf
+
+        result = netcdf.read(location)
+    return Published(location, result.attrs["latent_stream"], None).of_kind(*kinds), result
+
+
+def open_zarr(store: Any) -> xr.Dataset:
+    """A store of this package as a lazy Dataset, with no checks."""
+    return xr.open_dataset(
+        store, engine="zarr", zarr_format=3, cache=False, create_default_indexes=False
+    )
 
 
 def verified_store(published: Published) -> Any:
@@ -45,10 +68,7 @@ def open_published(published: Published, *, whole: bool = True) -> xr.Dataset:
     """
     if whole:
         published.check_files()
-    store = verified_store(published)
-    result = xr.open_dataset(
-        store, engine="zarr", zarr_format=3, cache=False, create_default_indexes=False
-    )
+    result = open_zarr(verified_store(published))
     if whole and published.manifest is None and published.location.can_list:
         _check_chunk_counts(published, result)
     return result
@@ -80,8 +100,7 @@ def open_model(
     location: Location, *, whole: bool = True, first: int | None = None
 ) -> tuple[Model, xr.Dataset]:
     """The model in memory, or only its `first` components, and the result that it came from."""
-    published = Published.at(location, "model")
-    result = open_published(published, whole=whole)
+    published, result = _open(location, ["model"], whole=whole)
     checksums = published.header.get("checksums", {})
     if first is not None and first < result.sizes.get("component", 0):
         leading = dict.fromkeys(("component", "rotated_component"), slice(first))

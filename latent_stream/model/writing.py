@@ -15,10 +15,13 @@ import xarray as xr
 from latent_stream.config_file import plain_values
 from latent_stream.coords.labels import is_long_text, text_in_chunks, with_plain_text
 from latent_stream.model.checksums import model_checksums
+from latent_stream.model.export import publish_file
+from latent_stream.model.opening import open_zarr
 from latent_stream.storage.header import FORMAT_VERSION, ROOT
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import PROGRESS_GROUP, RECORDS_GROUP, FileRecord, write_manifest
 from latent_stream.storage.publish import Workspace, claim
+from latent_stream.storage.result_files import file_format
 from latent_stream.version import VERSION
 
 COORD_CHUNK_CELLS = 2**20
@@ -43,7 +46,8 @@ def publish_dataset(
 ) -> None:
     """Add a Dataset to the arrays already in `staging`, and publish them all.
 
-    `keeping` names files of the output that stay as they are.
+    `keeping` names files of the output that stay as they are. An output whose suffix names a file
+    format gets the staged store in that format.
     """
     progress = workspace.staging / PROGRESS_GROUP
     for group in (workspace.staging / RECORDS_GROUP, *([progress] if progress.exists() else [])):
@@ -53,6 +57,9 @@ def publish_dataset(
     if header["kind"] == "model":
         header = header | {"checksums": model_checksums(dataset)}
     _write_zarr(dataset, header, workspace.staging)
+    if file_format(workspace.output):
+        publish_file(open_zarr(workspace.staging.zarr_store()), workspace)
+        return
     # A reconstruction is as large as the data, and reading it back would double the job.
     with_checksums = header["kind"] != "reconstruction"
     write_manifest(workspace.staging, header, keeping or {}, with_checksums=with_checksums)

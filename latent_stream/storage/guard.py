@@ -13,6 +13,7 @@ from latent_stream.storage.faults import opening
 from latent_stream.storage.header import FORMAT_VERSION, ROOT, header_of, own_names, read_json
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import Manifest
+from latent_stream.storage.result_files import check_file, file_format
 from latent_stream.storage.work_folder import WorkFolder, without_system_files
 
 
@@ -29,6 +30,8 @@ def check_place(work: WorkFolder, inputs: Sequence[Location]) -> None:
     output = work.output
     for source in inputs:
         inside, around = _is_within(output, source), _is_within(source, output)
+        if file_format(output) and output.is_local and Path(output.url).match(source.url):
+            inside = True  # the next run would take the file for one more of its glob
         if inside or around or _is_within(source, work.root):
             relation = "is" if inside and around else "lies inside" if inside else "would replace"
             raise InputError(
@@ -41,8 +44,6 @@ def check_place(work: WorkFolder, inputs: Sequence[Location]) -> None:
         )
     if output.is_local:
         _check_replaceable(Path(output.url))
-    if output.is_file():
-        raise InputError(f"The output {output} is a file. Move it, or choose another output.")
     linked = work.root.is_local and os.path.islink(work.root.url)
     if linked or work.root.is_file() or work.foreign_names():
         raise InputError(
@@ -54,6 +55,11 @@ def check_place(work: WorkFolder, inputs: Sequence[Location]) -> None:
 def check_contents(work: WorkFolder, kind: str) -> None:
     """Refuse the output unless it is empty, or a result of this kind with nothing added to it."""
     output = work.output
+    if file_format(output) and kind != "import":
+        check_file(output, kind)
+        return
+    if output.is_file():
+        raise InputError(f"The output {output} is a file. Move it, or choose another output.")
     names = without_system_files(output.names())
     if not names:
         return

@@ -16,6 +16,7 @@ from latent_stream.storage.lease import hold_lease
 from latent_stream.storage.location import PARTIAL_SUFFIX, Location
 from latent_stream.storage.locks import Verify, hold_file_lock
 from latent_stream.storage.redaction import redact
+from latent_stream.storage.result_files import put_file
 from latent_stream.storage.swap import finish_swap, swap
 from latent_stream.storage.work_folder import WorkFolder, without_system_files
 from latent_stream.terminal import get_logger
@@ -38,6 +39,8 @@ class Workspace:
     scratch: Location
     checkpoints: Location
     _swap: Callable[[Collection[str]], None] = field(repr=False)
+    publish_file: Callable[[Callable[[str], None]], None] = field(repr=False)
+    """For an output that is one file: replaces it with what a function writes at a local path."""
 
     def publish(self, keeping: Collection[str] = ()) -> None:
         """Replace the output with `staging`, whose header gains the list `contents`.
@@ -74,6 +77,7 @@ def claim(output: Location, inputs: Sequence[Location], kind: str) -> Iterator[W
                 work.scratch / run,
                 work.checkpoints,
                 partial(swap, work, run, kind, verify),
+                partial(put_file, work, run, kind, verify),
             )
             resumable = False
         except InputError:  # the same job would fail again, so its checkpoints are of no use

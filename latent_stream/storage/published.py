@@ -53,7 +53,11 @@ class Published:
             with opening(location):
                 _check_no_swap(location)
             raise
-        version, kind = found.header["format_version"], found.header["kind"]
+        return found.of_kind(*kinds)
+
+    def of_kind(self, *kinds: str) -> Published:
+        """This result, unless it is too new to read, or `kinds` are given and it is of another."""
+        location, version, kind = self.location, self.header["format_version"], self.header["kind"]
         if version > FORMAT_VERSION:
             raise InputError(
                 f"{location} has format version {version}, and this release reads up "
@@ -63,7 +67,7 @@ class Published:
             raise InputError(
                 f"{location} holds {kind} output, and this needs {' or '.join(kinds)}."
             )
-        return found
+        return self
 
     def check_not_replaced(self) -> None:
         if (read_header(self.location) or {}).get("run_id") != self.header.get("run_id"):
@@ -73,7 +77,8 @@ class Published:
 
     def refuse(self, fault: str) -> NoReturn:
         """Raise the error for a file that differs: the result was replaced, or else damaged."""
-        self.check_not_replaced()
+        if not self.location.is_file():
+            self.check_not_replaced()
         raise _damaged(self.location, self.header, fault)
 
     def check_files(self, *, only_presence: bool = False) -> None:
