@@ -85,11 +85,7 @@ def show_result(outcome: Outcome) -> None:
     create_markdown_artifact("\n\n".join(parts), f"{key}-summary", "Summary")
     if outcome.n_alarms and result is not None:
         worst = worst_alarms(result, _SHOWN_ROWS, outcome.first_new)
-        limits = {name: float(result[f"{name}_limit"]) for name in ("t2", "q")}
-        text = (
-            f"**{outcome.n_alarms:,} alarm(s)** in {place}. The limits are {limits['t2']:.5g} for "
-            f"t2 and {limits['q']:.5g} for q. Furthest over a limit:"
-        )
+        text = f"**{outcome.n_alarms:,} alarm(s)** in {place}. Furthest over a limit:"
         create_markdown_artifact(
             f"{text}\n\n{markdown.table(worst)}", f"{key}-alarms", f"{outcome.n_alarms:,} alarm(s)"
         )

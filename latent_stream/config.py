@@ -321,6 +321,11 @@ class Validation(Section):
 class Limits(Section):
     """Control limits."""
 
+    method: Literal["held-out", "classical"] = Field(
+        "held-out",
+        description="`held-out` sets the limits from samples that a refit of the model has not "
+        "seen. `classical` is the textbook formulas, as other packages print them.",
+    )
     confidence: float = Field(0.95, gt=0, lt=1, description="Of the T² and Q limits.")
 
 

@@ -29,6 +29,10 @@ class Tuning:
     expensive_cells: int = 5 * 10**7
     """From this many cells of X a pass takes about half a second, and the stream solver spends
     more arithmetic to save one."""
+    sample_cells: int = 2**20
+    sample_rows: int = 2**14
+    """The most values and rows of the data that a fit keeps for its held-out limits. More make the
+    limits steadier, and take more memory and time."""
     always_try_float32: bool = False
     """Whether float32 products are tried even on data too small to repay the check on them."""
     rounding_allowance: float = 1.0

@@ -15,9 +15,12 @@ def labelled(values, name="x", dims=("sample", "feature")):
     return xr.DataArray(values, dims=dims[: np.ndim(values)], name=name)
 
 
-def fit(data, responses=None, *, x=None, y=None, validation=None, compute=None, **model):
+def fit(
+    data, responses=None, *, x=None, y=None, validation=None, compute=None, limits=None, **model
+):
     """The result Dataset for arrays, xarray objects or stores. Keywords are the [model] keys."""
     sections = {"x": x or {}, "model": model, "compute": compute or {}, "validation": validation}
+    sections["limits"] = limits or {}
     if responses is not None or y:
         sections["y"] = y or {}
     if isinstance(data, np.ndarray):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -103,9 +103,12 @@ class Executor:
 
     def run(self, computation: Passes[T]) -> T:
         """Run each pass that the computation asks for, and return its result."""
-        threads = self._threads.blas_threads if self.layout.has_long_solves else 1
-        with blas_limit(threads):
+        with self.solving():
             return drive(computation, self._pass)
+
+    def solving(self) -> AbstractContextManager[Any]:
+        """Limits BLAS to the threads that suit the work between passes."""
+        return blas_limit(self._threads.blas_threads if self.layout.has_long_solves else 1)
 
     def _pass(self, reduction: Reduction[Any]) -> Any:
         options = reduction.options

@@ -27,11 +27,11 @@ from latent_stream.matrix.field import Field
 from latent_stream.model.dataset import held_out_variables
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import check_calendar, new_inputs
-from latent_stream.model.samples import Scorer
+from latent_stream.model.samples import SAMPLE_LIMITS, Scorer
 from latent_stream.model.scoring import templates
 from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
 
-_DISTANCES = ("t2", "q", "alarm")
+_DISTANCES = ("t2", "q", "alarm", *SAMPLE_LIMITS, "n_missing")
 _CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
 
 

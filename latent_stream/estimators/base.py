@@ -118,8 +118,9 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Returns
         -------
         Dataset, or DataFrame for a DataFrame
-            `t2`, `q`, `alarm`, `t2_limit` and `q_limit`. A Dataset also has the features that
-            add most to each alarm, and is lazy where X is.
+            `t2`, `q` and `alarm`; `t2_limit` and `q_limit` for a complete sample; and each sample's
+            `n_missing`, `sample_t2_limit` and `sample_q_limit`. A Dataset also has the features
+            that add most to each alarm, and is lazy where X is.
         """
         return self._new(X).distances()
 

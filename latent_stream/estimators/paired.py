@@ -41,6 +41,7 @@ class PairedModel(LatentModel):
         solver: str = "auto",
         missing: str = "nipals",
         confidence: float = 0.95,
+        limits_method: str = "held-out",
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
@@ -68,6 +69,7 @@ class PairedModel(LatentModel):
         self.solver = solver
         self.missing = missing
         self.confidence = confidence
+        self.limits_method = limits_method
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler
@@ -198,6 +200,7 @@ class CCA(PairedModel):
         solver: str = "auto",
         missing: str = "nipals",
         confidence: float = 0.95,
+        limits_method: str = "held-out",
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
@@ -226,6 +229,7 @@ class CCA(PairedModel):
             solver=solver,
             missing=missing,
             confidence=confidence,
+            limits_method=limits_method,
             memory=memory,
             threads=threads,
             scheduler=scheduler,

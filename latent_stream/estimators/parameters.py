@@ -70,6 +70,8 @@ missing : {"nipals", "drop", "error"}
     For scattered gaps: skip the cells, leave out the samples, or refuse.
 confidence : float, default 0.95
     Of the T² and Q limits.
+limits_method : {"held-out", "classical"}
+    Set the limits from samples that a refit has not seen, or by the textbook formulas.
 memory : int or str, optional
     The peak resident memory of the whole process while fitting, such as "2GiB".
 threads : int, optional

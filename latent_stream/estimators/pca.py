@@ -62,6 +62,7 @@ class PCA(LatentModel):
         solver: str = "auto",
         missing: str = "nipals",
         confidence: float = 0.95,
+        limits_method: str = "held-out",
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
@@ -82,6 +83,7 @@ class PCA(LatentModel):
         self.solver = solver
         self.missing = missing
         self.confidence = confidence
+        self.limits_method = limits_method
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler

@@ -16,13 +16,13 @@ _SECTIONS = {
     "y": "y_variables y_select y_exclude y_mask y_scale y_area_weights y_preprocess match",
     "model": "n_components n_pcs solver missing rotation",
     "validation": "folds scheme seed groups stratify choose",
-    "limits": "confidence",
+    "limits": "confidence limits_method",
     "compute": "memory threads scheduler",
     "output": "scores",
 }
 """The estimators' arguments, by the section of the config that holds them."""
 _KEYS = {
-    word: (section, word.removeprefix("y_"))
+    word: (section, word.removeprefix(f"{section}_"))
     for section, words in _SECTIONS.items()
     for word in words.split()
 }

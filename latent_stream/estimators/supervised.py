@@ -45,6 +45,7 @@ class SupervisedModel(LatentModel):
         solver: str = "auto",
         missing: str = "nipals",
         confidence: float = 0.95,
+        limits_method: str = "held-out",
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
@@ -76,6 +77,7 @@ class SupervisedModel(LatentModel):
         self.solver = solver
         self.missing = missing
         self.confidence = confidence
+        self.limits_method = limits_method
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler

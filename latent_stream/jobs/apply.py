@@ -133,7 +133,9 @@ def _open(
     if y_path is not None and y is None:
         y = open_source(y_path, dims, wanted_as_y(model, x, memory))
     keep_under(0)  # reading a table leaves freed memory, which the plan would count
-    sources = [(x, model.stacker.features.by_variable), (y, model.stacker.responses.by_variable)]
+    x_names = [*model.stacker.features.by_variable]
+    x_names += [name for name in x.variables if name == model.config.x.sample_weights]
+    sources = [(x, x_names), (y, [*model.stacker.responses.by_variable])]
     # Where a source names its variable differently from the model, all of the source counts.
     used = [(s, names if set(names) <= set(s.variables) else None) for s, names in sources if s]
     published = output and Published.find(output)

@@ -171,7 +171,9 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     )
     previous = partial(_previous_model, output) if header else None
     fitted = runner.stage("fit", lambda: train(problem, executor, previous))
-    trained = runner.stage("score", lambda: score(problem, executor, fitted, workspace.checkpoints))
+    trained = runner.stage(
+        "score", lambda: score(problem, executor, fitted, workspace.checkpoints, header)
+    )
     header = runner.stage(
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )

@@ -1,50 +1,100 @@
-"""The stage of a fit that scores the training samples and sets the Q limit from them."""
+"""The stage of a fit that scores the training samples and sets the control limits."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
+from latent_stream.jobs.held_out_limits import HeldOut
 from latent_stream.jobs.training import Trained
-from latent_stream.linalg.limits import QMoments
+from latent_stream.jobs.updated_limits import carried_over, to_carry_over
+from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
+from latent_stream.matrix.data_matrix import Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
-from latent_stream.model.fitted import Model
 from latent_stream.model.samples import Scorer
-from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates
+from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates, verdicts
 from latent_stream.solvers.problem import Problem
+from latent_stream.solvers.row_sample import DualRows
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 from latent_stream.tuning import current_tuning
 
+_FEWEST_OVER_LIMIT = 10
+"""The training samples' own limits are quantiles of their values if this many lie beyond those."""
+
 
 def score(
-    problem: Problem, executor: Executor, trained: Trained, folder: Location | None
+    problem: Problem,
+    executor: Executor,
+    trained: Trained,
+    folder: Location | None,
+    replaced: dict[str, Any] | None = None,
 ) -> Trained:
-    """Add the per-sample variables and the Q limit. Large variables are written under `folder`."""
-    fit, matrix, keeps_scores = trained.fit, problem.inputs.matrix, problem.config.output.scores
-    floor = _q_limit_floor(problem, trained)
-    if not keeps_scores and fit.q_moments and len(fit.components) == len(trained.model.components):
-        # The solver knows the moments of this model's Q, so no pass is needed.
-        return replace(trained, model=_with_q_limit(trained.model, fit.q_moments, floor))
+    """Add the per-sample variables and the limits. Large variables are written under `folder`.
 
-    only = None if keeps_scores else ("q", "alarm")
-    scorer = Scorer(trained.model, training=True, q_threshold=floor, only=only)
+    `replaced` is the header of the result that this one replaces.
+    """
+    config, matrix = problem.config, problem.inputs.matrix
+    rounding, floor = _q_limit_floors(problem, trained)
+    model = replace(trained.model, residual_variance=_residual_variance(trained, rounding))
+    trained = replace(trained, model=model)
+    if not config.output.scores and (done := _without_a_pass(problem, executor, trained, replaced)):
+        return done
+
+    only = None if config.output.scores else ("t2", "q", "n_missing")
+    scorer = Scorer(model, training=True, q_threshold=floor, only=only)
     scoring = _scoring_pass(problem, executor, scorer, folder)
     with problem.inputs.naming_cells():
         scored = executor.run(single(scoring))
-    model = _with_q_limit(trained.model, QMoments(scored.q.mean[0], scored.q.variance[0]), floor)
+    trained = _with_classical_limits(
+        problem, trained, QMoments(scored.q.mean[0], scored.q.variance[0])
+    )
+    own_limits = scorer.t2_limit, trained.model.q_limit
+    if config.limits.method == "held-out":
+        distances = np.hstack(scored.distances)
+        with executor.solving():
+            values = HeldOut(problem, trained.fit, model, scored.sample).values(distances)
+        trained = _with_held_out_limits(problem, executor, trained, values)
+        confidence = config.limits.confidence
+        if distances.shape[1] * (1 - confidence) >= _FEWEST_OVER_LIMIT:
+            # The pass has named the features behind T² and Q only above these lower bounds.
+            t2, q = (float(predictive_quantile(own, confidence)) for own in distances[:2])
+            own_limits = max(t2, scorer.t2_limit), max(q, floor)
 
-    # Only now is the Q limit known, and with it the alarms.
-    values, n_alarms = {}, None
+    # Only now are the limits known, and with them the alarms.
+    gathered, n_alarms = {}, None
     if scoring.target:
-        n_alarms = executor.run(single(Alarms(scoring.target, scorer.t2_limit, model.q_limit)))
-    elif keeps_scores:
-        values = scored.gathered(scorer, matrix)
-        values["alarm"] |= values["q"] > model.q_limit
-        n_alarms = int(values["alarm"].sum())
+        n_alarms = executor.run(single(Alarms(scoring.target, *own_limits)))
+    elif config.output.scores:
+        gathered = scored.gathered(scorer, matrix)
+        gathered |= verdicts(Block(matrix, {}), gathered["t2"], gathered["q"], *own_limits)
+        n_alarms = int(gathered["alarm"].sum())
     facts = trained.facts | {"n_alarms": n_alarms}
-    return replace(trained, model=model, values=values, arrays=scoring.target, facts=facts)
+    return replace(trained, values=gathered, arrays=scoring.target, facts=facts)
+
+
+def _without_a_pass(
+    problem: Problem, executor: Executor, trained: Trained, replaced: dict[str, Any] | None
+) -> Trained | None:
+    """The model with its limits, if the solver has learned enough to set them."""
+    fit, model = trained.fit, trained.model
+    if problem.config.limits.method == "classical":
+        if fit.q_moments and len(fit.components) == len(model.components):
+            return _with_classical_limits(problem, trained, fit.q_moments)
+        return None
+    first_row, earlier = 0, np.zeros((2, 0))
+    if fit.sample.n_read < problem.shape.n and not isinstance(fit.rows, DualRows):
+        if not (carried := carried_over(problem, fit, model, replaced)):
+            return None
+        first_row, earlier = carried
+    held_out = HeldOut(problem, fit, model, fit.sample)
+    with executor.solving():
+        values = np.hstack([earlier, held_out.values(held_out.trained_values(first_row))])
+    return _with_held_out_limits(problem, executor, trained, values) if values.size else None
 
 
 def _scoring_pass(
@@ -53,26 +103,26 @@ def _scoring_pass(
     """The pass that gathers the variables in memory, or writes them if they are large."""
     model, matrix, keeps_scores = scorer.model, problem.inputs.matrix, problem.config.output.scores
     blocks, size = executor.layout.read_plans[ROWS].grid, row_bytes(scorer, matrix)
-    identity = digest(model.identity(), keeps_scores)
+    identity = digest(model.identity(), keeps_scores, problem.config.limits.method)
     is_large = size * matrix.n_samples > current_tuning().gathered_bytes
     if not (keeps_scores and is_large) or folder is None:
-        return Scoring(scorer, identity, blocks, gather=keeps_scores)
+        return Scoring(scorer, identity, blocks, gather=keeps_scores, sampler=problem.plan.sampler)
     n_threads = executor.layout.n_threads * executor.resources.workers
     steps = chunk_steps(blocks, size, n_threads, folder)
     # The arrays are named after all that decides their content, so a resumed run finds them again.
     identity = digest(identity, steps, matrix.fingerprint())
     blanks = templates(scorer.columns(matrix), model.stacker)
     arrays = SampleArrays.create(folder / identity, blanks, matrix.samples, steps)
-    return Scoring(scorer, identity, blocks, arrays)
+    return Scoring(scorer, identity, blocks, arrays, sampler=problem.plan.sampler)
 
 
-def _q_limit_floor(problem: Problem, trained: Trained) -> float:
-    """The lowest that the Q limit may be. It is the larger of two values.
+def _q_limit_floors(problem: Problem, trained: Trained) -> tuple[float, float]:
+    """The lowest that any Q limit may be, and the lowest for one that the training samples set.
 
-    The first is the Q that rounding alone gives, which must raise no alarm. The second is the mean
-    of Q, (|X|² − the explained sum of squares)/n: one gross outlier inflates the variance of Q, and
-    could pull Box's limit under the mean. The factors 4, 1e-20 and 1 − 1e-6 are rules of thumb
-    that allow for rounding and for the solvers' tolerance.
+    The first is the Q that rounding alone gives, which must raise no alarm. The second is also at
+    least the mean of Q, (|X|² − the explained sum of squares)/n: one gross outlier inflates the
+    variance of Q, and could pull Box's limit under the mean. The factors 4, 1e-20 and 1 − 1e-6 are
+    rules of thumb that allow for rounding and for the solvers' tolerance.
 
     The floor is known before the scoring pass and the limit is not. That pass therefore names the
     features behind every Q above the floor.
@@ -82,8 +132,38 @@ def _q_limit_floor(problem: Problem, trained: Trained) -> float:
     residual = prepared.x_total * (1 - 1e-6) - trained.model.components.x_explained.sum()
     # A low quantile may rightly lie under the mean, and a weighted residual is not the mean of Q.
     stays_above_mean = config.limits.confidence >= 0.9 and config.x.sample_weights is None
-    return max(rounding, residual * stays_above_mean) / prepared.counts.n_samples
+    n = prepared.counts.n_samples
+    return rounding / n, max(rounding, residual * stays_above_mean) / n
 
 
-def _with_q_limit(model: Model, q_moments: QMoments, floor: float) -> Model:
-    return replace(model, q_limit=max(q_moments.limit(model.config.limits.confidence), floor))
+def _residual_variance(trained: Trained, rounding: float) -> np.ndarray:
+    """The variance (p,) that the model leaves of each feature, with a share of the `rounding`."""
+    prepared, model = trained.fit.prepared, trained.model
+    varies = prepared.factor[: prepared.p] > 0
+    squares = prepared.squares[: prepared.p] - model.components.explained_squares()
+    if prepared.counts.n_gappy and model.config.model.skips_gaps:
+        # The first sum covers the observed cells and the second all, so only the total is known.
+        left = prepared.x_total - model.components.x_explained.sum()
+        squares = varies * left / (prepared.observed[: prepared.p] @ varies) * model.n_samples
+    return varies * (squares.clip(0) / (model.n_samples - 1) + rounding / varies.sum())
+
+
+def _with_classical_limits(problem: Problem, trained: Trained, q: QMoments) -> Trained:
+    limit = max(q.limit(problem.config.limits.confidence), _q_limit_floors(problem, trained)[1])
+    return replace(trained, model=replace(trained.model, q_limit=limit, q_freedom=q.freedom))
+
+
+def _with_held_out_limits(
+    problem: Problem, executor: Executor, trained: Trained, values: np.ndarray
+) -> Trained:
+    """With the limits that follow from held-out T² and Q, the rows of `values`."""
+    confidence, (t2, q) = problem.config.limits.confidence, map(without_outliers, values)
+    rounding = _q_limit_floors(problem, trained)[0]
+    model = replace(
+        trained.model,
+        held_out_t2_limit=float(predictive_quantile(t2, confidence)),
+        q_limit=max(float(predictive_quantile(q, confidence)), rounding),
+        q_freedom=QMoments.of(q).freedom if len(q) > 1 and q.mean() > rounding else 1.0,
+    )
+    facts = to_carry_over(problem, trained.fit, model, (t2, q)) if executor.checkpoints else {}
+    return replace(trained, model=model, facts=trained.facts | facts)

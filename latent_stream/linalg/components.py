@@ -132,6 +132,10 @@ class Components:
         """V(XᵀX − EᵀE) for `vectors` V (k, p), where E = X − TPᵀ is the residual."""
         return (vectors @ self.loadings * self.score_squares) @ self.loadings.T
 
+    def explained_squares(self) -> np.ndarray:
+        """The diagonal (p,) of XᵀX − EᵀE."""
+        return self.loadings**2 @ self.score_squares
+
     def above_noise(self, noise: np.ndarray) -> Self:
         """The model without the last components that the rounding of the stored data would explain.
 

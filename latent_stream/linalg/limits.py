@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import special
 
 from latent_stream.linalg.components import Components
+
+_OUTLIER_JUMP, _FEWEST_FOR_OUTLIERS = 10, 20
+"""Among 20 or more values, one that is 10 times the next is an outlier. That is a rule of thumb:
+even for the heavy tail of χ²(1), chance gives such a jump in under one of 500 sets of 20."""
 
 
 def t2_limit(count: int, n: int, confidence: float, *, new_samples: bool) -> float:
@@ -18,6 +23,15 @@ def t2_limit(count: int, n: int, confidence: float, *, new_samples: bool) -> flo
     """
     limit = count * (n - 1) / (n - count) * special.fdtri(count, n - count, confidence)
     return float(limit * (n + 1) / n if new_samples else limit)
+
+
+def residual_inflation(count: int, n: int) -> float:
+    """How many times larger a new sample's Q is than a training one's, if the A scores are clear.
+
+    A regression on them and a mean leaves residuals with the variance σ²(n − A − 1)/n, and predicts
+    with the variance σ²(n + A + 1)/n.
+    """
+    return (n + count + 1) / max(n - count - 1, 1)
 
 
 @dataclass(frozen=True)
@@ -43,15 +57,56 @@ class QMoments:
         mean = squares / n
         return cls(mean, 2 * max(fourth / n**2 - mean**2 / n, mean**2 / p))
 
-    def limit(self, confidence: float) -> float:
-        """The `confidence` quantile of Q, by the approximation Q ~ g·χ²(h) of Box (1954).
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom h of the g·χ²(h) that has this mean, gh, and variance, 2g²h."""
+        return 2 * self.mean**2 / self.variance if self.variance > 0 and self.mean > 0 else 1.0
 
-        Matching the mean gh and the variance 2g²h gives g and h.
-        """
+    def limit(self, confidence: float) -> float:
+        """The `confidence` quantile of Q, by the approximation Q ~ g·χ²(h) of Box (1954)."""
         if self.variance <= 0 or self.mean <= 0:
             return self.mean
-        g, h = self.variance / (2 * self.mean), 2 * self.mean**2 / self.variance
-        return float(g * special.chdtri(h, 1 - confidence))
+        return float(self.mean / self.freedom * special.chdtri(self.freedom, 1 - confidence))
+
+
+def predictive_quantile(values: np.ndarray, confidence: float | np.ndarray) -> np.ndarray:
+    """The level that one more value like these n stays under, with the probability `confidence`.
+
+    The value of rank r is passed with the probability 1 − r/(n + 1), whatever the distribution.
+    Beyond the largest value the tail is taken as exponential. Let the largest k = √n values exceed
+    the next one by s in all. Allowing for the error of s, a level higher by z is then passed
+    (1 + z/s)⁻ᵏ times as often. That is applied from the largest value and from that next one, and
+    the higher result counts, since real tails are often heavier.
+    """
+    values = np.sort(values)
+    n, k = len(values), min(max(math.isqrt(len(values)), 2), len(values) - 1)
+    excess, rank = (values[n - k :] - values[n - k - 1]).sum(), (1 - confidence) * (n + 1)
+    beyond = [values[-r] + excess * ((r / rank) ** (1 / max(k, 1)) - 1) for r in (1, k + 1)]
+    return np.where(rank < 1, np.maximum(*beyond), np.interp(n - rank, np.arange(n), values))
+
+
+def without_outliers(values: np.ndarray) -> np.ndarray:
+    """The values in order, less any of the largest 2% that are far above all below them.
+
+    A spike in the training data would otherwise set a high limit, and hide all smaller faults.
+    """
+    values = np.sort(values)
+    if len(values) < _FEWEST_FOR_OUTLIERS:
+        return values
+    first = len(values) - max(len(values) // 50, 1)
+    jumps = np.flatnonzero(values[first:] > _OUTLIER_JUMP * values[first - 1 : -1])
+    return values[: first + jumps[0]] if jumps.size else values
+
+
+def as_if_complete(values: np.ndarray, n_gaps: np.ndarray, directions: int) -> np.ndarray:
+    """T² and Q (2, k) of complete rows, from those of rows with `n_gaps` (k,) gaps.
+
+    If half of the rows are complete, those are the answer. Otherwise each Q is scaled up to all the
+    `directions` that the model leaves, of which every gap takes one.
+    """
+    if 2 * np.count_nonzero(n_gaps) <= len(n_gaps):
+        return values[:, n_gaps == 0]
+    return np.array([values[0], values[1] * max(directions, 1) / (directions - n_gaps).clip(1)])
 
 
 def fourth_moment(products: np.ndarray, test_vectors: np.ndarray, model: Components) -> float:

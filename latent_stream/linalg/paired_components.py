@@ -100,6 +100,10 @@ class PairedComponents(Components):
         along = vectors @ p
         return (vectors @ x_products - along @ self.score_products) @ p.T + along @ x_products.T
 
+    def explained_squares(self) -> np.ndarray:
+        x_products = self.x_shares * np.sqrt(self.score_squares)
+        return np.vecdot(2 * x_products - self.loadings @ self.score_products, self.loadings)
+
     def coefficient_amplification(self, x_squares: np.ndarray, y_squares: np.ndarray) -> float:
         """There are no coefficients. `condition` covers the weights."""
         return 0.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +23,8 @@ class Projected:
     """T (n, A)."""
     gaps: np.ndarray | None = None
     """(n, p): which cells were missing, or None if none was."""
+    is_filled: bool = False
+    """Whether the scores are those of rows with their gaps filled, and not NIPALS's."""
 
     def residuals(self, model: Components, rows: slice | np.ndarray = slice(None)) -> np.ndarray:
         """E = X − TPᵀ for the chosen rows, with zeros in their gaps."""
@@ -36,9 +39,10 @@ class Projected:
 
         With `mix` (k, A) as the scores over their variances, the sum is Hotelling's T². A complete
         row has tₐ = Σⱼ xⱼzⱼₐ, with Z the model's projection, so its terms are xⱼ·Σₐ mixₐ·zⱼₐ.
+        A filled row has the same terms, but none for its filled cells.
         """
         terms = np.dot(mix, model.projection.T)
-        if self.gaps is not None:
+        if self.gaps is not None and not self.is_filled:
             # The scores of a row with gaps are linear in its observed cells too. Going through
             # their regressions from the last component to the first gives each cell's coefficient.
             gappy = np.flatnonzero(self.gaps[rows].any(1))
@@ -53,17 +57,32 @@ class Projected:
         return terms
 
 
-def project(prepared: np.ndarray, model: Components, *, complete: bool = False) -> Projected:
+def project(
+    prepared: np.ndarray,
+    model: Components,
+    *,
+    complete: bool = False,
+    fill: Callable[[np.ndarray], np.ndarray] | None = None,
+    filled: np.ndarray | None = None,
+) -> Projected:
     """Score prepared rows X (n, p), which have NaN in their gaps.
 
-    Complete rows get T = XZ, with Z the model's projection. Rows with gaps are scored one component
-    at a time, from their observed cells. A caller that knows the rows to be `complete` spares the
-    search for gaps, which is 5% of a scoring pass.
+    Complete rows get T = XZ, with Z the model's projection. Rows with gaps are completed by `fill`,
+    or without it scored one component at a time from their observed cells, as NIPALS does. `filled`
+    (n, p) marks cells that were filled earlier. A filled cell counts in the scores, and not in Q.
+
+    A caller that knows the rows to have no NaN passes `complete`. That spares the search for gaps,
+    which is 5% of a scoring pass.
     """
     scores = tall_product(prepared, model.projection)
     gappy = np.zeros(0, int) if complete else np.flatnonzero(np.isnan(prepared.sum(1)))
-    if not gappy.size:
+    gaps = filled if filled is not None and filled.any() else None
+    if gappy.size:
+        gaps = np.isnan(prepared) if gaps is None else np.isnan(prepared) | gaps
+        if fill is None:
+            scores[gappy] = Observed(prepared[gappy]).scores(model.weights, model.loadings)
+        else:
+            scores[gappy] = fill(prepared[gappy]) @ model.projection
+    if gaps is None:
         return Projected(prepared, scores)
-    scores[gappy] = Observed(prepared[gappy]).scores(model.weights, model.loadings)
-    gaps = np.isnan(prepared)
-    return Projected(np.where(gaps, 0, prepared), scores, gaps)
+    return Projected(np.where(gaps, 0, prepared), scores, gaps, bool(fill) or not gappy.size)

@@ -50,7 +50,7 @@ def worst_alarms(result: xr.Dataset, limit: int = 20, start: int = 0) -> list[di
 
 
 def _limit_of(result: xr.Dataset, name: str) -> xr.Variable:
-    """The limit of "t2" or "q" for each sample. Only in a score log can it differ between them."""
+    """The limit of "t2" or "q" for each sample. A model of the first release has one for all."""
     if f"sample_{name}_limit" in result.data_vars:
         return result[f"sample_{name}_limit"].variable
     return result[f"{name}_limit"].variable.compute().set_dims(dict(result[name].sizes))

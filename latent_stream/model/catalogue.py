@@ -86,8 +86,10 @@ VARIABLES = _entries(
     ("rmsecv", "n_components R", "cross-validated root mean squared error"),
     ("q2", "n_components R", "cross-validated coefficient of determination"),
     ("confusion", "class predicted", "held-out samples by true and predicted class"),
-    ("t2_limit", "", "control limit of T²; in a log, the latest model's"),
-    ("q_limit", "", "control limit of Q; in a log, the latest model's"),
+    ("t2_limit", "", "control limit of T² for a complete sample; in a log, the latest model's"),
+    ("q_limit", "", "control limit of Q for a complete sample; in a log, the latest model's"),
+    ("residual_variance", "F", "variance of prepared X that the model leaves; 0 if constant"),
+    ("q_degrees_of_freedom", "", "of the multiple of χ² that has the mean and variance of Q"),
     ("scores", "S component", "scores T, not normalised"),
     ("rotated_scores", "S component", "scores of the varimax-rotated components"),
     ("y_scores", "S component", "scores U of Y, in PLS, MCA and CCA"),
@@ -102,6 +104,9 @@ VARIABLES = _entries(
     ("t2", "S", "Hotelling's T²"),
     ("q", "S", "residual sum of squares Q"),
     ("alarm", "S", "whether T² or Q is over its limit"),
+    ("sample_t2_limit", "S", "the limit of T² that judged the sample; NaN at weight 0"),
+    ("sample_q_limit", "S", "the limit of Q that judged the sample; NaN at weight 0"),
+    ("n_missing", "S", "features that the sample lacks, besides the masked ones; -1 if unknown"),
     (
         "t2_top_features",
         "S rank",
@@ -116,11 +121,9 @@ VARIABLES = _entries(
     ("q_top_shares", "S rank", "their shares of Q"),
     ("model_id", "S", "the model behind the sample's values, in a log"),
     ("first_alarm", "S", "the verdict that the sample first got, in a log"),
-    ("sample_t2_limit", "S", "the limit of T² that judged the sample, in a log"),
-    ("sample_q_limit", "S", "the limit of Q that judged the sample, in a log"),
 )
 
-LOG_ONLY = frozenset({"model_id", "first_alarm", "sample_t2_limit", "sample_q_limit"})
+LOG_ONLY = frozenset({"model_id", "first_alarm"})
 """The variables that only a score log has, as `apply` writes it."""
 
 RESERVED = frozenset(

@@ -13,6 +13,7 @@ from latent_stream.config_file import plain_values, stored_config
 from latent_stream.errors import InputError
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import t2_limit
+from latent_stream.linalg.missing_features import MissingFeatures
 from latent_stream.linalg.scaling import Scaling
 from latent_stream.linalg.small_products import tall_product
 from latent_stream.matrix.coordinates import Columns
@@ -21,7 +22,13 @@ from latent_stream.methods.base import Method
 from latent_stream.methods.registry import method_of
 from latent_stream.model.stacker import Stacker, flat_values, read_stacker
 from latent_stream.preprocessing.building import build_steps
-from latent_stream.preprocessing.steps import Extras, Step, invert, last_without_inverse
+from latent_stream.preprocessing.steps import (
+    Extras,
+    Step,
+    final_baselines,
+    invert,
+    last_without_inverse,
+)
 from latent_stream.storage.state import digest
 
 _READING = {"select", "absent_chunks", "match", "preprocess"}
@@ -45,6 +52,13 @@ class Model:
     """NaN until the training samples have been scored."""
     rotation: np.ndarray | None = None
     """The orthogonal varimax rotation R (A, A) of `scaled_loadings`, if one was asked for."""
+    held_out_t2_limit: float | None = None
+    """None for classical limits, where a formula gives that of T²."""
+    residual_variance: np.ndarray | None = None
+    """(p,), and 0 for a masked or constant feature. A model of the first release has none. It
+    scores gaps as NIPALS does, and judges every sample by the same limits."""
+    q_freedom: float = np.nan
+    """The degrees of freedom of Q, from which a sample with gaps gets its own limit."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -72,8 +86,30 @@ class Model:
         return self.components.loadings * np.sqrt(self.score_variance)
 
     def t2_limit(self, *, new_samples: bool) -> float:
+        """The limit for a complete sample. Only the classical one depends on `new_samples`."""
+        if self.held_out_t2_limit is not None:
+            return self.held_out_t2_limit
         confidence = self.config.limits.confidence
         return t2_limit(len(self.components), self.n_samples, confidence, new_samples=new_samples)
+
+    @cached_property
+    def missing_features(self) -> MissingFeatures | None:
+        """What scores a new sample that has gaps, and gives it limits."""
+        if self.residual_variance is None:
+            return None
+        return MissingFeatures.of(self.components, self.n_samples, self.residual_variance)
+
+    @cached_property
+    def constant_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """The features that `scale = "std"` could not scale, and how far rounding may move each.
+
+        That is two roundings to float32, since new data may be stored in another type.
+        """
+        if self.residual_variance is None or self.config.x.scale != "std":
+            return np.zeros(0, int), np.zeros(0)
+        at = np.flatnonzero((self.residual_variance == 0) & ~self.x.masked)
+        level = np.abs(self.x.mean[at]) + sum(s.level(at) for s in final_baselines(self.steps))
+        return at, 2 * float(np.finfo(np.float32).eps) * level * self.x.factor[at]
 
     @cached_property
     def rotated_variance(self) -> np.ndarray:
@@ -101,7 +137,10 @@ class Model:
             for name, axes in columns.by_variable.items()
         ]
         reading = self.config.model_dump(include={"x": _READING, "y": _READING})
-        return digest(judging, numbers, self.q_limit, labels, plain_values(reading))
+        limits: object = self.q_limit
+        if self.residual_variance is not None:  # a model of the first release keeps its hash
+            limits = (limits, self.held_out_t2_limit, self.residual_variance, self.q_freedom)
+        return digest(judging, numbers, limits, labels, plain_values(reading))
 
     def first(self, count: int) -> Model:
         """The model with fewer components. Its Q limit is not known."""
@@ -149,7 +188,9 @@ class Model:
 def read_model(result: xr.Dataset) -> Model:
     """The model that a result Dataset holds. This is the inverse of `model_variables`."""
     header, stacker = result.attrs["latent_stream"], read_stacker(result)
-    config, n = stored_config(header["config"]), header["n_samples"]
+    # The first release had only the classical limits, and no setting for them.
+    limits = {"method": "classical"} | header["config"]["limits"]
+    config, n = stored_config(header["config"] | {"limits": limits}), header["n_samples"]
 
     def flat(name: str) -> np.ndarray | None:
         first = next(iter(stacker.features.by_variable))
@@ -178,6 +219,9 @@ def read_model(result: xr.Dataset) -> Model:
         n,
         float(result["q_limit"]),
         result["rotation_matrix"].values if "rotation_matrix" in result else None,
+        float(result["t2_limit"]) if config.limits.method == "held-out" else None,
+        vectors("residual_variance"),
+        float(result.data_vars.get("q_degrees_of_freedom", np.nan)),
     )
 
 

@@ -27,6 +27,7 @@ from latent_stream.matrix.responses import (
 )
 from latent_stream.matrix.selection import Selected, mask_name
 from latent_stream.model.fitted import Model
+from latent_stream.model.samples import GIVEN_WEIGHT
 from latent_stream.preprocessing.building import step_times
 from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.steps import Side, steps_of
@@ -52,6 +53,7 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
     _check_bounds(model, x.source, samples)
     fields = _fields(x, names, trained.features, samples)
     matrix = DataMatrix(samples.sizes, fields, extras=times_for(model, samples))
+    matrix = matrix.with_extras(_given_weights(model, x, samples))
     inputs = Inputs(
         matrix, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)
     )
@@ -59,6 +61,15 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
         return inputs
     inputs = replace(inputs, matrix=matrix.with_extras(times_for(model, samples, "y")))
     return with_responses(inputs, new_responses(model, y_source, samples, x))
+
+
+def _given_weights(model: Model, x: Selected, samples: Coordinates) -> dict[str, Field]:
+    """The model's sample weights, if the new data has them too. The first release read none."""
+    name = model.config.x.sample_weights
+    if name is None or name not in x.source.variables or model.residual_variance is None:
+        return {}
+    is_over_samples = set(x.sizes(name)) <= set(samples.dims)
+    return {GIVEN_WEIGHT: x.field(name, samples.sizes)} if is_over_samples else {}
 
 
 def times_for(model: Model, samples: Coordinates, side: Side = "x") -> dict[str, Field]:

@@ -19,6 +19,9 @@ from latent_stream.solvers.problem import weights_of
 
 TOP_FEATURES = 3
 """How many features are named as the cause of a high T² or Q. Each adds 16 bytes to a sample."""
+SAMPLE_LIMITS = ("sample_t2_limit", "sample_q_limit")
+GIVEN_WEIGHT = "given weight"
+"""The name of new samples' weights among the extras. They only mark samples that do not count."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Scorer:
 
     model: Model
     training: bool = False
-    """Whether these are the model's own samples, whose Q limit is not known yet."""
+    """Whether these are the model's own samples, whose limits are not known yet."""
     q_threshold: float | None = None
     """The top features are named for each Q above this. None means the model's Q limit."""
     only: tuple[str, ...] | None = None
@@ -54,8 +57,9 @@ class Scorer:
         model, top = self.model, min(TOP_FEATURES, matrix.n_features)
         count, m = len(model.components), len(model.y.mean)
         columns = {"scores": Column(count), "t2": Column(None), "q": Column(None)}
-        columns["alarm"] = Column(None, np.bool_, False)
+        columns |= {"alarm": Column(None, np.bool_, False), "n_missing": Column(None, np.int32, -1)}
         for name in ("t2", "q"):
+            columns[f"sample_{name}_limit"] = Column(None)
             columns[f"{name}_top_features"] = Column(top, np.int32, -1)
             columns[f"{name}_top_shares"] = Column(top, np.float32)
         optional = {
@@ -83,16 +87,24 @@ class Scorer:
         """Flat values for the block's rows. Test-set errors are added to `errors`."""
         model, settings = self.model, self.model.config.model
         out = self.blanks(block.matrix, len(block.rows))
+        for name, limit in zip(SAMPLE_LIMITS, (self.t2_limit, model.q_limit), strict=True):
+            if name in out:
+                out[name][:] = limit
+        # The training samples keep the scores that NIPALS gave them.
+        regression = None if self.training else model.missing_features
         # A training sample without a response took no part in the fit, and is skipped here too.
         # In PLS-DA it is scored all the same, which gives it a predicted class.
         scored = block.has_y if self.training and not model.stacker.classifies else None
         for raw in block.tiles(scored, scoring_rows(block.matrix.width)):
+            if "n_missing" in out:
+                out["n_missing"][raw.at] = _count_missing(raw, model)
             tile, projected = projected_rows(
                 preprocess(raw, model.steps),
                 model.components,
                 model.x,
                 model.y,
                 drop=settings.drops_gaps,
+                fill=regression.fill if regression else None,
             )
             if projected.gaps is not None and settings.missing == "error":
                 row, column = np.argwhere(projected.gaps)[0]
@@ -111,7 +123,7 @@ class Scorer:
         model, scores = self.model, projected.scores
         values = {"scores": scores, "observed": tile.y}
         if "q" in wanted:
-            values |= self._distances(projected, explain="q_top_features" in wanted)
+            values |= self._distances(tile, projected, explain="q_top_features" in wanted)
         if model.rotation is not None:
             values["rotated_scores"] = scores @ model.score_rotation
         if "predictions" in wanted or "predicted_class" in wanted:
@@ -125,7 +137,7 @@ class Scorer:
             values["fold"] = tile.extras[FOLD] + 1
         return values
 
-    def _distances(self, projected: Projected, *, explain: bool) -> dict[str, Any]:
+    def _distances(self, tile: Tile, projected: Projected, *, explain: bool) -> dict[str, Any]:
         """T² = (n − 1)·tᵀ(TᵀT)⁻¹t and Q = |x − Pt|² of each row x with scores t, and its alarm.
 
         With `explain`, rows with a high T² or Q also get the features that add most to it.
@@ -133,19 +145,54 @@ class Scorer:
         model = self.model
         weighted = model.components.whitened(projected.scores) * (model.n_samples - 1)
         residuals = projected.residuals(model.components)
+        self._mark_moved_constants(projected, residuals)
         t2, q = np.vecdot(projected.scores, weighted), np.vecdot(residuals, residuals)
-        values = {"t2": t2, "q": q, "alarm": (t2 > self.t2_limit) | (q > model.q_limit)}
+        t2_limit, q_limit = limits = self._limits(tile, projected)
+        values = {"t2": t2, "q": q, "alarm": (t2 > t2_limit) | (q > q_limit)}
+        values |= zip(SAMPLE_LIMITS, limits, strict=True)
         if explain:
-            threshold = model.q_limit if self.q_threshold is None else self.q_threshold
+            threshold = q_limit if self.q_threshold is None else self.q_threshold
             high = np.flatnonzero(q > threshold)
             terms = residuals.take(high, axis=0)
             values["q_top_features"], values["q_top_shares"] = _largest(
                 np.square(terms, out=terms), high, q
             )
-            high = np.flatnonzero(t2 > self.t2_limit)
+            high = np.flatnonzero(t2 > t2_limit)
             terms = projected.contributions(model.components, weighted[high], high)
             values["t2_top_features"], values["t2_top_shares"] = _largest(terms, high, t2)
         return values
+
+    def _limits(self, tile: Tile, projected: Projected) -> np.ndarray:
+        """The limits of T² and Q (2, n), for the features that each row has; NaN at weight 0."""
+        model, gaps = self.model, projected.gaps
+        limits = np.array([[self.t2_limit], [model.q_limit]]).repeat(len(projected.scores), 1)
+        if gaps is not None and not self.training and model.missing_features:
+            gappy = np.flatnonzero(gaps.any(1))
+            limits[:, gappy] *= model.missing_features.limit_factors(
+                gaps[gappy], model.q_freedom, model.config.limits.confidence
+            )
+        if GIVEN_WEIGHT in tile.extras:
+            limits[:, tile.extras[GIVEN_WEIGHT] == 0] = np.nan
+        return limits
+
+    def _mark_moved_constants(self, projected: Projected, residuals: np.ndarray) -> None:
+        """Give a standardised feature that was constant in training a residual without a unit.
+
+        Any move is infinitely many of its standard deviations. It adds to Q the sum of squares of
+        all the training data, or twice the limit if that is more, and so always raises an alarm.
+        """
+        model, (at, rounding) = self.model, self.model.constant_features
+        if at.size and model.residual_variance is not None:
+            variance = model.residual_variance.sum() + (model.scaled_loadings**2).sum()
+            size = np.sqrt(np.fmax(model.n_samples * variance, 2 * model.q_limit))
+            residuals[:, at] = size * (np.abs(projected.prepared[:, at]) > rounding)
+
+
+def _count_missing(tile: Tile, model: Model) -> np.ndarray | int:
+    """How many of the model's features each row lacks."""
+    if tile.is_complete(model.x.masked, model.y.masked):
+        return 0
+    return np.count_nonzero(np.isnan(tile.x) & ~model.x.masked, axis=1)
 
 
 def _largest(

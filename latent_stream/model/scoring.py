@@ -15,9 +15,14 @@ from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.data_matrix import Block, DataMatrix
 from latent_stream.model.arrays import SampleArrays
-from latent_stream.model.samples import Column, Scorer
+from latent_stream.model.samples import SAMPLE_LIMITS, Column, Scorer
 from latent_stream.model.stacker import Stacker
 from latent_stream.solvers.problem import Subset
+from latent_stream.solvers.row_sample import RowSample, RowSampler, is_scattered
+
+MAX_DISTANCES = 2**17
+"""The most training samples whose T² and Q set the limits. Thirteen lie over a 99.99% limit."""
+VERDICTS = ("alarm", *SAMPLE_LIMITS)
 
 
 @dataclass
@@ -30,6 +35,9 @@ class Scored:
     """The row numbers of each block, if the pass gathers its variables and does not write them."""
     values: list[dict[str, np.ndarray]] = field(default_factory=list)
     """The variables of each of those blocks."""
+    distances: list[np.ndarray] = field(default_factory=list)
+    """For held-out limits, T², Q and the number of gaps (3, k) of training samples."""
+    sample: RowSample = field(default_factory=RowSample)
 
     def gathered(self, scorer: Scorer, matrix: DataMatrix) -> dict[str, np.ndarray]:
         """Each variable over all samples. The blocks are freed as they are copied."""
@@ -54,6 +62,8 @@ class Scoring(Reduction[Scored]):
     """The arrays to write the variables to."""
     gather: bool = False
     """Whether, without a `target`, the summary keeps the variables."""
+    sampler: RowSampler | None = None
+    """Chooses the rows that the summary keeps for held-out limits."""
     label = "scores"
 
     @property
@@ -65,8 +75,8 @@ class Scoring(Reduction[Scored]):
         return PassOptions(self.target.grid, begin, is_written=is_written)
 
     def _written(self, names: Iterable[str]) -> list[str]:
-        """The variables that this pass writes. `Alarms` writes the training samples' alarms."""
-        return [name for name in names if name != "alarm" or not self.scorer.training]
+        """The variables that this pass writes. `Alarms` writes the training samples' verdicts."""
+        return [name for name in names if name not in VERDICTS or not self.scorer.training]
 
     def start(self, matrix: DataMatrix) -> Scored:
         return Scored(ColumnStats.empty(1))
@@ -78,7 +88,7 @@ class Scoring(Reduction[Scored]):
             at = _places(part, block)
             for name, own in values.items():
                 out[name][at] = own
-            if "q" in values:
+            if self.scorer.training:
                 self._tally(summary, part, values)
             del part
         if self.target:
@@ -92,15 +102,23 @@ class Scoring(Reduction[Scored]):
         return summary
 
     def _tally(self, summary: Scored, block: Block, values: dict[str, np.ndarray]) -> None:
-        scored = np.isfinite(values["q"])
-        if (q := values["q"][scored & Subset().allows(block) & block.has_y]).size:
+        model, subset = self.scorer.model, Subset(self.scorer.model.steps)
+        trains = np.isfinite(values["q"]) & subset.allows(block) & block.has_y
+        if (q := values["q"][trains]).size:
             summary.q = summary.q.merge(ColumnStats.of(q[:, None], np.ones(len(q))))
+        if model.config.limits.method == "held-out":
+            kept = trains & is_scattered(block.rows, MAX_DISTANCES / block.matrix.n_samples)
+            summary.distances.append(np.array([values[v][kept] for v in ("t2", "q", "n_missing")]))
+        if self.sampler:
+            summary.sample += self.sampler.take(block, subset.tiles)
 
     def merge(self, first: Scored, second: Scored) -> Scored:
         return Scored(
             first.q.merge(second.q),
             first.rows + second.rows,
             first.values + second.values,
+            first.distances + second.distances,
+            first.sample + second.sample,
         )
 
 
@@ -109,6 +127,15 @@ def _places(part: Block, block: Block) -> slice | np.ndarray:
     if len(block.region) > 1:
         return np.searchsorted(block.rows, part.rows)
     return slice(part.rows[0] - block.rows[0], part.rows[-1] + 1 - block.rows[0])
+
+
+def verdicts(
+    block: Block, t2: np.ndarray, q: np.ndarray, t2_limit: float, q_limit: float
+) -> dict[str, np.ndarray]:
+    """The `VERDICTS` on a block of training samples. One of weight 0 has no limits and no alarm."""
+    counts = Subset().allows(block)
+    limits = np.where(counts, t2_limit, np.nan), np.where(counts, q_limit, np.nan)
+    return dict(zip(VERDICTS, ((t2 > limits[0]) | (q > limits[1]), *limits), strict=True))
 
 
 @dataclass(frozen=True)
@@ -129,9 +156,9 @@ class Alarms(Reduction[int]):
 
     def add(self, summary: int, block: Block) -> int:
         t2, q = (self.target.read(block.region, name) for name in ("t2", "q"))
-        alarm = (t2 > self.t2_limit) | (q > self.q_limit)
-        self.target.write(block.region, {"alarm": alarm})
-        return summary + int(alarm.sum())
+        found = verdicts(block, t2.ravel(), q.ravel(), self.t2_limit, self.q_limit)
+        self.target.write(block.region, found)
+        return summary + int(found["alarm"].sum())
 
     def merge(self, first: int, second: int) -> int:
         return first + second

@@ -25,6 +25,7 @@ from latent_stream.planning.reading import Reading, ReadingPlanner
 from latent_stream.solvers.base import SWEEP_RATE, Needs, Solver
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.registry import SOLVERS
+from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
 
@@ -184,6 +185,7 @@ class _Planner:
             basis=choice.basis,
             gap_rows=self._gap_rows(needs, reading, room) // self._fits(choice.batch),
             holds_gaps_by_column=choice.solver.holds_gaps_by_column,
+            sampler=self._sampler(choice.solver),
             most_components=most,
         )
 
@@ -236,24 +238,34 @@ class _Planner:
         wanted = 8 * self.shape.inputs.matrix.width * 7 * 12
         return min(wanted, max(room_for(self.resources, 1), 0) // 10)
 
+    def _sampler(self, solver: Solver) -> RowSampler | None:
+        return solver.sampler(self.shape) if self.shape.config.limits.method == "held-out" else None
+
     def _needs(self, choice: _Choice) -> Needs:
         """The solver's needs, plus learning the steps before its passes and scoring after them."""
         shape, batch, scores = self.shape, choice.batch, self.shape.config.output.scores
         needs = choice.solver.needs(shape, batch, choice.basis)
         fits, sums = self._fits(batch), shape.step_sums_bytes
-        results = result_memory.result_bytes(shape) + result_memory.collected_bytes(shape)
+        sampler, collected = self._sampler(choice.solver), result_memory.collected_bytes(shape)
+        scores = scores or (sampler is not None and not sampler.suffices)
+        # Held-out limits keep the solver's rows, and a sample from the scoring pass or the first.
+        sample, refitting = result_memory.sample_bytes(shape, sampler)
+        rows = needs.kept * (shape.config.limits.method == "held-out") + sample
+        results, in_fit = result_memory.result_bytes(shape) + collected, sample * (not scores)
+        at_end = results + rows + max(self.publishing_bytes, refitting)
         confusion = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)
         # Scoring is allowed four copies of a tile, and six elementwise operations for each cell.
         tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
         scoring_seconds = scores * shape.n * shape.p * 6 / SWEEP_RATE
         # Each fit keeps its statistics through the passes, taken as a third of a whole model.
         kept = fits * (shape.fit_bytes // 3 + sums)
+        in_scoring = max(results, 2 * shape.fit_bytes // 3 + collected + rows)
         row_passes = needs.passes.get(ROWS, 0) + needs.rounds * shape.learning_steps + scores
         return replace(
             needs,
             per_thread=max(needs.per_thread, (fits + 1) * sums + tiles),
-            resident=max(needs.resident, results) + kept + confusion,
-            solve=max(needs.solve + fits * sums, results + self.publishing_bytes) + confusion,
+            resident=max(needs.resident + in_fit, in_scoring) + kept + confusion,
+            solve=max(needs.solve + fits * sums + in_fit, at_end) + confusion,
             passes={**needs.passes, ROWS: row_passes},
             work=needs.work + scoring_seconds,
         )

@@ -11,6 +11,7 @@ from latent_stream.coords.segments import decoding_bytes, read_step
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.methods.regression import MAX_COEFFICIENTS
 from latent_stream.model.writing import COORD_CHUNK_CELLS, MAX_LOADED_COORD_CELLS
+from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
 
@@ -47,6 +48,14 @@ def publishing_bytes(shape: Shape) -> int:
     return loaded + in_chunks
 
 
+def sample_bytes(shape: Shape, sampler: RowSampler | None) -> tuple[int, int]:
+    """The bytes of the rows that are kept for held-out limits, and of the copies made of them."""
+    if sampler is None:
+        return 0, 0
+    size = 8 * min(sampler.n, sampler.size) * (shape.p + shape.m + len(shape.inputs.steps) + 3)
+    return size, size * (6 if sampler.holds_all else 3)
+
+
 def confusion_bytes(shape: Shape, summaries: int) -> int:
     """The bytes of the confusion counts in this many summaries of PLS-DA's cross-validation.
 
@@ -74,8 +83,8 @@ def _choices(shape: Shape) -> int:
 
 
 def _row_bytes(shape: Shape) -> int:
-    """The bytes of one sample's scores, predictions and Y, plus 12 numbers for its diagnostics."""
+    """The bytes of one sample's scores, predictions and Y, plus 14 numbers for its diagnostics."""
     method = shape.method
     has_more_scores = method.has_y_scores or shape.config.model.rotation != "none"
     of_y = (shape.m + min(shape.m, MAX_OBSERVED_RESPONSES)) * method.predicts
-    return 8 * (shape.count * (1 + has_more_scores) + of_y + 12)
+    return 8 * (shape.count * (1 + has_more_scores) + of_y + 14)

@@ -136,10 +136,11 @@ def control_chart(subject: Subject) -> Iterator[Plot]:
     if "t2" not in subject:
         return
     samples, confidence = subject.samples, subject.header["config"]["limits"]["confidence"]
-    relative = subject.has_several_models
+    limits = subject.common_limits
+    relative = limits is None
     columns = {
         f"{title}, times its limit" if relative else title: thinning.extremes(
-            subject.over_limit(name) if relative else subject[name], len(samples.dims)
+            subject.over_limit(name) if relative else subject.judged(name), len(samples.dims)
         )[0]
         for name, title in DISTANCES.items()
     }
@@ -149,16 +150,26 @@ def control_chart(subject: Subject) -> Iterator[Plot]:
         "pass each limit."
     )
     if relative:
-        caption += " Several models judged these samples, so each is divided by its own limit."
+        caption += (
+            " Each sample is divided by its own limit, which depends on the model that judged it "
+            "and on the features that it has."
+        )
+    elif subject.header["kind"] == "model":
+        t2, q = (float(subject[f"{name}_limit"].values) for name in DISTANCES)
+        if limits != {"t2": t2, "q": q}:
+            caption += (
+                " The model was fitted to these samples, so they have limits of their own. "
+                f"Those for new samples are {t2:.4g} and {q:.4g}."
+            )
     if samples.size > thinning.N_BINS:
         caption += " Each short run of samples shows its highest, so no run hides an alarm."
     if samples.size > _MANY_SAMPLES:
-        shares = thinning.bin_means(subject["alarm"])
+        shares = thinning.bin_means(subject.judged("alarm"))
         columns["Samples with an alarm (%)"] = Series(shares.positions, 100 * shares.values)
     figure = draw_series(samples, list(columns.values()), list(columns))
     figure.set_figheight(2.2 * len(columns) + 0.3)
     for ax, name in zip(figure.axes, DISTANCES, strict=False):
-        limit = 1.0 if relative else float(subject[f"{name}_limit"].values)
+        limit = limits[name] if limits else 1.0
         _mark_alarms(
             ax, limit, "limit" if relative else f"{100 * confidence:g}% limit, {limit:.4g}"
         )

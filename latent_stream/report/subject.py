@@ -102,23 +102,39 @@ class Subject:
         return self.result.sizes["component"]
 
     @cached_property
-    def has_several_models(self) -> bool:
-        """Whether samples of a log were judged by other limits than the latest model's."""
-        names = [name for name in ("t2", "q") if f"sample_{name}_limit" in self]
-        return any(
-            (limits != self[f"{name}_limit"].values).any()
-            for name in names
-            for _, (limits,) in batches([self[f"sample_{name}_limit"]], len(self.samples.dims))
-        )
+    def common_limits(self) -> dict[str, float] | None:
+        """The limits of "t2" and "q" that judged all samples, or None if theirs differ."""
+        found = {}
+        for name in ("t2", "q"):
+            low = high = float(self[f"{name}_limit"].values)
+            if f"sample_{name}_limit" in self:
+                low = high = np.nan
+                for _, (own,) in batches([self[f"sample_{name}_limit"]], len(self.samples.dims)):
+                    low = np.fmin.reduce(own, None, initial=low)
+                    high = np.fmax.reduce(own, None, initial=high)
+            if low != high:
+                return None
+            found[name] = float(low)
+        return found
 
     def over_limit(self, name: str) -> xr.Variable:
-        """T² or Q as a multiple of each sample's limit, computed as it is read."""
+        """T² or Q as a multiple of each sample's limit, computed as it is read.
+
+        It is NaN for a sample of weight 0, which has no limit.
+        """
         values = self[name]
         rows = current_tuning().report_batch_cells * len(values) // values.size
         chunks = {values.dims[0]: max(rows, 1)}
-        if not self.has_several_models:
+        if f"sample_{name}_limit" not in self:
             return values.chunk(chunks) / float(self[f"{name}_limit"].values)
         return values.chunk(chunks) / self[f"sample_{name}_limit"].chunk(chunks)
+
+    def judged(self, name: str) -> xr.Variable:
+        """A variable over the samples, with NaN for those of weight 0."""
+        if not self.header["config"]["x"].get("sample_weights") or "sample_q_limit" not in self:
+            return self[name]
+        is_judged = self.over_limit("q").notnull()
+        return self[name].chunk(dict(is_judged.chunksizes)).where(is_judged)
 
     def component_titles(self, prefix: str = "") -> list[str]:
         """A title for each component that is shown. `prefix` is "rotated_" for rotated ones."""

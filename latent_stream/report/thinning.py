@@ -75,14 +75,15 @@ def extremes(variable: xr.Variable, ndim: int = 1) -> list[Series]:
 
 
 def bin_means(variable: xr.Variable) -> Series:
-    """The mean of each of the bins that `extremes` uses, at the bin's first sample."""
+    """The mean of the values in each bin of `extremes`, at its first sample. NaN does not count."""
     width = math.ceil(variable.size / N_BINS)
     starts = np.arange(0, variable.size, width)
-    sums = np.zeros(len(starts))
+    sums, counts = np.zeros((2, len(starts)))
     for start, (values,) in batches([variable], variable.ndim):
         bins = np.arange(start, start + len(values)) // width
-        sums += np.bincount(bins, values[:, 0], len(starts))
-    return Series(starts, sums / np.diff(starts, append=variable.size))
+        sums += np.bincount(bins, np.nan_to_num(values[:, 0]), len(starts))
+        counts += np.bincount(bins, ~np.isnan(values[:, 0]), len(starts))
+    return Series(starts, sums / np.where(counts > 0, counts, np.nan))
 
 
 def value_range(*series: Series) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from latent_stream.engine.reduction import Passes, together
 from latent_stream.solvers.cross_total import with_cross_total
 from latent_stream.solvers.nipals import refine
 from latent_stream.solvers.problem import Batch, Fit, Problem, Subset
+from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.solvers.shape import Shape
 from latent_stream.solvers.step_fitting import learn_steps
 
@@ -46,6 +47,8 @@ class Needs:
     """Memory per row or column of a block."""
     idle_at_first: int = 0
     """The part of `resident` that the first pass does not use."""
+    kept: int = 0
+    """Memory of the rows that a fit keeps for held-out limits."""
 
 
 def count_rounds(shape: Shape, batch: int) -> int:
@@ -69,6 +72,10 @@ class Solver(ABC):
     def basis_sizes(self, shape: Shape) -> Sequence[int]:
         """How many vectors it may hold, from the quickest choice to the smallest."""
         return [0]
+
+    def sampler(self, shape: Shape) -> RowSampler | None:
+        """Chooses the rows that held-out limits need beside the solver's own, if any."""
+        return RowSampler(shape.n, shape.sample_rows)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """What its estimated time is multiplied by when solvers are compared."""

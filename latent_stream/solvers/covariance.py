@@ -12,6 +12,7 @@ import numpy as np
 
 from latent_stream.engine.reduction import ROWS, Passes, together
 from latent_stream.errors import InputError
+from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.projector import project
 from latent_stream.linalg.scatter import MAX_AMPLIFICATION, ScatterMatrix
@@ -27,6 +28,7 @@ from latent_stream.solvers.row_moments import (
     restore_incomplete_rows,
     summarise_rows,
 )
+from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.solvers.row_summary import RowSummary
 from latent_stream.solvers.shape import Shape
 from latent_stream.terminal import get_logger
@@ -37,6 +39,8 @@ T = TypeVar("T")
 
 SINGLE_TOLERANCE = 5e-7
 """float32 products serve only while their overestimated error moves the model less than this."""
+_LEAST_SAMPLE_ROWS = 2048
+"""Half of these are scattered, and ten of those lie over a 99% limit."""
 
 
 class Imprecise(Exception):
@@ -64,7 +68,13 @@ class CovarianceSolver(Solver):
             solves=folds + 1,
             solve_seconds=flops / FLOPS + 40 * d * d / SWEEP_RATE,
             rounds=rounds,
+            kept=square,
         )
+
+    def sampler(self, shape: Shape) -> RowSampler | None:
+        """Without scores the sample must suffice. Its rows take less than a tile for XᵀX does."""
+        least = 0 if shape.config.output.scores else _LEAST_SAMPLE_ROWS
+        return RowSampler(shape.n, max(shape.sample_rows, least))
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """The moments of tall data serve the next run too, unless the folds must take turns."""
@@ -137,6 +147,7 @@ def with_moments(
         "pilot" if uses_mixed_precision(problem.shape) else "double",
         folds=folds,
         capacity=problem.plan.gap_rows * problem.config.model.skips_gaps,
+        sampler=problem.sampler_in_fit,
         allows_single=partial(_allows_single, problem, subset),
     )
     while True:
@@ -156,7 +167,7 @@ def solve(problem: Problem, subset: Subset, summary: RowSummary, *, is_main: boo
     product = summary.moments.product
     if product.has_single and not np.isfinite(product.diagonal).all():
         raise Imprecise("double")
-    fit, rank = _solve(problem, subset, summary, wants_q_moments=is_main)
+    fit, rank = _solve(problem, subset, summary, for_limits=is_main)
     needed: Precision | None = None
     if isinstance(product, ScatterMatrix):
         prepared, model = fit.prepared, fit.components
@@ -181,7 +192,7 @@ def solve(problem: Problem, subset: Subset, summary: RowSummary, *, is_main: boo
 
 
 def _solve(
-    problem: Problem, subset: Subset, summary: RowSummary, *, wants_q_moments: bool = False
+    problem: Problem, subset: Subset, summary: RowSummary, *, for_limits: bool = False
 ) -> tuple[Fit, int]:
     """The model of a summary, and the rank of its scatter matrix.
 
@@ -189,8 +200,8 @@ def _solve(
     complete samples. Rows with gaps join them as they are.
     """
     prepared = summary.prepare(problem, subset)
-    rows = summary.moments.product.factor().rows
-    rank, p = len(rows), prepared.p
+    factor = summary.moments.product.factor()
+    rows, rank, p = factor.rows, len(factor.rows), prepared.p
     rows *= prepared.factor
     with_gaps = summary.incomplete.n_gappy > 0 and problem.config.model.skips_gaps
     if with_gaps:
@@ -199,14 +210,18 @@ def _solve(
     model = model.above_noise(prepared.noise)
     is_guess = with_gaps and not summary.holds_all_gaps
     fit = Fit("covariance", prepared, model, is_initial_guess=is_guess)
-    if wants_q_moments:
+    if for_limits:
         residuals = project(rows[:, :p], model).residuals(model)
         squares = (
             np.dot(residuals.T, residuals) if len(rows) > p else np.dot(residuals, residuals.T)
         )
         fourth = float(np.vdot(squares, squares))
         q_moments = QMoments.if_normal(squares.trace(), fourth, prepared.counts.n_samples, p)
-        fit = replace(fit, q_moments=q_moments)
+        kept = CompressedRows(rows, pivots=factor.pivots)
+        is_kept = problem.keeps_rows(subset) and not with_gaps
+        fit = replace(
+            fit, q_moments=q_moments, rows=kept if is_kept else None, sample=summary.sample
+        )
     return fit, rank
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,15 +69,21 @@ def errors_from_moments(fit: Fit, held_out: RowSummary, count: int, with_gaps: b
 
 
 def projected_rows(
-    tile: Tile, model: Components, x: Scaling, y: Scaling, *, drop: bool
+    tile: Tile,
+    model: Components,
+    x: Scaling,
+    y: Scaling,
+    *,
+    drop: bool,
+    fill: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> tuple[Tile, Projected]:
-    """The rows that a model can score, and their projection."""
+    """The rows that a model can score, and their projection. `fill` is as in `project`."""
     if not (complete := tile.is_complete(x.masked, y.masked)):
-        tile = tile.part(_scorable(tile, x, y, drop=drop))
-    return tile, project(x.prepare(tile.x), model, complete=complete)
+        tile = tile.part(scorable(tile, x, y, drop=drop))
+    return tile, project(x.prepare(tile.x), model, complete=complete, fill=fill)
 
 
-def _scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> np.ndarray:
+def scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> np.ndarray:
     """Which rows have a value in X, and no gap if rows with gaps are dropped."""
     gaps = np.isnan(tile.x)
     skipped = (gaps | x.masked).all(1)

@@ -11,6 +11,7 @@ from latent_stream.config import Solver
 from latent_stream.engine.executor import Layout
 from latent_stream.engine.resources import Resources
 from latent_stream.matrix.data_matrix import DataMatrix
+from latent_stream.solvers.row_sample import RowSampler
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Plan:
     gap_rows: int = 0
     """Rows with gaps, or as many cells of columns, that one fit may hold in memory."""
     holds_gaps_by_column: bool = False
+    sampler: RowSampler | None = None
+    """Chooses the rows that are kept for held-out limits, if those need any."""
     most_components: float = math.inf
     """For a variance fraction, how many components there is room for."""
     for_count: Callable[[int], Plan] | None = None

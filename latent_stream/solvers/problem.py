@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import is_
 
@@ -13,12 +13,14 @@ from latent_stream.config import Config, Solver
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.components import Components
+from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.matrix.data_matrix import FOLD, WEIGHT, Block, Tile
 from latent_stream.methods.base import Method
 from latent_stream.preprocessing.steps import Step, preprocess
 from latent_stream.solvers.plan import Plan
+from latent_stream.solvers.row_sample import DualRows, RowSample, RowSampler
 from latent_stream.solvers.shape import Shape
 
 REST = -1
@@ -49,6 +51,16 @@ class Problem:
         """With some of the `[model]` settings changed."""
         model = self.config.model.model_copy(update=settings)
         return replace(self, config=self.config.model_copy(update={"model": model}))
+
+    def keeps_rows(self, subset: Subset) -> bool:
+        """Whether the model of this subset will have held-out limits, which need its rows."""
+        return subset.held_out is None and self.config.limits.method == "held-out"
+
+    @property
+    def sampler_in_fit(self) -> RowSampler | None:
+        """What the solver's first pass keeps for the limits. If a scoring pass follows, it does."""
+        sampler = self.plan.sampler
+        return sampler if sampler and sampler.suffices and not self.config.output.scores else None
 
     def choices(self, count: int) -> range:
         """The counts that a model fitted with `count` components may end up with."""
@@ -141,6 +153,10 @@ class Fit:
     """Whether it lacks rows with gaps that did not fit in memory, and so is only a start."""
     has_exact_rows: bool = True
     """False where the rows had the data's cross-products only along the model's directions."""
+    rows: CompressedRows | DualRows | None = None
+    """The rows that the model was fitted to, if held-out limits will need them."""
+    sample: RowSample = field(default_factory=RowSample)
+    """The rows that the solver's own pass has kept for those limits."""
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,7 @@ from latent_stream.solvers.problem import (
     span_of,
     weights_of,
 )
+from latent_stream.solvers.row_sample import RowSample, RowSampler
 from latent_stream.solvers.row_summary import IncompleteRows, RowSummary
 from latent_stream.solvers.screening import Screened
 from latent_stream.solvers.shared_by_folds import SharedByFolds
@@ -64,6 +65,7 @@ class RowMoments(SharedByFolds[Groups]):
     """The columns without any value. Until that is known, each tile guesses from itself."""
     capacity: int = field(default=0, compare=False)
     """Rows with gaps that each summary may keep."""
+    sampler: RowSampler | None = field(default=None, compare=False)
     allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
 
     @property
@@ -84,7 +86,7 @@ class RowMoments(SharedByFolds[Groups]):
     def without_rows(self, summary: Groups) -> tuple[Groups, RowCounts]:
         """The summary as a model may hold it, and the number of rows in each fold's moments."""
         groups = {
-            fold: replace(own, incomplete=own.incomplete.withheld())
+            fold: replace(own, incomplete=own.incomplete.withheld(), sample=RowSample())
             for fold, own in summary.items()
         }
         return groups, RowCounts.of({fold: own.moments for fold, own in summary.items()})
@@ -124,6 +126,8 @@ class RowMoments(SharedByFolds[Groups]):
                 self._keep_incomplete(own, screened, block.rows[tile.at])
                 if complete := screened.complete_rows():
                     self._accumulate(own, complete)
+        if self.sampler and self.subset.held_out is None:
+            own.sample += self.sampler.take(block, self.subset.tiles)
         return summary
 
     def _keep_incomplete(
@@ -165,6 +169,7 @@ class RowMoments(SharedByFolds[Groups]):
             first.moments.merge(second.moments, self.test_vectors),
             first.seen + second.seen,
             first.incomplete.merge(second.incomplete, self.capacity * (len(self.folds) + 1)),
+            first.sample + second.sample,
         )
 
     def joined(self, summaries: Iterable[RowSummary]) -> RowSummary:

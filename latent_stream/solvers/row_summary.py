@@ -11,6 +11,7 @@ from latent_stream.inputs.prepared import Counts, Prepared
 from latent_stream.linalg.moments import Moments
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.solvers.problem import Problem, Subset, earliest
+from latent_stream.solvers.row_sample import RowSample
 
 
 @dataclass
@@ -72,6 +73,7 @@ class RowSummary:
     seen: np.ndarray
     """Per column, how many rows of the moments have a value there."""
     incomplete: IncompleteRows = field(default_factory=IncompleteRows)
+    sample: RowSample = field(default_factory=RowSample)
 
     @property
     def blank(self) -> np.ndarray:

@@ -93,6 +93,12 @@ class Shape:
         """Whether a streamed pass is worth saving at the price of more arithmetic."""
         return self.n * self.p >= current_tuning().expensive_cells and not self.folds
 
+    @property
+    def sample_rows(self) -> int:
+        """How many rows may be kept for held-out limits."""
+        tuning = current_tuning()
+        return min(tuning.sample_cells // (self.p + self.m), tuning.sample_rows)
+
     def tile_bytes(self, rows: int, copies: float) -> int:
         """Of `copies` float64 tiles of [X Y], and those that decoding and the steps make."""
         copies += bool(self.inputs.steps) + (not self.is_plain)

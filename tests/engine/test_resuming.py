@@ -183,7 +183,7 @@ def test_a_lasting_fault_ends_the_run(source, out, monkeypatch, code, tries):
     with monkeypatch.context() as patch:
         seen = failing_reads(patch, raising(code), range(4, 99))
         with pytest.raises(OSError, match=errno.errorcode[code]):
-            fitted(source, out)
+            fitted(source, out, scores=False)
     assert len(seen) == 4 + tries
     assert header(fitted(source, out, scores=False))["bytes_read"] <= 50 * ROW
 
@@ -199,7 +199,7 @@ def test_ctrl_c_stops_the_threads_and_keeps_the_progress(tmp_path, out, monkeypa
         with monkeypatch.context() as patch:
             failing_reads(patch, interrupt, {12})
             with pytest.raises(KeyboardInterrupt):
-                fitted(source, out, compute={"threads": 2})
+                fitted(source, out, scores=False, compute={"threads": 2})
     finally:
         signal.signal(signal.SIGINT, handler)
     result = fitted(source, out, scores=False)

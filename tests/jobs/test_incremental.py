@@ -42,8 +42,8 @@ def test_reads_as_the_system_counts_them(tmp_path, out):
     data = series(10_250, 100)
     source = write(data.isel(time=slice(10_050)), tmp_path / "in.zarr", rows=250)
 
-    def reads(**model):
-        return bytes_read_by(lambda: run_fit(job(source, out, scores=False, model=model)))
+    def reads(**settings):
+        return bytes_read_by(lambda: run_fit(job(source, out, scores=False, **settings)))
 
     first = reads()
     assert first > 7e6
@@ -51,7 +51,8 @@ def test_reads_as_the_system_counts_them(tmp_path, out):
     append(data.isel(time=slice(10_050, None)), source)
     assert reads() < 0.15 * first
     np.testing.assert_allclose(load(out).explained_variance, eigenvalues(data.x), 1e-9)
-    assert reads(n_components=4) < 0.05 * first
+    assert reads(limits={"confidence": 0.99}) < 0.05 * first
+    assert reads(model={"n_components": 4}) < 0.05 * first
 
 
 def test_unchanged_input_leaves_the_result_alone(source, out, caplog):

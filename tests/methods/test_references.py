@@ -138,7 +138,13 @@ def test_gasoline_diagnostics(reference, solver, method, scale, count):
     expected = reference("gasoline_ref_diagnostics").sel(scaling=scale, ncomp=count)
     y = data.octane if method == "pls" else None
     result = fitting.fit(
-        data.nir, y, x={"scale": scale}, method=method, n_components=count, solver=solver
+        data.nir,
+        y,
+        x={"scale": scale},
+        limits={"method": "classical"},
+        method=method,
+        n_components=count,
+        solver=solver,
     )
     for name in ("t2", "q", *(("vip", "selectivity_ratio") if method == "pls" else ())):
         assert_close(result[name], expected[f"{method}_{name}"])

@@ -12,16 +12,20 @@ from latent_stream.config_file import check_config
 from latent_stream.jobs.apply import run_apply
 from latent_stream.jobs.fit import fit_in_memory
 
+CLASSICAL = {"method": "classical"}
+
 
 def box_limit(q, confidence):
     mean, variance = np.mean(q), np.var(q, ddof=1)
     return variance / (2 * mean) * stats.chi2.ppf(confidence, 2 * mean**2 / variance)
 
 
-def test_limits_hold_for_fresh_gaussian_data(solver, tmp_path):
+def test_classical_limits_hold_for_fresh_gaussian_data(solver, tmp_path):
     x, n, model = fitting.planted(12_000, 20, noise=0.5), 2000, str(tmp_path / "model")
     source = fitting.save(x[:n], tmp_path / "x")
-    result = fitting.fit_store(source, model, model={"n_components": 4, "solver": solver})
+    result = fitting.fit_store(
+        source, model, model={"n_components": 4, "solver": solver}, limits=CLASSICAL
+    )
     assert_close(result.t2.mean(), 4 * (n - 1) / n)
     assert_close(result.q_limit, box_limit(result.q.values, 0.95))
     run_apply(model, fitting.save(x[n:], tmp_path / "new"), str(tmp_path / "out"))
@@ -34,9 +38,9 @@ def test_limits_hold_for_fresh_gaussian_data(solver, tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(1500, 12), (400, 60), (100, 300)])
-def test_the_q_limit_needs_no_scores(solver, shape):
+def test_the_classical_q_limit_needs_no_scores(solver, shape):
     x, model = fitting.planted(*shape, noise=0.5), {"n_components": 4, "solver": solver}
-    config = check_config({"model": model, "output": {"scores": False}})
+    config = check_config({"model": model, "limits": CLASSICAL, "output": {"scores": False}})
     result = fit_in_memory(config, fitting.labelled(x))
     scored = fitting.fit(x, **model)
     assert "q" not in result
@@ -55,7 +59,7 @@ def test_the_features_behind_an_alarm(method):
     projection = model.weights @ np.linalg.inv(model.loadings.T @ model.weights)
     residuals = centred - model.scores @ model.loadings.T
     for name, terms in {"q": residuals**2, "t2": centred * (weighted @ projection.T)}.items():
-        high = (result[name] > result[f"{name}_limit"]).values
+        high = (result[name] > result[f"sample_{name}_limit"]).values
         order = np.argsort(-terms[high])[:, :3]
         np.testing.assert_array_equal(result[f"{name}_top_features"][high], order)
         shares = np.take_along_axis(terms[high], order, 1) / terms[high].sum(1, keepdims=True)

@@ -188,7 +188,7 @@ def test_images_of_samples_hide_no_alarm():
     values[1, 17, 203, 2] = 1.5
     data = xr.DataArray(values, dims=("day", "y", "x", "band"), name="v")
     result = fit(data, x={"sample_dims": ["day", "y", "x"]}, n_components=1)
-    result["q_limit"] = 1.0
+    result["sample_q_limit"][:] = 1.0
     made = figures(result)
     excess = made["alarm_map"].axes[1].collections[0].get_array()
     assert np.argwhere(excess > 1).tolist() == [[17, 203 // 4]]

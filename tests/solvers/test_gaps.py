@@ -163,12 +163,12 @@ def test_error_names_the_first_gap(solver, shape):
         fitting.fit(x, missing="error", solver=solver)
 
 
-def test_apply_skips_gaps_and_reconstruct_fills_them(tmp_path):
+def test_apply_scores_samples_with_gaps_and_reconstruct_fills_them(tmp_path):
     whole = fitting.planted(260, 40, rank=2, noise=0.01)
     x, model = with_gaps(whole, 30), str(tmp_path / "model")
     fitting.fit_store(fitting.save(x[:200], tmp_path / "x"), model, model={"n_components": 3})
     run_apply(model, fitting.save(x[200:], tmp_path / "new"), str(tmp_path / "out"))
-    expected = textbook.fit(x[:200], n_components=3).transform(x[200:])
-    assert_columns(fitting.load(tmp_path / "out").scores, expected, 1e-6)
+    expected = textbook.fit(x[:200], n_components=3).transform(whole[200:])[:, :2]
+    assert_columns(fitting.load(tmp_path / "out").scores[:, :2], expected, 0.01)
     run_reconstruct(model, str(tmp_path / "filled"))
     assert_close(fitting.load(tmp_path / "filled").x, whole[:200], 0.03)

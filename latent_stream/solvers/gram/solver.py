@@ -18,6 +18,7 @@ from latent_stream.solvers.gram.dual_folds import DualFolds
 from latent_stream.solvers.gram.dual_problem import DualProblem, dual_problem
 from latent_stream.solvers.nipals import refine
 from latent_stream.solvers.problem import Fit, Problem, Subset
+from latent_stream.solvers.row_sample import DualRows, RowSampler
 from latent_stream.solvers.shape import Shape
 from latent_stream.solvers.step_fitting import learn_steps
 from latent_stream.terminal import get_logger
@@ -58,7 +59,13 @@ class GramSolver(Solver):
             solve_seconds=flops / FLOPS + 60 * n * side / SWEEP_RATE,
             rounds=1 if shares else rounds,
             extra_bytes={i: 8 * n for i, own in enumerate(sides) if own in gathers},
+            kept=8 * n * (narrow + min(wide, n * len(set(sides)))),
         )
+
+    def sampler(self, shape: Shape) -> RowSampler | None:
+        """The dual form has every row. A fold can rescale only the features themselves."""
+        sampler = RowSampler(shape.n, shape.sample_rows)
+        return sampler if sampler.holds_all and shape.config.output.scores else None
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:
         return (yield from _solve(problem, subset))[0]
@@ -110,7 +117,13 @@ def _solve(
     gappy = form.is_initial_guess or any(np.isnan(side.values).any() for side in (form.x, form.y))
     model = small.with_vectors(x, y, has_gaps=gappy).above_noise(prepared.noise)
     known = q_moments if len(model) == len(small) else None
-    return Fit("gram", prepared, model, known, form.is_initial_guess), form
+    rows = _dual_rows(form) if problem.keeps_rows(subset) and not form.is_initial_guess else None
+    return Fit("gram", prepared, model, known, form.is_initial_guess, rows=rows), form
+
+
+def _dual_rows(form: DualProblem) -> DualRows:
+    roots = np.sqrt(form.weights / form.weights.mean())[:, None]
+    return DualRows(form.x.matrix / roots, form.y.matrix / roots, form.rows, form.weights)
 
 
 def _q_moments(form: DualProblem, model: Components) -> QMoments:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from latent_stream.engine.reduction import ROWS, Passes
+from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.krylov_basis import KrylovBasis
 from latent_stream.linalg.scaling import ratio
 from latent_stream.linalg.vector_products import KEPT_CELLS
@@ -21,6 +22,7 @@ from latent_stream.solvers.krylov.products import Centre
 from latent_stream.solvers.krylov.start_vectors import Q_VECTORS, first_vectors
 from latent_stream.solvers.problem import REST, Fit, Problem, Subset
 from latent_stream.solvers.row_moments import RowMoments, summarise_rows
+from latent_stream.solvers.row_sample import RowSample
 from latent_stream.solvers.shape import Shape
 
 
@@ -46,6 +48,7 @@ class StreamSolver(Solver):
             solve_seconds=d * search.passes * search.vectors_per_pass * 12 / SWEEP_RATE + 2e-3,
             rounds=rounds,
             idle_at_first=at_once * 8 * d * 2 * basis,
+            kept=8 * d * 2 * basis,
         )
 
     def basis_sizes(self, shape: Shape) -> Sequence[int]:
@@ -63,7 +66,10 @@ class StreamSolver(Solver):
         skips_gaps = problem.config.model.skips_gaps
         vectors, at_random = yield from first_vectors(problem, subset, generator)
         request = RowMoments(
-            subset, test_vectors=vectors, capacity=problem.plan.gap_rows * skips_gaps
+            subset,
+            test_vectors=vectors,
+            capacity=problem.plan.gap_rows * skips_gaps,
+            sampler=problem.sampler_in_fit,
         )
         summary = (yield from summarise_rows(request))[1].pop(REST)
         prepared = summary.prepare(problem, subset)
@@ -78,10 +84,13 @@ class StreamSolver(Solver):
         iteration.absorb(vectors, summary.moments.product)
         deviation = np.where(prepared.factor > 0, summary.moments.deviation, np.inf)
         centre = Centre(subset, summary.blank, summary.moments.mean, deviation)
+        sample = summary.sample if subset.held_out is None else RowSample()
         del request, summary, vectors
         model = yield from iteration.run(
             centre, as_initial_guess=is_guess, began_at_random=at_random
         )
         problem.check_count(len(model))
         q_moments = iteration.q_moments(model)
-        return Fit("stream", prepared, model, q_moments, is_guess, has_exact_rows=False)
+        is_kept = problem.keeps_rows(subset) and not with_gaps
+        rows = CompressedRows(basis.rows, basis.basis) if is_kept else None
+        return Fit("stream", prepared, model, q_moments, is_guess, False, rows, sample)

@@ -1,0 +1,176 @@
+"""The T² and Q that new samples can be expected to have, from what a fit still holds in memory.
+
+There are three sources, from the best:
+
+1. All training rows, as they are or in the gram solver's dual form. They are cross-validated.
+2. A sample of the rows, with the solver's compressed rows. Runs of the sample are taken out of the
+   model, which shows by how much the training values of all rows must be inflated.
+3. The training values alone, inflated as the residuals of a linear regression would be.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from latent_stream.linalg.components import Components
+from latent_stream.linalg.decompositions import Goal
+from latent_stream.linalg.held_out import (
+    ENOUGH_HELD_OUT,
+    N_FOLDS,
+    CompressedRows,
+    SampleOrder,
+    Side,
+    cross_validate,
+    distances,
+    inflation,
+)
+from latent_stream.linalg.limits import as_if_complete, residual_inflation
+from latent_stream.matrix.data_matrix import Block, Tile
+from latent_stream.model.fitted import Model
+from latent_stream.model.new_data import calendar_of
+from latent_stream.preprocessing import steps
+from latent_stream.solvers.held_out import scorable
+from latent_stream.solvers.problem import Fit, Problem, weights_of
+from latent_stream.solvers.row_sample import DualRows, RowSample
+
+_FREE_FLOPS, _SHARE_OF_FIT = 2e10, 0.5
+"""Refits may take a third of a second, plus this many operations for each that the cross-products
+of the data take, which is about a quarter of their time. One refit is always made."""
+_FEWEST_ROWS = 4
+"""With fewer training samples, a fold would leave too few to estimate a variance from."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Estimates the held-out T² and Q of a model's training samples."""
+
+    problem: Problem
+    fit: Fit
+    model: Model
+    sample: RowSample
+
+    def values(self, trained: np.ndarray) -> np.ndarray:
+        """T² and Q (2, k) of typical new samples that are complete.
+
+        `trained` (3, j) has T², Q and the number of gaps of training samples spread over the data.
+        """
+        model, rows, dual = self.model, self._rows, self.fit.rows
+        n, scale = model.n_samples, self._scale_inflation
+        if n >= _FEWEST_ROWS and len(rows.x) == n:
+            x, y = np.hsplit(self._prepared(rows), [self.problem.shape.p])
+            return self._cross_validated(
+                DualRows(x, y, self._numbers, weights_of(rows)), as_is=True
+            )
+        if n >= _FEWEST_ROWS and isinstance(dual, DualRows):
+            return self._cross_validated(dual, as_is=False) * scale
+        learned = self._n_baseline_terms
+        factor = self._inflation() * scale * (n + learned) / max(n - learned, 1)
+        return self._as_if_complete(trained[:2], trained[2]) * factor
+
+    def trained_values(self, first_row: int = 0) -> np.ndarray:
+        """T², Q and the number of gaps (3, j) of the scattered rows of the sample."""
+        model, rows, sampler = self.model, self._rows, self.problem.plan.sampler
+        if sampler is None:
+            return np.zeros((3, 0))
+        numbers = self._numbers
+        x = model.x.prepare(rows.x[sampler.is_scattered(numbers) & (numbers >= first_row)])
+        found = distances(model.components, model.n_samples, x)
+        return np.vstack([found, np.isnan(x).sum(1)])
+
+    @cached_property
+    def _rows(self) -> Tile:
+        """The sampled rows that trained the model, in the order of the data."""
+        model, shape = self.model, self.problem.shape
+        rows = self.sample.joined(shape.p, shape.m)
+        return rows.part(scorable(rows, model.x, model.y, drop=model.config.model.drops_gaps))
+
+    @property
+    def _numbers(self) -> np.ndarray:
+        return np.asarray(self._rows.at)
+
+    def _prepared(self, rows: Tile) -> np.ndarray:
+        """[X Y] in the space of the fit, without the sample weights."""
+        counts = self.fit.prepared.counts
+        mean_weights = np.full(len(rows.x), counts.weight / counts.n_samples)
+        return self.fit.prepared.rows(np.hstack([rows.x, rows.y]), mean_weights)
+
+    def _as_if_complete(self, values: np.ndarray, n_gaps: np.ndarray) -> np.ndarray:
+        p = int(np.count_nonzero(self.fit.prepared.factor[: self.problem.shape.p]))
+        return as_if_complete(values, n_gaps, p - len(self.model.components))
+
+    @cached_property
+    def _n_baseline_terms(self) -> int:
+        """The parameters of each feature's climatology and trend, less the mean in each."""
+        return sum(len(step.parameters) - 1 for step in steps.final_baselines(self.model.steps))
+
+    @property
+    def _scale_inflation(self) -> float:
+        """A normal value divided by a standard deviation with ν degrees of freedom follows
+        Student's t, whose variance is ν/(ν − 2). This serves where no fold estimates the scales."""
+        freedom = max(self.model.n_samples - 1 - self._n_baseline_terms, 3)
+        return freedom / (freedom - 2) if self.model.config.x.scale == "std" else 1
+
+    def _goal(self, n_rows: int) -> Goal:
+        count = min(len(self.model.components), n_rows)
+        return replace(self.model.method.goal(self.fit.prepared), count=count, explained=None)
+
+    def _most_fits(self, k: int, p: int, m: int) -> int:
+        """How many models of k rows, p features and m responses may be fitted."""
+        shape, count = self.problem.shape, len(self.model.components)
+        allowed = _FREE_FLOPS + _SHARE_OF_FIT * shape.n * shape.p * min(shape.n, shape.p)
+        return max(int(allowed / shape.method.flops(k, p, m, count)), 1)
+
+    def _cross_validated(self, rows: DualRows, *, as_is: bool) -> np.ndarray:
+        """From all training rows. Only with their features `as_is` can a fold scale them anew."""
+        inputs, config = self.problem.inputs, self.problem.config
+        extras = {name: v[rows.numbers] for name, v in Block(inputs.matrix, {}).extras.items()}
+
+        def side(name: steps.Side, values: np.ndarray) -> Side:
+            terms = tuple(s.terms(extras) for s in steps.final_baselines(self.model.steps, name))
+            settings = config.x if name == "x" else config.y
+            # Only the features' scales enter T² and Q directly, so Y keeps those of the whole.
+            return Side(values, terms, as_is and settings is config.x and settings.scale == "std")
+
+        def refit(x: np.ndarray, y: np.ndarray) -> Components:
+            model = self.model.method.fit_complete(x, y, self._goal(len(x) - 1))
+            return model.above_noise(np.full(x.shape[1], self.fit.prepared.noise.mean()))
+
+        n, groups = len(rows.x), inputs.groups()
+        numbers = groups.of(rows.numbers) if groups else rows.numbers
+        order = SampleOrder.of(numbers, is_time_series=calendar_of(inputs.samples) is not None)
+        most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
+        weights = rows.weights / rows.weights.mean()
+        values = cross_validate(side("x", rows.x), side("y", rows.y), weights, order, refit, most)
+        return self._as_if_complete(values, np.isnan(rows.x).sum(1))
+
+    def _inflation(self) -> np.ndarray:
+        """(2, 1): held-out over training T² and Q, for data of which only a sample is held."""
+        model, compressed, sampler = self.model, self.fit.rows, self.problem.plan.sampler
+        n, count, p = model.n_samples, len(model.components), self.problem.shape.p
+        pairs: list[np.ndarray] = []
+        if isinstance(compressed, CompressedRows) and sampler and n >= _FEWEST_ROWS:
+            most = self._most_fits(len(compressed.rows), p, self.problem.shape.m)
+            for removed, judged in sampler.folds(self._numbers, max(n // N_FOLDS, 1)):
+                pairs += self._taken_out(compressed, self._rows.part(removed), judged[removed])
+                if len(pairs) == most or sum(pair.shape[-1] for pair in pairs) >= ENOUGH_HELD_OUT:
+                    break
+        if pairs:
+            return inflation(*np.concatenate(pairs, axis=-1))
+        return np.array([[(n + 1) / max(n - count - 1, 1)], [residual_inflation(count, n)]])
+
+    def _taken_out(
+        self, compressed: CompressedRows, removed: Tile, judged: np.ndarray
+    ) -> list[np.ndarray]:
+        """The held-out and the training values (2, 2, k) of the `judged` among the removed rows."""
+        model, counts, p = self.model, self.fit.prepared.counts, self.problem.shape.p
+        rows, n = np.nan_to_num(self._prepared(removed), copy=False), counts.n_samples
+        rest, mean = compressed.without(rows, weights_of(removed) * n / counts.weight, n)
+        refitted = model.method.fit(rest[:, :p], rest[:, p:], self._goal(len(rest)))
+        if len(refitted) < len(model.components):
+            return []
+        x = rows[judged, :p]
+        held_out = distances(refitted, n - len(rows), x - mean[:p])
+        return [np.array([held_out, distances(model.components, n, x)])]

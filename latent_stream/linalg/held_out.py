@@ -1,0 +1,240 @@
+"""T² and Q of training samples under models that were fitted without them.
+
+A model fits its own samples better than it will fit new ones, so their Q is too small, and their
+T² can be off either way. Limits are therefore set from held-out values. Both ways of getting those
+work in memory: `cross_validate` where all rows are held, and `CompressedRows.without` where only a
+sample is.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from latent_stream.linalg.components import Components
+from latent_stream.linalg.missing_features import MissingFeatures
+from latent_stream.linalg.projector import project
+from latent_stream.linalg.scaling import column_squares, ratio
+from latent_stream.linalg.scatter import ScatterMatrix
+
+Refit = Callable[[np.ndarray, np.ndarray], Components]
+"""Fits the model again to rows of X and of Y, which are centred and have no gaps."""
+
+# The constants below were chosen in trials on the data sets of benchmarks/false_alarms.py.
+N_FOLDS = 20
+"""The folds for independent samples. With 10, a fold's model is noticeably worse than the whole."""
+_N_BLOCK_FOLDS = 10
+"""The folds for autocorrelated samples, which need longer blocks."""
+_FADED = 0.15
+"""Samples count as independent from the lag at which their correlation falls under this."""
+_BLOCK_LAGS = 20
+"""A block is at least this many times that lag, if the record is long enough."""
+_FILL_ROUNDS = 4
+"""With gaps, a fold is fitted this many times, each time as the last fit filled them."""
+ENOUGH_HELD_OUT = 1000
+"""No further fold is fitted once this many independent samples have been held out."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """Prepared X or Y (n, p) in memory, and what a fold must learn again of it."""
+
+    values: np.ndarray
+    """NaN in the gaps. The columns may be any rotation of the features unless `is_standardised`."""
+    baselines: tuple[np.ndarray, ...] = ()
+    """The regressors (n, k) of each climatology or trend that was subtracted."""
+    is_standardised: bool = False
+
+    def narrowed(self) -> Side:
+        """The same rows rotated onto n columns, if they have more and no fold rescales them."""
+        n, p = self.values.shape
+        if p <= n or self.is_standardised:
+            return self
+        return replace(self, values=np.asarray(np.linalg.qr(self.values.T, mode="r")).T)
+
+    def prepared_by(self, weights: np.ndarray, whole: np.ndarray) -> np.ndarray:
+        """All rows, with the baselines, means and scales learned from rows with these `weights`.
+
+        `whole` are the weights of the model of all samples.
+        """
+        values = self.values
+        for terms in self.baselines:
+            sizes = np.abs(terms).max(0)
+            terms = ratio(terms, sizes)
+            weighted = terms.T * weights
+            solver = np.linalg.pinv(weighted @ terms, 1e-12, hermitian=True)
+            values = values - terms @ (solver @ (weighted @ values))
+        values = values - weights @ values / weights.sum()
+        if self.is_standardised:
+            before, after = _variance(self.values, whole), _variance(values, weights)
+            # A feature that is constant, but for rounding, in these rows keeps its scale.
+            values *= np.sqrt(np.where(after > 1e-16 * before, ratio(before, after), 1))
+        return values
+
+
+def _variance(centred: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    n = np.count_nonzero(weights)
+    return np.einsum("i,ij,ij->j", weights, centred, centred) * (n / (n - 1) / weights.sum())
+
+
+def distances(
+    model: Components, n: int, rows: np.ndarray, filled: np.ndarray | None = None
+) -> np.ndarray:
+    """T² and Q (2, k) of prepared `rows` (k, p) under a model of n samples, as `project` has it."""
+    projected = project(rows, model, filled=filled)
+    scores, residuals = projected.scores, projected.residuals(model)
+    t2 = np.vecdot(scores, model.whitened(scores)) * (n - 1)
+    return np.array([t2, np.vecdot(residuals, residuals)])
+
+
+def cross_validate(
+    x: Side, y: Side, weights: np.ndarray, order: SampleOrder, refit: Refit, most_fits: int
+) -> np.ndarray:
+    """T² and Q (2, n) of each row as a new sample. `weights` (n,) average 1.
+
+    At most `most_fits` folds are fitted. The rows of the other folds keep their training values,
+    times the ratio of held-out to training values in the folds that were fitted.
+    """
+    n, gaps = len(weights), np.isnan(x.values)
+    has_gaps = bool(gaps.any())
+    x = replace(x, values=np.nan_to_num(x.values)) if has_gaps else x.narrowed()
+    y = replace(y, values=np.nan_to_num(y.values)).narrowed()
+
+    def fitted(trains: np.ndarray) -> tuple[Components, np.ndarray]:
+        """The model of some rows, and all rows as it prepares them and fills their gaps."""
+        own = weights * trains * (trains.sum() / weights[trains].sum())
+        rows, roots = x.prepared_by(own, weights), np.sqrt(own[trains])[:, None]
+        of_y = y.prepared_by(own, weights)[trains] * roots
+        for _ in range(_FILL_ROUNDS if has_gaps else 1):
+            model = refit(rows[trains] * roots, of_y)
+            if has_gaps and len(model):
+                variance = column_squares(project(rows, model).residuals(model)) / n
+                regression = MissingFeatures.of(model, int(trains.sum()), variance)
+                rows = regression.fill(np.where(gaps, np.nan, rows))
+        return model, rows
+
+    filled = gaps if has_gaps else None
+    model, rows = fitted(np.ones(n, bool))
+    trained, held = distances(model, n, rows, filled), np.full((2, n), np.nan)
+    lag, excess = order.correlated_lags(model, rows), []
+    for held_out, trains in order.folds(lag, most_fits):
+        del rows
+        model, rows = fitted(trains)
+        if len(model):
+            values = distances(model, int(trains.sum()), rows, filled)
+            held[:, held_out] = values[:, held_out]
+            excess.append(values[1].mean() - trained[1].mean())
+    done = ~np.isnan(held[0])
+    held[:, ~done] = trained[:, ~done] * inflation(held[:, done], trained[:, done])
+    if excess and not lag:
+        # A fold's model has fewer samples than the whole one. Its excess Q over all rows measures
+        # what that costs, which is the correction of K-fold cross-validation by Burman (1989).
+        held[1] *= np.clip(1 - ratio(np.mean(excess), held[1].mean()), 0.5, 1)
+    return held
+
+
+def inflation(held_out: np.ndarray, trained: np.ndarray) -> np.ndarray:
+    """(2, 1): how many times larger T² and Q are for the same rows when they are held out."""
+    totals = trained.sum(1, keepdims=True)
+    return np.where(totals > 0, ratio(held_out.sum(1, keepdims=True), totals), 1)
+
+
+@dataclass(frozen=True)
+class SampleOrder:
+    """What is known of how n samples depend on one another."""
+
+    groups: np.ndarray
+    """(n,): replicates share a number. The numbers count from 0, as the groups first appear."""
+    is_time_series: bool
+
+    @classmethod
+    def of(cls, groups: np.ndarray, *, is_time_series: bool) -> SampleOrder:
+        """With fewer than four groups there is nothing to hold out, and each row counts alone."""
+        groups = np.unique(groups, return_inverse=True)[1]
+        return cls(groups if groups.max() >= 3 else np.arange(len(groups)), is_time_series)
+
+    def correlated_lags(self, model: Components, rows: np.ndarray) -> int:
+        """The largest lag at which the scores or the residuals of the groups are correlated.
+
+        It is 0 unless the correlation at lag 1 passes 2/√n in a time series, and 3.5/√n otherwise.
+        Samples in a table are often sorted, and a slight trend there says little about new ones.
+        """
+        rows = rows[np.unique(self.groups, return_index=True)[1]]
+        projected, n = project(rows, model), len(rows)
+        parts = [projected.scores / np.sqrt(model.score_squares), projected.residuals(model)]
+        # Residuals that are only rounding say nothing of the samples.
+        parts = parts[: 1 + (np.linalg.norm(parts[1]) > 1e-10 * np.linalg.norm(rows))]
+
+        def correlation(lag: int) -> float:
+            shares = (ratio(np.vdot(v[lag:], v[:-lag]), np.vdot(v, v)) for v in parts)
+            return float(max(shares)) * n / (n - lag)
+
+        if n < 2 or correlation(1) < (2 if self.is_time_series else 3.5) / math.sqrt(n):
+            return 0
+        lag = 1
+        while (longer := math.ceil(1.25 * lag)) <= n // _N_BLOCK_FOLDS and (
+            correlation(longer) > _FADED
+        ):
+            lag = longer
+        return lag
+
+    def folds(self, lag: int, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For up to `most` folds, which samples are held out and which train.
+
+        Independent groups are dealt out in turn. Correlated ones are dealt out in blocks, and the
+        `lag` groups on each side of a block do not train, as in the hv-block cross-validation of
+        Racine (2000).
+        """
+        n = int(self.groups.max()) + 1
+        count = min(_N_BLOCK_FOLDS if lag else N_FOLDS, n)
+        n_blocks = count * max(n // (count * lag * _BLOCK_LAGS), 1) if lag else n
+        fold = np.arange(n) * n_blocks // n % count
+        wanted = min(count, most, math.ceil(ENOUGH_HELD_OUT * (1 + lag) * count / n))
+        for number in (np.arange(wanted) * 2 + 1) * count // (2 * wanted):
+            near = np.convolve(fold == number, np.ones(2 * lag + 1))[lag : lag + n] > 0
+            trains = ~near[self.groups]
+            if trains.sum() >= 2:
+                yield fold[self.groups] == number, trains
+
+
+@dataclass(frozen=True)
+class CompressedRows:
+    """A few rows R = UᵀA (r, d) that stand in for prepared [X Y] = A (n, d), with UᵀU = I."""
+
+    rows: np.ndarray
+    vectors: np.ndarray | None = None
+    """Z (r, d) with U = AZᵀ, where R has A's cross-products only along some directions."""
+    pivots: np.ndarray | None = None
+    """Otherwise R is a factor of AᵀA, and these columns of it form an upper triangle."""
+
+    def _coordinates(self, rows: np.ndarray) -> np.ndarray:
+        """The rows of U (k, r) that belong to these `rows` of A."""
+        if self.pivots is None:
+            assert self.vectors is not None
+            return rows @ self.vectors.T
+        triangle, given = self.rows[:, self.pivots], rows[:, self.pivots]
+        constant = np.flatnonzero(triangle.diagonal() == 0)
+        triangle[constant, constant] = 1
+        return linalg.solve_triangular(triangle, given.T, trans="T", check_finite=False).T
+
+    def without(
+        self, rows: np.ndarray, weights: np.ndarray, n: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The compressed rows and the mean (d,) of the data less `rows` (k, d) with `weights` (k,).
+
+        All n weights average 1. Let F be the root-weighted rows, with one more for the shift of the
+        mean, and V their rows of U. The rest of U has the cross-products I − VᵀV = LLᵀ, so the rest
+        of the data compresses to L⁻¹(R − VᵀF).
+        """
+        remaining = max(n - weights.sum(), 1e-9 * n)
+        mean = -(weights @ rows) / remaining
+        removed = np.vstack([rows * np.sqrt(weights)[:, None], mean * np.sqrt(remaining)])
+        own = self._coordinates(removed)
+        factor = ScatterMatrix(np.eye(len(self.rows)) - own.T @ own).factor()
+        left = (self.rows - own.T @ removed)[factor.pivots]
+        triangle = factor.rows[:, factor.pivots]
+        return linalg.solve_triangular(triangle, left, trans="T", overwrite_b=True), mean
