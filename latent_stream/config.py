@@ -5,6 +5,7 @@ The tables of docs/config.md are made from the docstrings and descriptions in th
 
 from __future__ import annotations
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -120,6 +121,19 @@ class Savgol(Section):
 Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="step")]
 
 
+def _as_lists(entries: Any) -> Any:
+    """Labels that come as an array, an index or a range, as the lists that a result can store."""
+    if not isinstance(entries, dict):
+        return entries
+    several = {k: v for k, v in entries.items() if getattr(v, "ndim", 0) or type(v) in (range, set)}
+    return entries | {
+        key: list(v.values if hasattr(v, "values") else v) for key, v in several.items()
+    }
+
+
+Choices = Annotated[dict[str, Any], BeforeValidator(_as_lists)]
+
+
 class Companion(Section):
     """A variable that describes the data's cells, in the data's store or in another."""
 
@@ -131,6 +145,8 @@ class Companion(Section):
     def _usable(cls, given: Any) -> Any:
         given = {"variable": given} if isinstance(given, str) else given
         is_table = isinstance(given, dict) and set(given) <= set(cls.model_fields)
+        if is_table and isinstance(given.get("store"), os.PathLike):
+            given = given | {"store": os.fspath(given["store"])}
         if isinstance(given, cls) or (is_table and (given.get("store") or given.get("variable"))):
             return given
         raise ValueError(f"give a variable's name, or a table of {', '.join(cls.model_fields)}")
@@ -154,10 +170,10 @@ class Variables(Section):
     variables: Names | None = Field(
         None, min_length=1, description="One name or a list. Default: the only one."
     )
-    select: dict[str, Any] = Field(
+    select: Choices = Field(
         {}, description="Per dimension or coordinate: a label, `{ from, to }`, or a list of those."
     )
-    exclude: dict[str, Any] = Field({}, description="What to leave out, written as in `select`.")
+    exclude: Choices = Field({}, description="What to leave out, written as in `select`.")
     mask: Mask | None = Field(
         None,
         description="A variable over features or samples, where true keeps, or "

@@ -113,6 +113,8 @@ def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
         is_named = isinstance(validation.folds, settings.Groups) or validation.groups != "auto"
         per_sample += 14 if has_labels or is_named else 5
     per_sample += 7 * config.model.classifies
+    # A mask or a 2-D coordinate over several sample dimensions is compared as one long axis.
+    per_sample += (16 + SNAPPING_BYTES) * bool(is_indirect and len(inputs.samples.dims) > 1)
     # `Field.loaded` holds up to three copies of a small Y, of 8 bytes a value.
     small_y = min(3 * SMALL_FIELD_BYTES, 24 * inputs.samples.size * inputs.matrix.n_responses)
     y_names = (config.y.variables or y.data_variables) if config.y else []

@@ -39,7 +39,8 @@ def narrow(source: Source, names: Sequence[str], settings: config.Variables, sid
             data = _keeping(data, owners, _matches(data, coord, choice, "select"), "select")
     data = _cropped(data, names)
     for coord, choice, owners in _by_coordinate(data, names, settings.exclude, "exclude"):
-        data = _keeping(data, owners, ~_matches(data, coord, choice, "exclude"), "exclude")
+        if not isinstance(choice, list) or choice:  # a script may have found nothing to exclude
+            data = _keeping(data, owners, ~_matches(data, coord, choice, "exclude"), "exclude")
     return _masked(data, names, settings.mask, f"{side}.mask") if settings.mask else data
 
 

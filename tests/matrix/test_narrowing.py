@@ -248,3 +248,12 @@ def test_scattered_positions_of_a_large_netcdf_variable(tmp_path, chunks):
     x = {"select": {"lon": slice(-8, 4)}, "exclude": {"time": ["2001-02", "2002-07"]}}
     result = fit(str(tmp_path / "in.nc"), x=x, n_components=2)
     assert_pca(result, data.drop_isel(time=[1, 18])[..., np.r_[-8:5]])
+
+
+def test_labels_to_exclude_may_come_as_python_has_them(tmp_path):
+    data = globe()
+    exclude = {"time": data.time[:3], "lon": range(0, 60, 20), "lat": []}
+    PCA(2, exclude=exclude).fit(data).save(tmp_path / "model")
+    stored = latent_stream.load(tmp_path / "model")
+    assert_pca(stored.result_, data[3:, :, 3:])
+    assert_pca(stored.fit(data).result_, data[3:, :, 3:])
