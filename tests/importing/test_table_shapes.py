@@ -68,13 +68,20 @@ def save_workbook(file, **sheets):
     book.save(file)
 
 
-@pytest.mark.parametrize("name", ["Wavelength (nm)", "wavenumber", "cm-1", "Raman shift", None])
+@pytest.mark.parametrize(
+    "name", ["Wavelength (nm)", "wavenumber", "cm-1", "Energy (eV)", "Longueur", None]
+)
 def test_spectra_as_columns(name):
     turned, as_it_is = remedies(written(sideways(name)))
     assert_array_equal(turned.x, SPECTRA)
     assert_array_equal(turned.feature, AXIS)
     assert turned["sample"].values.tolist() == IDS
     assert_array_equal(as_it_is.x, SPECTRA.T)
+
+
+def test_transposed_columns_may_come_in_any_order_beside_remarks():
+    table = pd.DataFrame(SPECTRA.T, columns=IDS).assign(nm=AXIS, remarks="checked")
+    assert_array_equal(load(table.to_csv(index=False), transpose=True).x, SPECTRA)
 
 
 def test_transposed_rows_can_be_responses_and_blocks_can_be_small():
@@ -145,6 +152,10 @@ AROUND_THE_HEADER = {
     "comment among the rows": HEADER + BODY.replace("5\n", '5\n% cleaned, "twice\n'),
     "header in a comment": "# made by NumPy\n# " + HEADER + BODY,
     "title as wide as the table": "Plant,Unit 4,March\n\n" + HEADER + BODY,
+    "settings in comments": "#Meter,A,B\n#Range,4,5\n" + HEADER + BODY,
+    "a row in a comment": HEADER + "# 2024-02-29,7,7\n" + BODY,
+    "header again": HEADER + BODY.replace("5\n", "5\n\n" + HEADER),
+    "title wider than the table": "TOA5,north,CR1000,Std,daily\n" + HEADER + BODY,
     "spaces": "Daily means of the north plant\n" + (HEADER + BODY).replace(",", "  "),
     "spaces and comments": "# flow, in kg an hour\n#  " + (HEADER + BODY).replace(",", " "),
 }
@@ -210,6 +221,13 @@ def by_month(header, spelling):
 INDICES = {
     "year and month": by_month("YR  MON  NINO\n", "%Y  %m  "),
     "month names": by_month("Month,Year,nino\n", "%B,%Y,"),
+    "no names": by_month("", "%Y %m "),
+    "running seasons": "SEAS YR nino\n"
+    + "".join(
+        f"{('DJFMAMJJASONDJ')[t.month - 1 :][:3]} {t.year} {v}\n"
+        for t, v in zip(MONTHS, SERIES, strict=True)
+    ),
+    "no name for the year": NAMES.replace(",", " ") + "\n" + by_year(" "),
     "with days": by_month("year,month,day,nino\n", "%Y,%m,%d,"),
     "one column": by_month("Date,nino\n", "%Y%m,"),
     "year by month": f"An index\nYear,{NAMES},Annual\n" + by_year(",", end=",26.1"),
@@ -219,8 +237,8 @@ INDICES = {
 
 @pytest.mark.parametrize("text", INDICES.values(), ids=INDICES)
 def test_climate_indices_are_monthly_series(text):
-    store = load(text, y="nino")
-    assert_array_equal(store.nino, SERIES)
+    store = load(text)
+    assert_array_equal(store.x[:, 0], SERIES)
     assert_array_equal(store.time, MONTHS)
 
 
@@ -243,11 +261,13 @@ def test_responses_alone(options):
     assert load("id,glucose\nS1,0.25\nS2,0.5\n", y="glucose").glucose.sel(sample="S2") == 0.5
 
 
-@pytest.mark.parametrize("spelling", ["%d/%m/%Y;%H.%M.%S", "%d.%m.%Y %H.%M;"])
+@pytest.mark.parametrize("spelling", ["%d/%m/%Y;%H.%M.%S", "%d.%m.%Y;%H.%M", "%d.%m.%Y %H.%M;"])
 def test_dotted_times(spelling):
     times = pd.date_range("2004-03-10 18:10", periods=96, freq="h", unit="ns")
     text = "Date;Time;flow\n" + "".join(f"{time:{spelling}};0,8\n" for time in times)
     assert_array_equal(load(text)["sample"], times)
+    swapped = re.sub(r"(?m)^(.*?);(.*?);", r"\2;\1;", text)
+    assert_array_equal(load(swapped)["sample"], times)
 
 
 TIMES = pd.date_range("2024-05-01", periods=80, freq="min", unit="ns", name="time")
@@ -289,8 +309,9 @@ def test_long_spectra_keep_what_is_said_of_each_sample():
     assert_array_equal(store.protein, np.arange(8))
 
 
-def test_several_stations_at_each_time_are_not_a_long_table():
+def test_stations_and_replicates_are_not_a_long_table():
     rows = "".join(f"2024-03-0{d},{site},1.5,2\n" for d in "123" for site in "AB")
+    assert load("id,rep,a\nS1,x,1\nS1,y,2\nS2,x,3\nS2,y,4\n").x.shape == (4, 1)
     assert load("date,station,temp,rain\n" + rows).x.shape == (6, 2)
 
 

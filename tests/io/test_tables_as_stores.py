@@ -102,6 +102,14 @@ def test_new_data_has_the_columns_of_the_model_in_any_spelling():
     assert_allclose(applied("n.csv").scores, scores, atol=1e-6)
 
 
+def test_settings_name_columns_as_the_table_does():
+    table = SPECTRA.assign(**{"fat g/kg": Y[:, 0], "scanned": "01/02/2024"})
+    exclude = {"Sample ID": list(IDS[20:])}
+    result = fit(save(table, "x.csv"), y_variables="fat g/kg", x_exclude=exclude)
+    assert_allclose(result.predictions, expected(rows=slice(20))[:20], rtol=1e-6)
+    assert_allclose(applied("x.csv", "--y", "x.csv").observed, Y[:, 0], rtol=1e-6)
+
+
 def test_several_responses_and_named_predictors():
     result = fit(save(SPECTRA, "x.csv"), y_store=save(LAB, "y.csv"))
     assert result.response.values.tolist() == ["protein", "Fat %"]

@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from latent_stream.errors import InputError
 
+_PLAIN = {0: None, 0xFEFF: None} | {ord(c) + 0xFEE0: c for c in "0123456789."}
+"""Names lose NULs and byte-order marks, and their full-width digits become plain ones."""
 _ALWAYS_ALLOWED = 2**24  # so that a small job gets as far as its plan, which names a budget
 
 
@@ -84,7 +86,7 @@ def check_room(file: object, width: int, column_bytes: int, memory: int | None) 
 
 
 def tidy_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).replace("\ufeff", "").split())
+    return " ".join(unicodedata.normalize("NFC", name).translate(_PLAIN).split())
 
 
 def name_key(name: str) -> str:

@@ -12,10 +12,11 @@ _NINES = [float(f"{'9' * a}.{'9' * b}") for a in range(1, 10) for b in range(6)]
 _CODES = np.array(
     [-n for n in _NINES if n > 9]
     + [n for n in _NINES if n > 99]
-    + [-888, -8888, -7777, -999.25, -32767, -32768, -2147483647, -2147483648]  # -999.25: well logs
+    + [-200, -888, -8888, -7777, -999.25, -32767, -32768, 1 - 2**31, -(2**31)]
     + [sign * n for sign in (1, -1) for n in (9.99e8, 9.999e20, 9.99e33, 9.96921e36, 3.4028235e38)]
     + [sign * 10.0**n for sign in (1, -1) for n in (20, 30, 31, 35, 36, 38)]
 )
+"""Runs of nines, the codes of some loggers and of well logs, and the fills of GRIB and NetCDF."""
 
 
 class Codes:

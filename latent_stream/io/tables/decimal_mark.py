@@ -10,6 +10,7 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, name_key
 from latent_stream.io.tables.numbers import is_number, matches
 from latent_stream.io.tables.options import Options
+from latent_stream.io.tables.roles import TIME_NAME
 
 
 def find_decimal(
@@ -20,6 +21,9 @@ def find_decimal(
         return options.decimal
     not_numbers = {name_key(name) for name in options.index + options.label + options.drop}
     wanted = [n for n, name in enumerate(names) if name_key(name) not in not_numbers]
+    # Beside a date, a time such as 18.30 says nothing of the decimal mark.
+    timed = [n for n in wanted if TIME_NAME.fullmatch(name_key(names[n]))]
+    wanted = [n for n in wanted if len(timed) < 2 or n not in timed]
     doubt = None
     for block in blocks if wanted else ():
         cells = pa.concat_arrays([block.columns[n] for n in wanted])

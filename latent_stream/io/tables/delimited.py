@@ -46,7 +46,7 @@ def open_delimited(
         check_room(file, widest, _COLUMN_BYTES, memory)
         encoded("".join(head), file, 1)
         delimiter, rows = split_head(str(file), head[: options.last_line], options)
-    layout = find_layout(str(file), rows, options, aligned=delimiter == " ")
+    layout = find_layout(str(file), rows, options)
 
     def samples(origin: Origin, size: int, *, to_the_end: bool) -> Iterator[Block]:
         blocks = _read(file, origin, delimiter, layout, options, size)

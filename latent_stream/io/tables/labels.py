@@ -16,12 +16,18 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, Origin, name_key
 from latent_stream.io.tables.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.times import TIME_OF_DAY, Cells, TimeParser, looks_like_date
+from latent_stream.io.tables.times import (
+    HOUR_DOT_MINUTE,
+    TIME_OF_DAY,
+    Cells,
+    TimeParser,
+    looks_like_date,
+    may_count_days,
+)
 
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits
 _MOST_CLASSES = 10_000  # bounds the memory of the search for similar spellings
-_EXCEL_DAYS = (20_000, 80_000)  # the years 1954 to 2119, in days since 1899-12-30
 
 Column = Callable[[], Iterator[Cells]]
 """Each call starts a new pass over one column, a block of rows at a time."""
@@ -87,8 +93,10 @@ def holds_dates(column: Column) -> bool:
     return False
 
 
-def holds_times_of_day(column: Column) -> bool:
-    return bool(matches(next(column()).text, TIME_OF_DAY).all())
+def holds_times_of_day(column: Column, *, is_named: bool = False) -> bool:
+    """`is_named` says that the column is named like a time."""
+    pattern = f"{TIME_OF_DAY}|{HOUR_DOT_MINUTE}" if is_named else TIME_OF_DAY
+    return bool(matches(next(column()).text, pattern).all())
 
 
 def read_times(column: Column, options: Options, date_format: str | None) -> Label:
@@ -139,8 +147,7 @@ def refuse_similar_classes(column: Column) -> None:
 def refuse_day_counts(column: Column) -> None:
     """A date column of numbers near 45000 has most likely lost its format in a spreadsheet."""
     cells = next(column())
-    values = read_numbers(cells.text, cells.decimal)[0]
-    if ((values > _EXCEL_DAYS[0]) & (values < _EXCEL_DAYS[1])).all():
+    if may_count_days(read_numbers(cells.text, cells.decimal)[0]):
         raise InputError(
             f"{cells.describe(0)} may be a spreadsheet's count of days. Pass --date-format excel "
             "to read it as a date, or --date-format none to keep the number."

@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import name_key, tidy_name
+from latent_stream.io.tables.header import AXIS_NAME
 from latent_stream.io.tables.numbers import Kind, read_numbers
 from latent_stream.io.tables.options import Options, listed
+from latent_stream.io.tables.roles import is_id_name
 from latent_stream.io.tables.rows import COMMENT_MARK, is_comment
-from latent_stream.io.tables.times import MONTHS, looks_like_date
+from latent_stream.io.tables.times import MONTHS, YEAR, looks_like_date
 
 HEAD_ROWS = 500
 """The header is sought in this many rows, which is far more than any title block takes."""
@@ -25,10 +27,10 @@ _DESCRIBES = re.compile(
     r"(eng(ineering|\.)? ?)?units?|description|(data ?)?type|min(imum)?|max(imum)?|[lu][sc]l"
     r"|(low|high|lower|upper)[ _](limit|range)|range[ _](low|high)|zero|span|target|set ?point"
 )
-_YEAR = re.compile(r"(1[6-9]|2[0-2])\d\d")
 
-Span = tuple[int, int, list[str]]
-"""A row that is not blank: its first line, its last line, and its cells up to the last filled."""
+Span = tuple[int, int, list[str], int]
+"""A row that is not blank: its first and last line, its cells up to the last that is filled, and
+how many cells it has with the empty ones."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Row:
     line: int
     last_line: int
     cells: list[str]
+    n_cells: int
     values: np.ndarray
     is_word: np.ndarray
     """Text other than a number or a mark of a gap. A date is a word."""
@@ -62,7 +65,7 @@ class Row:
 
 
 def read_rows(spans: list[Span]) -> list[Row]:
-    flat = pa.array([cell for *_, cells in spans for cell in cells], pa.string())
+    flat = pa.array([cell for _, _, cells, _ in spans for cell in cells], pa.string())
     values, kinds = read_numbers(flat, ".")
     if (other := kinds >= Kind.TEXT).any():
         values = values.copy()
@@ -71,9 +74,9 @@ def read_rows(spans: list[Span]) -> list[Row]:
     dates = np.zeros(len(flat), bool)
     dates[words] = looks_like_date(flat.filter(words))
     rows, end = [], 0
-    for line, last_line, cells in spans:
-        own = slice(end, end := end + len(cells))
-        rows.append(Row(line, last_line, cells, values[own], words[own], dates[own]))
+    for span in spans:
+        own = slice(end, end := end + len(span[2]))
+        rows.append(Row(*span, values[own], words[own], dates[own]))
     return rows
 
 
@@ -85,11 +88,8 @@ def usual_width(rows: list[Row]) -> int:
     return max(votes, key=lambda width: (votes[width], width), default=0)
 
 
-def find_layout(file: str, head: list[Row], options: Options, *, aligned: bool = False) -> Layout:
-    """The layout that the first rows of a file show. Options take precedence.
-
-    `aligned` says that spaces part the cells, so that a title has a cell for each of its words.
-    """
+def find_layout(file: str, head: list[Row], options: Options) -> Layout:
+    """The layout that the first rows of a file show. Options take precedence."""
     if not head:
         raise InputError(f"{file} is empty. Export it again, or leave it out.")
     if layout := _years_by_months(file, head, options):
@@ -97,13 +97,18 @@ def find_layout(file: str, head: list[Row], options: Options, *, aligned: bool =
     first = options.first_line or 1
     width = usual_width([row for row in head if options.header_line != 0 or row.line >= first])
     rows = [row for row in head if not is_comment(row.cells, width)] or head
-    header = _find_header(file, head, rows, width, options, aligned)
+    plain = [row for row in rows if not COMMENT_MARK.match(row.cells[0])]
+    if plain and not len(plain[0].numbers) and _names_numbers(plain[0], plain[1:]):
+        rows = [row for row in rows if row.line >= plain[0].line]  # all above it are comments
+    header = _find_header(file, head, rows, width, options)
     if header is None:
         names = [f"column_{n + 1}" for n in range(width)]
         return Layout(names, options.first_line or rows[0].line, options.last_line, options.ragged)
-    below, end = [row for row in rows if row.line > header.line], header.last_line
-    if options.first_line is None and below and not options.transpose:
-        _refuse_describing_rows(file, header, below)
+    below = [row for row in rows if row.line > header.line and row.cells != header.cells]
+    end = header.last_line
+    if options.first_line is None and below:
+        if not options.transpose:  # there such rows become labels
+            _refuse_describing_rows(file, header, below)
         if set(below[0].cells) <= {"", "-"}:  # a row of units where no column has one
             end = below[0].line
     names = [tidy_name(cell) for cell in header.cells]
@@ -115,7 +120,7 @@ def find_layout(file: str, head: list[Row], options: Options, *, aligned: bool =
 
 
 def _find_header(
-    file: str, head: list[Row], rows: list[Row], width: int, options: Options, aligned: bool
+    file: str, head: list[Row], rows: list[Row], width: int, options: Options
 ) -> Row | None:
     """The line given, else the row with the columns that options name, else the first full row.
 
@@ -131,20 +136,17 @@ def _find_header(
         return len(row.cells) >= width and 2 * sum(map(bool, row.cells)) >= width
 
     full = [row for row in rows if is_full(row)]
-    if aligned and any(len(row.cells) == width and not len(row.numbers) for row in full[:20]):
-        full = [row for row in full if len(row.cells) == width]
     named = set() if options.transpose else set(map(name_key, options.named_columns + options.long))
     for row in full if named else ():
         if named <= set(map(name_key, row.cells)):
             return row
     first, *others = full or rows
-    # A title as wide as the table stands apart: it is marked as a comment, or a blank line follows.
-    for row, after in itertools.pairwise(others[:_MOST_DESCRIBING_ROWS]):
-        if len(first.numbers) or len(row.numbers):
-            break
-        is_apart = not any(r.last_line + 1 == row.line for r in head) and after.line == row.line + 1
-        if (is_apart or COMMENT_MARK.match(first.cells[0])) and _names_numbers(row, [after]):
+    for row in others[:_MOST_DESCRIBING_ROWS]:
+        later = [other for other in rows if other.line > row.line]
+        if later and _is_title(first, row, later[0], head) and _names_numbers(row, later[:5]):
             first = row
+        if len(row.numbers):
+            break
     below = [row for row in rows if row.line > first.line]
     above = [row for row in head if row.line < first.line and COMMENT_MARK.match(row.cells[0])]
     comments = [row for row in above if len(row.cells) == width]
@@ -152,7 +154,7 @@ def _find_header(
         return first
     if comments and (len(comments) == 1 or comments[-2].line + 1 < comments[-1].line):
         return comments[-1]
-    if options.transpose and not comments:
+    if not comments and (options.transpose or _counts_months([first, *below])):
         return None
     raise InputError(
         f"{file}, line {first.line} is the first with {width} cells, but it looks like data: "
@@ -160,6 +162,18 @@ def _find_header(
         f"{comments[-1].line if comments else 'N'}, "
         "or --header-line 0 if there is none."
     )
+
+
+def _is_title(row: Row, header: Row, after: Row, head: list[Row]) -> bool:
+    """Whether a full row is a title: it is too wide for the data, or a blank line follows."""
+    is_apart = after.line == header.line + 1 and all(r.last_line + 1 != header.line for r in head)
+    return (is_apart or len(row.cells) > after.n_cells) and not len(header.numbers)
+
+
+def _counts_months(rows: list[Row]) -> bool:
+    """Whether the rows start with a year and a month, one month after another."""
+    months = [12 * r.values[0] + r.values[1] for r in rows[:13] if _is_year(r) and len(r.cells) > 2]
+    return len(months) == 13 and bool((np.diff(months) == 1).all())
 
 
 def _count(width: int, masks: list[np.ndarray]) -> np.ndarray:
@@ -215,18 +229,21 @@ def _refuse_describing_rows(file: str, header: Row, below: list[Row]) -> None:
             words > len(row.numbers)
             or (row.is_word & own).any()
             or (_DESCRIBES.fullmatch(key) and starts[key] == 1)
+            or (words and key in ("", "-") and starts[key] == 1)
             or _is_axis(row, later)
         )
-        if describes and (is_leading or (follows_blank and words and not len(row.numbers))):
+        is_header = follows_blank or is_id_name(key) or AXIS_NAME.fullmatch(key)
+        if describes and (is_leading or (is_header and words and not len(row.numbers))):
             last = n
         is_leading = is_leading and bool(describes or words)
     if last is not None:
         row, data = below[last], f"--first-line {below[last + 1].line}"
+        end = f"; if the table ends above it, --last-line {row.line - 1}" * bool(last)
         raise InputError(
             f"{file}, line {row.line} is unlike the rows below it: {listed(row.cells)}. If it "
             f"describes the columns, as units do, pass --header-line {header.line} {data}; if it "
             f"holds their names, --header-line {row.line} {data}; if it is a sample, "
-            f"--first-line {below[0].line}."
+            f"--first-line {below[0].line}{end}."
         )
 
 
@@ -239,26 +256,33 @@ def _is_axis(row: Row, below: list[Row]) -> bool:
 
 
 def _years_by_months(file: str, head: list[Row], options: Options) -> Layout | None:
-    """The layout of a climate index that has no header: on each line a year and twelve values.
+    """The layout of a climate index that has on each line a year and its twelve months.
 
-    NOAA's PSL puts the first and the last year above these lines, and below them the code for gaps
-    and some notes.
+    Such files may have no header, or one without the year, and their last line may be short. NOAA's
+    PSL puts the first and the last year above the lines, and the code for gaps and notes below.
     """
     rows = [row for row in head if row.line >= (options.first_line or 1)]
-    start = next((n for n, row in enumerate(rows) if len(row.numbers) > 2), 0)
-    years = list(itertools.takewhile(lambda row: _YEAR.fullmatch(row.cells[0]), rows[start:]))
-    if (
-        options.header_line is not None
-        or len(years) < 2
-        or any(len(row.cells) != 13 for row in years[:-1])
-        or any(b.values[0] - a.values[0] != 1 for a, b in itertools.pairwise(years))
-        or any(len(r.cells) in (12, 13) and len(r.cells[-1]) < 10 for r in rows[:start][-1:])
-    ):
+    start = next((n for n, row in enumerate(rows) if _is_year(row) and len(row.cells) > 12), 0)
+    years = list(itertools.takewhile(_is_year, rows[start:]))
+    rest, above = rows[start + len(years) :], rows[start - 1].cells if start else []
+    if options.header_line is not None or options.transpose or len(years) < 2:
         return None
-    rest = rows[start + len(years) :]
-    if any(len(row.numbers) >= 12 for row in rest):
+    width, names = len(years[0].cells), ["year", *MONTHS] + ["annual"] * (len(years[0].cells) == 14)
+    if [cell[:3].lower() for cell in above[-(width - 1) :][:12]] == MONTHS:
+        names = [tidy_name(cell) for cell in ["year", *above][-width:]]
+    elif len(above) == width:  # the header of some other table
+        return None
+    if (
+        any(len(row.cells) != len(names) for row in years[:-1])
+        or any(b.values[0] - a.values[0] != 1 for a, b in itertools.pairwise(years))
+        or any(len(row.numbers) >= 12 for row in rest + rows[: max(start - 1, 0)])
+    ):
         return None
     code = tuple(rest[0].cells) if rest and len(rest[0].cells) == len(rest[0].numbers) == 1 else ()
     notes = tuple(f"{file} names {cell} as its code for gaps." for cell in code)
     last_line = years[-1].line if rest else options.last_line
-    return Layout(["year", *MONTHS], years[0].line, last_line, "pad", code, notes)
+    return Layout(names, years[0].line, last_line, "pad", code, notes)
+
+
+def _is_year(row: Row) -> bool:
+    return bool(re.fullmatch(YEAR, row.cells[0]))

@@ -61,13 +61,19 @@ def check_columns(lines: Iterable[str], delimiter: str, file: object, first_line
             COLUMNS.check(count, f"{file}, line {number}")
 
 
+def _is_binary(start: str) -> bool:
+    """UTF-16 has control bytes too, but it begins with a byte-order mark."""
+    n_controls = len(re.findall("[\0-\x08\x0e-\x19]", start))
+    return 50 * n_controls > len(start) and not start.startswith(("\udcff\udcfe", "\udcfe\udcff"))
+
+
 def encoded(text: str, file: object, first_line: int) -> bytes:
     """UTF-8 for Arrow. Bytes that did not decode come to light here, where their line is known."""
     try:
         return text.encode()
     except UnicodeEncodeError as error:
         line = first_line + text.count("\n", 0, error.start)
-        if "\0\0\0" in text[:4096]:  # UTF-16 has a zero byte beside each letter, but no such runs
+        if _is_binary(text[:4096]):
             raise InputError(
                 f"{file} holds binary data, not a table. Export it from its own program as CSV, "
                 "Parquet or NetCDF. If it is an ENVI image, put its .hdr file beside it."

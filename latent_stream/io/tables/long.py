@@ -17,8 +17,8 @@ from latent_stream.io.tables.header import AXIS_NAME, Header, aligned_blocks, re
 from latent_stream.io.tables.index import find_index
 from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers, with_decimal_point
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.roles import first_roles
-from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
+from latent_stream.io.tables.roles import first_roles, is_id_name
+from latent_stream.io.tables.times import TIME_OF_DAY, Cells, TimeParser, looks_like_date
 
 _NAME = re.compile(
     r"(tag|variable|param(eter)?|sensor|signal|analyte|point|channel|metric|item)[ _]?(name|id)?"
@@ -26,6 +26,7 @@ _NAME = re.compile(
 )
 _VALUE = re.compile(r"_?(v?value|val|result|reading|(mess)?wert)")
 _QUALITY = re.compile(r"(data[ _]?|opc[ _]?)?(quality|qual|status|flag)([ _]?code)?")
+_REPLICATE = re.compile(r"(rep|replicate|repeat|duplicate)[ _.]?(no\.?|#)?|(sample|specimen).*")
 _MOST_COLUMNS = 20  # a long table has few columns, and wider ones are not searched
 
 
@@ -42,7 +43,7 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
     described = header.among(options.y + options.label)
     unused = [n for n in range(len(header.names)) if n not in (name, value, *described)]
     unused = [n for n in unused if n not in header.among(options.drop)]
-    index = header.find(options.index, "--index") or find_index(header, first, unused)
+    index = header.find(options.index, "--index") or find_index(header, first, unused, repeats=True)
     if not index or name == value or {name, value} & {*index, *described}:
         raise InputError(
             f"{peeked.origin.file}: --long needs three different columns, for the name, the value "
@@ -68,7 +69,9 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
 
     gathered, names = pivot.Pivot(cells(), scratch), [header.names[n] for n in kept]
     labels, file = list(samples), peeked.origin.file
-    table = gathered.table(file, labels, _order(labels, options), names + list(tags), block_bytes)
+    table = gathered.table(
+        file, labels, _order(file, labels, options), names + list(tags), block_bytes
+    )
     notes = (f"Left out of the long table: {listed([header.names[n] for n in unused])}.",)
     return replace(table, ids=tuple(names[: len(index)]), notes=peeked.notes + notes * bool(unused))
 
@@ -82,12 +85,12 @@ def _joined(block: Block, columns: list[int], header: Header) -> pa.Array:
     return text
 
 
-def _order(labels: list[str], options: Options) -> np.ndarray:
+def _order(file: str, labels: list[str], options: Options) -> np.ndarray:
     """The samples in the order of their times, or else as they first appear."""
     text = pa.array(labels, pa.string())
     if options.date_format == "none" or not (options.date_format or looks_like_date(text).all()):
         return np.arange(len(labels))
-    cells = Cells(text, ".", lambda row: repr(labels[row]))
+    cells = Cells(text, ".", lambda row: f"{file}: {labels[row]!r}")
     parser = TimeParser([cells], replace(options, timezone="UTC"), options.date_format)
     return np.argsort(parser.read(cells), kind="stable")
 
@@ -108,13 +111,14 @@ def refuse_long_table(file: TableFile, first: Block, options: Options) -> None:
     measured = [n for n in numeric if n in free and n not in axes and not _NAME.fullmatch(keys[n])]
     values = [n for n in free if _VALUE.fullmatch(keys[n])]
     named = [n for n in free if _NAME.fullmatch(keys[n])]
-    for name in named + [n for n in free if n in axes or n in roles.labels]:
+    others = [n for n in free if not (is_id_name(keys[n]) or _REPLICATE.fullmatch(keys[n]))]
+    for name in named + [n for n in others if n in axes or n in roles.labels]:
         names = as_text(first.columns[name])
-        if len(names.unique()) == len(names) or looks_like_date(names).any():
+        if len(names.unique()) == len(names) or _holds_times(names):
             continue
         rest = [n for n in range(len(keys)) if n != name]
-        index = header.among(options.index) or find_index(header, first, rest)
-        is_declared = name in named and bool(values)
+        index = header.among(options.index) or find_index(header, first, rest, repeats=True)
+        is_declared = name in named and bool(values or (measured and keys[name].startswith("tag")))
         is_crossed = len(measured) == 1 and _crossed(first, index, names)
         if index and (is_declared or is_crossed):
             pair = [header.names[n] for n in (name, (values or measured)[0])]
@@ -123,6 +127,10 @@ def refuse_long_table(file: TableFile, first: Block, options: Options) -> None:
                 f"{pair[1]!r} measures. For a column for each name, pass --long {pair[0]!r} "
                 f"{pair[1]!r}. If each row is a sample, pass --label {pair[0]!r}."
             )
+
+
+def _holds_times(cells: pa.Array) -> bool:
+    return bool(looks_like_date(cells).any() or matches(cells, TIME_OF_DAY).any())
 
 
 def _crossed(block: Block, index: list[int], names: pa.Array) -> bool:

@@ -10,17 +10,25 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from latent_stream.coords.axes import SAMPLE_ID
 from latent_stream.io.tables.blocks import Block, TableFile, name_key
 from latent_stream.io.tables.numbers import as_text, matches
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.io.tables.roles import TIME_NAME
-from latent_stream.io.tables.times import MONTHS, looks_like_date
+from latent_stream.io.tables.times import MONTHS, YEAR, looks_like_date
 
 _TIME = "time"
-_PARTS = ("#?(?:year|yr|yy|yyyy|jahr)", "month|mon|mo|mm|mth|monat", "day|dy|dd", "hour|hr|hh")
+_PARTS = (
+    "#?(?:year|yr|yy|yyyy|jahr|column_1)",
+    "month|mon|mo|mm|mth|monat|seas|season|column_2",
+    "day|dy|dd",
+    "hour|hr|hh",
+)
 _MINUTE = "minute|mn"
-_MONTH = rf"0?[1-9]|1[0-2]|(?:{'|'.join(MONTHS)})[a-z]*"
-_YEAR_AND_MONTH = r"((?:1[6-9]|2[0-2])\d\d)[-/m]?(0[1-9]|1[0-2])"
+_SEASONS = ["djf", "jfm", "fma", "mam", "amj", "mjj", "jja", "jas", "aso", "son", "ond", "ndj"]
+"""Running means of three months, each of which is dated by its middle month."""
+_MONTH = rf"0?[1-9]|1[0-2]|(?:{'|'.join(MONTHS)})[a-z]*|{'|'.join(_SEASONS)}"
+_YEAR_AND_MONTH = rf"({YEAR})[-/m]?(0[1-9]|1[0-2])"
 
 Reshape = Callable[[TableFile], TableFile]
 
@@ -35,10 +43,12 @@ def find_calendar(file: TableFile, first: Block, options: Options) -> Reshape | 
     is_by_month = months == MONTHS or [m.lstrip("0") for m in months] == list(
         map(str, range(1, 13))
     )
-    if is_year and is_by_month and matches(as_text(first.columns[0]), r"\d{4}").all():
+    if is_year and is_by_month and matches(as_text(first.columns[0]), YEAR).all():
         is_named = set(keys) & set(map(name_key, options.named_columns)) - set(keys[13:])
         return None if is_named else lambda own: _one_row_per_month(own, (*options.y, "value")[0])
-    parts = _date_columns(keys, first)
+    # Samples that have ids of their own keep their year and month as properties.
+    has_ids = not index and any(map(SAMPLE_ID.fullmatch, keys))
+    parts = [] if has_ids else _date_columns(keys, first)
     if not parts or not index <= {keys[n] for n in parts} or 0 < len(index) < len(parts):
         return None
     dates = _dates(first, parts)
@@ -62,7 +72,7 @@ def _date_columns(keys: list[str], first: Block) -> list[int]:
             break
         parts.append(found[0])
     is_valid = len(parts) > 1 and matches(as_text(first.columns[parts[1]]), _MONTH).all()
-    return parts if is_valid and matches(as_text(first.columns[parts[0]]), r"\d{4}").all() else []
+    return parts if is_valid and matches(as_text(first.columns[parts[0]]), YEAR).all() else []
 
 
 def _dates(block: Block, parts: list[int]) -> pa.Array:
@@ -70,6 +80,7 @@ def _dates(block: Block, parts: list[int]) -> pa.Array:
     text = [pc.utf8_lower(as_text(block.columns[n])) for n in parts]
     if len(text) == 1:
         return pc.replace_substring_regex(text[0], f"^{_YEAR_AND_MONTH}$", r"\1-\2-01")
+    text[1] = pc.coalesce(pa.array(MONTHS).take(pc.index_in(text[1], pa.array(_SEASONS))), text[1])
     text[4:] = [pc.utf8_lpad(minute, 2, "0") for minute in text[4:]]
     year, month, day, hour, minute = text + ["1", "0", "00"][len(text) - 2 :]
     return pc.binary_join_element_wise(year, "-", month, "-", day, " ", hour, ":", minute, "")

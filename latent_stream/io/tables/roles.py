@@ -13,16 +13,18 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, name_key
 from latent_stream.io.tables.codes import Codes
 from latent_stream.io.tables.header import Header, unnamed
-from latent_stream.io.tables.numbers import Kind, read_numbers
+from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options, listed
+from latent_stream.io.tables.times import HOUR_DOT_MINUTE, may_count_days
 
 ID_NAME = re.compile(
     r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"
     r"[ _.-]?(id|no\.?|nr\.?|num|number|#)?|index|idx|nr\.?|no\.|#"
 )
-PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
+_PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
 _FEWEST_ROW_NUMBERS = 10  # a shorter run of 1, 2, 3 may well be measurements
 TIME_NAME = re.compile(r"(date|time|date[ _/]?time|time[ _]?stamp|epoch|datum|zeit)( ?[(\[].*)?")
+DATE_NAME = re.compile(r"(.*[ _.-])?(date|datum)([ _.-].*)?")
 IDENTIFY = "identify the rows"
 
 
@@ -93,7 +95,7 @@ class ColumnProfile:
         if self._ids is None:
             names = self.header.names
             self._ids = {n for n, name in enumerate(names) if _is_id(n, name, values[n])}
-            self._ids |= self._known_ids
+            self._ids |= self._known_ids | set(_dotted_clocks(names, block))
         return values
 
     def _count(self, block: Block, group: list[int], kinds: np.ndarray) -> None:
@@ -191,10 +193,28 @@ def first_roles(header: Header, first: Block) -> Roles:
     return profile.roles()
 
 
+def _dotted_clocks(names: list[str], block: Block) -> list[int]:
+    """The columns of times such as 18.30, which stand beside a column of dates."""
+    timed = [n for n, name in enumerate(names) if TIME_NAME.fullmatch(name_key(name))]
+    return [
+        n
+        for n in timed
+        if len(timed) > 1 and matches(as_text(block.columns[n]), HOUR_DOT_MINUTE).all()
+    ]
+
+
+def is_id_name(name: str) -> bool:
+    """Whether a column is named like one that numbers, names or dates the rows."""
+    patterns = (ID_NAME, TIME_NAME, _PANDAS_INDEX)
+    return name == unnamed(0) or any(pattern.fullmatch(name_key(name)) for pattern in patterns)
+
+
 def _is_id(column: int, name: str, values: np.ndarray) -> bool:
     """Whether a column evidently numbers, names or dates the rows."""
     key = name_key(name)
-    if name == unnamed(0) or PANDAS_INDEX.fullmatch(key):
+    if name == unnamed(0) or _PANDAS_INDEX.fullmatch(key):
+        return True
+    if DATE_NAME.fullmatch(key) and may_count_days(values):
         return True
     if TIME_NAME.fullmatch(key):
         return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())

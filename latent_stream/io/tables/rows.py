@@ -14,7 +14,7 @@ from latent_stream.io.tables.numbers import as_text, matches
 
 COMMENT_MARK = re.compile(r"(?:#|%|//|!)(?!\d|N/A|[A-Z/0]+[!?]|#*$(?<=###))")
 """What begins a comment, but not an id such as #12 or a spreadsheet's error such as #DIV/0!."""
-SENTENCE = r"(?:(?:#+|%|//|!) +[^\d\s,;|]|##\w)"
+SENTENCE = r"(?:(?:#+|%|//|!) +[^\s,;|]|##\w)"
 """The start of a comment that cannot be a cell of data."""
 _TOTAL = r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert):?"
 _STATISTIC = rf"{_TOTAL}|(r?sd|st(an)?d(ard)?\.? ?(dev(iation)?)?|min\w*|max\w*|median|count|cv):?"

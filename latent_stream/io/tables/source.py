@@ -6,7 +6,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -19,12 +20,10 @@ from latent_stream.coords.axes import time_dims
 from latent_stream.errors import InputChangedError, InputError
 from latent_stream.io.arrays import Selection, Stored, lazy_variable
 from latent_stream.io.source import Source, default_sample_dims, unindexed_dataset
-from latent_stream.io.tables.blocks import Block, TableFile, name_key
-from latent_stream.io.tables.header import Header, read_header
-from latent_stream.io.tables.index import counts_rows, find_index
-from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.blocks import name_key
+from latent_stream.io.tables.job_roles import options_for
+from latent_stream.io.tables.options import Options, Summary
 from latent_stream.io.tables.reading import open_tables
-from latent_stream.io.tables.roles import IDENTIFY, first_roles
 from latent_stream.io.tables.storing import store_tables
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.io.zarr_array import ZarrArray
@@ -45,73 +44,94 @@ def open_table_source(
 ) -> Source:
     """The files, joined in their order. `dims` are the sample dimensions, where they are known."""
     name = str(files[0]) + (" and the other files" if len(files) > 1 else "")
-    folder, versions = _Folder(), _versions(files)
-    dim, is_time = _sample_dim(dims, wanted.x)
+    folder, versions = _Folder(), list(map(_version, files))
+    dim, wanted = _paired_with_x(dims, wanted)
+    with _naming_import(), writing(f"a copy of {name} in {tempfile.gettempdir()}"):
+        group = zarr.create_group(folder.store, zarr_format=3)
+        options, summary = _import(
+            files, Options(y=wanted.columns, sheet=sheet), dim, wanted, group, folder
+        )
+    if list(map(_version, files)) != versions:
+        raise InputChangedError(f"{name} changed while it was being read.")
+    pa.default_memory_pool().release_unused()
+    for note in summary.notes:
+        log.info("%s", note)
+    names = {summary.sample_dim: dim or summary.sample_dim}
+    names |= zip(("x", "feature"), wanted.matrix or (), strict=False)
+    # A name such as "fat g/kg" is stored under another, and the job knows it by its own.
+    stored = {name_key(str(a.attrs.get("long_name"))): key for key, a in group.arrays()}
+    names |= {stored[name_key(own)]: own for own in wanted.columns if name_key(own) in stored}
+    fingerprint = None if None in versions else digest(versions, repr(options), names)
+    arrays = {key: _Copied(ZarrArray(a, None), folder, fingerprint) for key, a in group.arrays()}
+    # The settings may call the samples' labels by the name of their column.
+    index = set(map(name_key, options.index if len(options.index) == 1 else ()))
+    aliases = [label for label in wanted.labels if name_key(label) in index]
+    return _source(name, arrays, summary.sample_dim, names, aliases[:1])
+
+
+def _source(
+    name: str, stored: dict[str, _Copied], dim: str, names: dict[str, str], aliases: list[str]
+) -> Source:
+    """The arrays under the job's `names`. `aliases` are further names for the labels of `dim`."""
+    keys = {key: key for key in sorted(stored) if key not in names} | dict.fromkeys(aliases, dim)
+    keys |= {new: key for key, new in names.items() if key in stored}
+    arrays, variables = {new: stored[key] for new, key in keys.items()}, {}
+    for new, key in keys.items():
+        dims = {"x": (dim, "feature"), "feature": ("feature",)}.get(key, (dim,))
+        variables[new] = lazy_variable(
+            [names.get(d, d) for d in dims], stored[key], stored[key].attrs
+        )
+    return Source(name, unindexed_dataset(variables, {"coordinates": " ".join(aliases)}), arrays)
+
+
+@contextmanager
+def _naming_import() -> Iterator[None]:
+    """Add to a refusal that suggests an option where that option goes."""
     try:
-        with writing(f"a copy of {name} in {tempfile.gettempdir()}"):
-            group = zarr.create_group(folder.store, zarr_format=3)
-            options, summary = _import(files, sheet, dim, is_time, wanted, group, folder)
+        yield
     except InputError as error:
+        if "--sheet" in str(error):
+            raise InputError(
+                f"{error} In a store, the sheet follows a #: book.xlsx#Sheet."
+            ) from None
         if " --" not in str(error):
             raise
         raise InputError(
             f"{error} Options go to `latent-stream import FILE -o STORE`, whose store then takes "
             "the table's place."
-            + " A store can name its sheet: book.xlsx#Sheet."
-            * ("--sheet" in str(error))
         ) from None
-    if _versions(files) != versions:
-        raise InputChangedError(f"{name} changed while it was being read.")
-    pa.default_memory_pool().release_unused()
-    for note in summary.notes:
-        log.info("%s", note)
-    renamed = {summary.sample_dim: dim or summary.sample_dim}
-    renamed |= dict(zip(("x", "feature"), wanted.matrix or (), strict=False))
-    fingerprint = None if None in versions else digest(versions, repr(options), renamed)
-    arrays, variables = {}, {}
-    for key, array in sorted(group.arrays()):
-        own = renamed.get(key, key)
-        if key in renamed or key not in renamed.values():  # a dimension's name comes first
-            arrays[own] = _Copied(ZarrArray(array, None), folder, fingerprint)
-            own_dims = [renamed.get(d, d) for d in (summary.sample_dim, "feature")[: array.ndim]]
-            own_dims = [own] if key == "feature" else own_dims
-            variables[own] = lazy_variable(own_dims, arrays[own], dict(array.attrs))
-    return Source(name, unindexed_dataset(variables, {}), arrays)
 
 
-def _versions(files: list[Location]) -> list[str | None]:
-    return [
-        next((f"{f.name} {v}" for _, v in f.listing() if v and f.can_list), None) for f in files
-    ]
+def _version(file: Location) -> str | None:
+    """What changes when the file does, if its storage can tell."""
+    versions = (version for _, version in file.listing()) if file.can_list else ()
+    return next((f"{file.name} {version}" for version in versions if version), None)
 
 
-def _sample_dim(dims: Sequence[str] | None, x: Source | None) -> tuple[str | None, bool]:
-    """The name that the table's samples must go by, if any, and whether they pair by time."""
-    if x is None:
-        return (dims[0] if dims else None), bool(dims and dims[0] == "time")
-    dims = [d for d in dims or () if d in x.dataset.dims] or default_sample_dims(
-        x.dataset, list(map(str, x.dataset.dims)), x.name
-    )
+def _paired_with_x(dims: Sequence[str] | None, wanted: Wanted) -> tuple[str | None, Wanted]:
+    """The name that the samples must go by, if any. Y takes X's, and pairs by time if X has it."""
+    if (x := wanted.x) is None:
+        return (dims[0] if dims else None), wanted
+    own = list(map(str, x.dataset.dims))
+    dims = [dim for dim in dims or () if dim in own] or default_sample_dims(x.dataset, own, x.name)
     timed = time_dims(dims, x.variables, ())
-    return (timed or dims)[0], bool(timed)
+    return (timed or dims)[0], replace(wanted, by_time=bool(timed))
 
 
 def _import(
     files: list[Location],
-    sheet: str | None,
+    options: Options,
     dim: str | None,
-    is_time: bool,
     wanted: Wanted,
     group: zarr.Group,
     folder: _Folder,
 ) -> tuple[Options, Summary]:
     room = _room(files, wanted.memory)
     with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
-        options = Options(y=wanted.columns, sheet=sheet)
         tables, options = open_tables(files, options, _BLOCK_BYTES, scratch, room)
         first, tables[0] = tables[0].peek()
         if first is not None:
-            options = _with_roles(options, tables, first, dim, is_time, wanted)
+            options = options_for(wanted, tables, first, options, dim)
         elif wanted.is_y and len(tables) == 1 and not wanted.matrix:
             return options, _no_responses_yet(group, wanted)
         return options, store_tables(tables, group, scratch, options, _CHUNK_BYTES, wanted.labels)
@@ -135,70 +155,6 @@ def _no_responses_yet(group: zarr.Group, wanted: Wanted) -> Summary:
     for name in wanted.columns:
         group.create_array(name, shape=0, chunks=(1,), dtype="f8", dimension_names=["sample"])
     return Summary("sample", {}, ())
-
-
-def _with_roles(
-    options: Options,
-    tables: list[TableFile],
-    first: Block,
-    dim: str | None,
-    is_time: bool,
-    wanted: Wanted,
-) -> Options:
-    """The options that a user would give to `import`, to get what the job needs."""
-    file, header = tables[0].origin.file, read_header(tables[0])
-    roles, names = first_roles(header, first), header.names
-    is_known = len(wanted.features) > 0
-    features = {name_key(label): str(label) for label in wanted.features if isinstance(label, str)}
-    y, helpers = header.among(wanted.columns), header.among(wanted.labels)
-    taken = {*y, *header.among(tuple(features)), *header.among(options.drop)}
-    free = [n for n in range(len(names)) if n not in taken]
-    index = _index(tables, header, first, free, dim, is_time)
-    numeric = [n for n in roles.features if n not in index and n not in helpers]
-    if wanted.is_y and not y and not is_known:
-        found = numeric or [
-            n for n in roles.labels if n not in index and roles.reasons[n] != IDENTIFY
-        ]
-        if len(found) == 1 and len(wanted.columns) <= 1:
-            y, options = found, replace(options, y=(names[found[0]],))
-    if len(y) < len(options.y):
-        lacking = [name for name in options.y if not header.among((name,))]
-        raise InputError(f"{file} has no column {lacking[0]!r}. It has {listed(names, 20)}.")
-    if is_known:
-        on_axis = [] if features else np.flatnonzero(~np.isnan(header.positions)).tolist()
-        features = {key: label for key, label in features.items() if header.among((key,))}
-        used = on_axis + header.among(tuple(features))
-    else:
-        used = numeric if wanted.matrix else []
-    # What the job does not use is not read, so that it cannot be the cause of a refusal.
-    kept = {*used, *y, *index, *(() if wanted.is_y else (*roles.labels, *helpers))}
-    if not (is_known or wanted.is_y) and wanted.matrix:
-        kept = set(range(len(names)))
-    return replace(
-        options,
-        index=tuple(names[n] for n in index),
-        feature=tuple(features.values()),
-        spellings=tuple(features.values()),
-        drop=(*options.drop, *(name for n, name in enumerate(names) if n not in kept)),
-    )
-
-
-def _index(
-    tables: list[TableFile],
-    header: Header,
-    first: Block,
-    free: list[int],
-    dim: str | None,
-    is_time: bool,
-) -> list[int]:
-    """The column that `x.sample_dims` names, else the file's own index, else the likeliest."""
-    named = header.among((dim,)) if dim not in (None, "time", "sample") else []
-    own = header.among(tables[0].ids) if len(tables[0].ids) == 1 else []
-    if len(tables) > 1 and counts_rows(first, 0):  # each file may number its own rows
-        free = [n for n in free if n]
-    return [n for n in named or own if n in free] or find_index(
-        header, first, free, prefer_times=is_time
-    )
 
 
 class _Folder:
@@ -227,7 +183,7 @@ class _Copied(Stored):
     def __init__(self, array: ZarrArray, folder: _Folder, fingerprint: str | None) -> None:
         self._array, self._folder, self._fingerprint = array, folder, fingerprint
         self.shape, self.dtype, self.edges = array.shape, array.dtype, array.edges
-        self.concurrency = array.concurrency
+        self.concurrency, self.attrs = array.concurrency, dict(array.array.attrs)
 
     def read(self, selection: Selection) -> np.ndarray:
         values = self._array.read(selection)

@@ -56,7 +56,9 @@ def _rows(file: str, head: list[str], delimiter: str) -> list[Row]:
             if cells := filled(record):
                 if delimiter == " " and len(cells) > 1 and COMMENT_MARK.fullmatch(cells[0]):
                     cells[:2] = [" ".join(cells[:2])]  # the mark of a comment is no cell
-                spans.append((start, reader.line_num, cells))
+                spans.append(
+                    (start, reader.line_num, cells, len(record) if delimiter != " " else len(cells))
+                )
             start = reader.line_num + 1
     except csv.Error:  # a reader that is not strict refuses nothing else
         raise CELL.error(f"{file}, line {start}") from None

@@ -25,6 +25,7 @@ from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)
 
+_CLOCK_NAME = re.compile(r"(time|(uhr)?zeit)\b.*")
 _MOST_FILE_NOTES = 3  # the files of one import are mostly alike, so more would only repeat these
 _MOST_RESPONSE_COLUMNS = 200  # a wider table has features, and is spared the check
 _LONGEST_NAME = 60  # an array's name is a file name: 255 bytes, at up to 4 for each character
@@ -199,7 +200,8 @@ class _Writer:
         index, others = self.roles.index, self.roles.labels
         dated = [n for n in others if n not in named and self._is_time([n], is_index=False)]
         # A time such as 18.00.00 also looks like a date.
-        dated = [n for n in dated if n - 1 not in dated or not self._time_of_day(n - 1, named)]
+        clocks = [clock for n in dated for clock in self._time_of_day(n, named)]
+        dated = [n for n in dated if n not in clocks]
         if not index and len(dated) == 1:
             index = dated + self._time_of_day(dated[0], named)
             others = [n for n in others if n not in index]
@@ -222,20 +224,24 @@ class _Writer:
         return others
 
     def _time_of_day(self, date: int, named: list[int]) -> list[int]:
-        """The next column, if it gives the time that a column of bare dates lacks."""
-        if date + 1 not in self.roles.labels or date + 1 in named or self._options.date_format:
+        """A column beside one of bare dates, if it gives the times that those lack."""
+        if self._options.date_format or ":" in next(self._spill.cells([date])).text[0].as_py():
             return []
-        is_bare = ":" not in next(self._spill.cells([date])).text[0].as_py()
-        is_named = TIME_NAME.fullmatch(name_key(self._header.names[date + 1]))
-        holds_times = labels.holds_times_of_day(self._column([date + 1]))
-        # Dates such as 10.03.04 look like times too, so two such columns need the name to tell.
-        is_clear = is_named or not labels.holds_times_of_day(self._column([date]))
-        return [date + 1] if is_bare and holds_times and is_clear else []
+        # Dates such as 10.03.04 look like times too, so then the name must tell.
+        is_clear = not labels.holds_times_of_day(self._column([date]))
+        for n in (n for n in (date + 1, date - 1) if n in self.roles.labels and n not in named):
+            is_named = _CLOCK_NAME.fullmatch(name_key(self._header.names[n])) is not None
+            if (is_named or (is_clear and n > date)) and labels.holds_times_of_day(
+                self._column([n]), is_named=is_named
+            ):
+                return [n]
+        return []
 
     def _is_time(self, columns: list[int], *, is_index: bool) -> bool:
         """Whether these columns, joined by spaces, are to be read as times."""
         column, date_format = self._column(columns), self._options.date_format
-        time_name = TIME_NAME.fullmatch(name_key(self._header.names[columns[0]]))
+        key = name_key(self._header.names[columns[0]])
+        time_name = TIME_NAME.fullmatch(key)
         if date_format == "none":
             return False
         if date_format and (is_index or (time_name and not self.roles.index)):

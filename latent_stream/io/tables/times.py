@@ -21,6 +21,9 @@ _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?P<a>\d{{4}}|{_MONTH})(?P<mark>[-/. ]) ?(?P<b>{_MONTH})[-/., ] ?(?P<c>\d{{4}}|\d\d?)"
 )
+YEAR = r"(?:1[6-9]|2[0-2])\d\d"
+HOUR_DOT_MINUTE = r"(?:[01]?\d|2[0-3])\.[0-5]\d"
+"""A time of day such as 18.30. Only the name of its column tells it from a number."""
 TIME_OF_DAY = r"\d\d?(?::\d\d(?::\d\d(?:[.,]\d+)?)?|\.\d\d\.\d\d(?:[.,]\d+)?) ?(?:[ap]m)?"
 _TIMESTAMP = (
     rf"^{_DATE}(?:[t ,_]+(?P<hour>\d\d?)[:.](?P<minute>\d\d)"
@@ -29,6 +32,7 @@ _TIMESTAMP = (
 )
 # Name: (the epoch in seconds after 1970, seconds per unit, ticks per second that are kept).
 _COUNTS = {"excel": (-25569 * 86400, 86400, 10**3), "unix": (0, 1, 10**6)}
+_EXCEL_DAYS = (20_000, 80_000)  # the years 1954 to 2119, in days since 1899-12-30
 
 Parsed = tuple[np.ndarray, np.ndarray]
 """Per cell, nanoseconds since 1970 (or `NOT_A_TIME`), and whether the cell gave a UTC offset."""
@@ -52,6 +56,11 @@ def looks_like_date(text: pa.Array) -> np.ndarray:
     """A time such as 18.00.00 is no date, since no month is numbered 0 or past 31."""
     is_time = matches(text, r"\d\d?\.(?:00|3[2-9]|[45]\d)\.\d\d")
     return matches(text, rf"{_DATE}(?:[t ,_]+\d.*)?") & ~is_time
+
+
+def may_count_days(values: np.ndarray) -> bool:
+    """Whether numbers are all in the range of a spreadsheet's dates."""
+    return bool(((values > _EXCEL_DAYS[0]) & (values < _EXCEL_DAYS[1])).all())
 
 
 class TimeParser:

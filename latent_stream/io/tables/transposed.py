@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,13 +16,15 @@ import pyarrow.compute as pc
 from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, TableFile, name_key
 from latent_stream.io.tables.header import AXIS_NAME, UNIT, unnamed, with_positions
-from latent_stream.io.tables.numbers import as_text, read_numbers, with_decimal_point
+from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers, with_decimal_point
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.io.tables.pivot import Cells, Numbering, Pivot
-from latent_stream.io.tables.roles import ID_NAME, TIME_NAME
+from latent_stream.io.tables.roles import is_id_name
 
 _FEWEST_POSITIONS = 10  # a shorter column may rise or fall by chance
 _LOWEST_WAVELENGTH = 100  # in nm or cm⁻¹. Row numbers start lower than this
+_OTHER_AXIS = re.compile(r"(ppm|(photon |binding )?energy|freq(uency)?|mass|angle)\b.*")
+"""Names that are those of an axis only where the values are evenly spaced."""
 _INDEX = "sample"
 
 
@@ -33,39 +36,35 @@ def transposed(
     A sample is labelled by its column's name. Where files repeat a name, or a file has only one
     sample, the file's name is used.
     """
-    dropped = set(map(name_key, options.drop))
-    columns, labels = Numbering({_INDEX: 0}), list[str]()
+    columns, labels, left_out = Numbering({_INDEX: 0}), list[str](), list[str]()
     uses = Counter(key for file in files for key in set(map(name_key, file.names)))
 
     def cells() -> Iterator[Cells]:
-        expected = None
-        for file, path in zip(files, paths, strict=True):
-            first, file = file.peek()
+        expected: set[int] = set()
+        for unread, path in zip(files, paths, strict=True):
+            first, file = unread.peek()
             if first is None:
                 raise InputError(f"{file.origin.file} has a header but no rows. Export it again.")
-            axis = _first_filled(first)
-            own = [
-                n
-                for n in _sample_columns(file, first, axis)
-                if name_key(file.names[n]) not in dropped
-            ]
+            axis = _axis(file, first)
+            own, remarks = _sample_columns(file, first, axis, options)
+            left_out.extend(file.names[n] for n in remarks if file.names[n])
             numbers, stem = len(labels) + np.arange(len(own)), _stem(path)
             for name in (file.names[n] for n in own):
                 is_shared = uses[name_key(name)] > 1
+                name = f"{name} {len(labels) + 1}" if _repeated_axes(file, axis) else name
                 labels.append(stem if len(own) == 1 else f"{stem} {name}" if is_shared else name)
             yield numbers, 0 * numbers, pa.array(labels[numbers[0] :], pa.string())
-            found = set()
+            found: set[int] = set()
             for block in file.blocks():
-                _check_repeated_axes(file, block, axis)
-                positions = columns.of(_feature_names(block, axis, file.names[axis]))
-                found |= set(positions.tolist())
-                text = [block.columns[n] for n in own]
-                if not all(pa.types.is_string(column.type) for column in text):
-                    text = [with_decimal_point(column, block.origin.decimal) for column in text]
-                    block = replace(block, origin=replace(block.origin, decimal="."))
-                values = with_decimal_point(pa.concat_arrays(text), block.origin.decimal)
-                yield np.repeat(numbers, len(positions)), np.tile(positions, len(own)), values
-            if odd := sorted(found ^ (expected := expected or found)):
+                positions = columns.of(_feature_names(file, block, axis))
+                found.update(positions.tolist())
+                yield (
+                    np.repeat(numbers, len(positions)),
+                    np.tile(positions, len(own)),
+                    _text(block, own),
+                )
+            expected = expected or found
+            if odd := sorted(found ^ expected):
                 names = list(columns)
                 raise InputError(
                     f"{file.origin.file} and {files[0].origin.file} differ in their first column, "
@@ -75,20 +74,29 @@ def transposed(
     pivot = Pivot(cells(), scratch)
     name = files[0].origin.file + (" and the other files" if len(files) > 1 else "")
     table = pivot.table(name, labels, np.arange(len(labels)), list(columns), block_bytes)
-    return replace(table, ids=(_INDEX,), notes=files[0].notes)
+    notes = [f"Left out, as they hold no numbers: {listed(left_out)}."] if left_out else []
+    return replace(table, ids=(_INDEX,), notes=(*files[0].notes, *notes))
+
+
+def _text(block: Block, columns: list[int]) -> pa.Array:
+    """The cells of some columns, one column after the other, with decimal points."""
+    cells = [block.columns[n] for n in columns]
+    if len({column.type for column in cells}) == 1:
+        cells = [pa.concat_arrays(cells)]
+    return pa.concat_arrays([with_decimal_point(part, block.origin.decimal) for part in cells])
 
 
 def _stem(path: str) -> str:
     return PurePath(re.sub(r"\.(gz|bz2|xz|zst|zip)$", "", path, flags=re.IGNORECASE)).stem
 
 
-def _is_filled(cells: pa.Array) -> bool:
-    return bool(pc.any(pc.not_equal(as_text(cells), "")).as_py())
-
-
-def _first_filled(block: Block) -> int:
-    """The first column that holds anything, since a table may stand away from a sheet's edge."""
-    return next((n for n, cells in enumerate(block.columns) if _is_filled(cells)), 0)
+def _axis(file: TableFile, first: Block) -> int:
+    """The column that is named like an axis, or else the first that is named or holds anything."""
+    named = [n for n, name in enumerate(file.names) if AXIS_NAME.fullmatch(name_key(name))]
+    if named and (len({file.names[n] for n in named}) == 1 or named[0] == 0):
+        return named[0]
+    used = (n for n, cells in enumerate(first.columns) if not matches(as_text(cells), "").all())
+    return next(used, 0)
 
 
 def _repeated_axes(file: TableFile, axis: int) -> list[int]:
@@ -97,25 +105,35 @@ def _repeated_axes(file: TableFile, axis: int) -> list[int]:
     return [n for n, own in enumerate(file.names) if name and n > axis and own == name]
 
 
-def _sample_columns(file: TableFile, first: Block, axis: int) -> list[int]:
-    others = sorted(set(range(axis + 1, len(file.names))) - set(_repeated_axes(file, axis)))
-    found = [n for n in others if file.names[n] or _is_filled(first.columns[n])]
-    if not found:
-        raise InputError(f"{file.origin.file} has only one column. Check --delimiter.")
-    return found
+def _sample_columns(
+    file: TableFile, first: Block, axis: int, options: Options
+) -> tuple[list[int], list[int]]:
+    """The columns of samples, and those with no numbers that hold remarks or have no name."""
+    dropped, axes = set(map(name_key, options.drop)), {axis, *_repeated_axes(file, axis)}
+    own = [
+        n for n, name in enumerate(file.names) if n not in axes and name_key(name) not in dropped
+    ]
+    kinds = (
+        read_numbers(_text(first, own), ".")[1].reshape(len(own), -1) if own else np.empty((0, 0))
+    )
+    is_remark = ~(kinds == Kind.NUMBER).any(axis=1)
+    is_remark &= (
+        (kinds == Kind.TEXT).any(axis=1) | [not file.names[n] for n in own] if own else True
+    )
+    if is_remark.all():
+        raise InputError(f"{file.origin.file} has no column of numbers. Check --delimiter.")
+    return np.array(own)[~is_remark].tolist(), np.array(own)[is_remark].tolist()
 
 
-def _check_repeated_axes(file: TableFile, block: Block, axis: int) -> None:
+def _feature_names(file: TableFile, block: Block, axis: int) -> pa.Array:
+    """The cells of the axis. Numbers get one spelling, and the column's unit."""
+    name = file.names[axis]
     for n in _repeated_axes(file, axis):
         if not block.columns[n].equals(block.columns[axis]):
             raise InputError(
-                f"{file.origin.file}: column {n + 1} repeats {file.names[axis]!r} with other "
-                "values. Bring the spectra onto one axis."
+                f"{file.origin.file}: column {n + 1} repeats {name!r} with other values. "
+                "Bring the spectra onto one axis."
             )
-
-
-def _feature_names(block: Block, axis: int, name: str) -> pa.Array:
-    """The cells of the first column. Numbers get one spelling, and the column's unit."""
     text = as_text(block.columns[axis])
     if (row := pc.index(text, "").as_py()) >= 0:
         place = block.origin.at(block.lines[row])
@@ -128,8 +146,12 @@ def _feature_names(block: Block, axis: int, name: str) -> pa.Array:
 
 
 def refuse_columns_as_samples(files: list[TableFile], first: Block, options: Options) -> None:
-    """Refuse a first column that is an axis of wavelengths, unless an option gives it a role."""
-    axis = _first_filled(first)
+    """Refuse a first column that is the axis of a spectrum, unless an option gives it a role.
+
+    Its numbers run one way. Its name or its units say what it is, or else its even steps at the
+    size of wavelengths do, or that the next file has the same.
+    """
+    axis = _axis(files[0], first)
     name = files[0].names[axis]
     key = name_key(name or unnamed(axis))
     if key in map(name_key, options.named_columns) or len(first.columns) < 2:
@@ -140,17 +162,18 @@ def refuse_columns_as_samples(files: list[TableFile], first: Block, options: Opt
     steps = np.diff(positions)
     if len(positions) < max(3, 0.8 * len(cells)) or not ((steps > 0).all() or (steps < 0).all()):
         return
-    is_long = len(positions) >= _FEWEST_POSITIONS
+    is_long = len(positions) >= _FEWEST_POSITIONS and not is_id_name(name_key(name))
     is_even = np.ptp(steps) < 0.5 * abs(steps).min() and not (steps == 1).all()
-    is_bare = name_key(name) in ("", "x", "column_1") and positions.min() >= _LOWEST_WAVELENGTH
+    is_spectral = _OTHER_AXIS.fullmatch(key) or (
+        positions.min() >= _LOWEST_WAVELENGTH and (_is_bare(name) or _are_numbered(files[0], axis))
+    )
     is_shared = (
-        len(files) > 1
-        and len(first.columns) <= 3
-        and not (TIME_NAME.fullmatch(key) or ID_NAME.fullmatch(key) or positions[0] in (0, 1))
-        and any(cells.equals(as_text(b.columns[axis][:1000])) for b in _first(files[1], axis))
+        len(first.columns) <= 3
+        and positions[0] not in (0, 1)
+        and _has_axis(files[1:2], axis, cells)
     )
     if AXIS_NAME.fullmatch(key) or (
-        is_long and (any(read.units) or (is_bare and is_even) or is_shared)
+        is_long and (any(read.units) or (is_even and is_spectral) or is_shared)
     ):
         raise InputError(
             f"{first.origin.file}: the column {name or key!r} runs from {positions[0]:g} to "
@@ -159,7 +182,18 @@ def refuse_columns_as_samples(files: list[TableFile], first: Block, options: Opt
         )
 
 
-def _first(file: TableFile, column: int) -> list[Block]:
-    """The first block of a file, if it has one with that column."""
-    block = next(file.blocks(), None)
-    return [block] if block and column < len(block.columns) else []
+def _is_bare(name: str) -> bool:
+    return name_key(name) in ("", "x", "column_1")
+
+
+def _are_numbered(file: TableFile, axis: int) -> bool:
+    """Whether the other columns are named as samples are: one word, each with a number."""
+    stems = [re.fullmatch(r"(\D+)\d.*", name) for name in file.names[axis + 1 :]]
+    return len(stems) > 1 and all(stems) and len({stem[1] for stem in stems if stem}) == 1
+
+
+def _has_axis(files: list[TableFile], column: int, cells: pa.Array) -> bool:
+    """Whether one of the files starts with the same cells in that column."""
+    firsts = (block for file in files for block in itertools.islice(file.blocks(), 1))
+    columns = (own for block in firsts for own in block.columns[column : column + 1])
+    return any(cells.equals(as_text(own[: len(cells)])) for own in columns)

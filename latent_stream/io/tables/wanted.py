@@ -29,6 +29,8 @@ class Wanted:
     is_y: bool = False
     x: Source | None = None
     """For a table of responses, the source whose samples it is to be paired with."""
+    by_time: bool = False
+    """Whether times label the samples even where the table has sample ids."""
     memory: int | None = None
     """The budget in bytes, if the user gave one."""
 

@@ -47,7 +47,7 @@ def open_workbook(
     count = min(HEAD_ROWS, max(_HEAD_CELLS // max(width, 1), _FEWEST_HEAD_ROWS))
     rows = itertools.chain.from_iterable(_batches(path, 1, options.last_line))
     head = list(itertools.islice(rows, count + (options.header_line or 0)))
-    spans = [(n, n, filled(_text(cell, ".") for cell in row)) for n, row in head]
+    spans = [(n, n, filled(_text(cell, ".") for cell in row), width) for n, row in head]
     layout = find_layout(origin.file, read_rows([span for span in spans if span[2]]), options)
     names = layout.names + [""] * (width - len(layout.names))
     # Only numbers that were typed as text have a decimal mark.
