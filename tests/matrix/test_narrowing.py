@@ -257,3 +257,12 @@ def test_labels_to_exclude_may_come_as_python_has_them(tmp_path):
     stored = latent_stream.load(tmp_path / "model")
     assert_pca(stored.result_, data[3:, :, 3:])
     assert_pca(stored.fit(data).result_, data[3:, :, 3:])
+
+
+def test_a_box_across_the_seam_is_in_order_in_netcdf(tmp_path):
+    model = PCA(2, select={"lon": slice(280, 40)}).fit(globe())
+    latent_stream.export(model.result_, tmp_path / "model.nc")
+    stored = xr.load_dataset(tmp_path / "model.nc")
+    np.testing.assert_array_equal(stored.lon, range(-80, 41, 20))
+    np.testing.assert_array_equal(stored.loadings, model.result_.loadings)
+    assert_same_scores(latent_stream.load(tmp_path / "model.nc"), globe())

@@ -6,6 +6,9 @@ from collections.abc import Hashable
 
 import xarray as xr
 
+from latent_stream.coords.axes import LONGITUDE, is_geographic
+from latent_stream.coords.spacing import is_monotonic, unbroken
+
 
 def is_grid_mapping(variable: xr.Variable) -> bool:
     """Whether a coordinate describes a coordinate reference system, as `spatial_ref` does."""
@@ -22,3 +25,15 @@ def map_dims(result: xr.Dataset) -> tuple[Hashable, Hashable] | None:
             if names & {axis, f"projection_{axis}_coordinate", *usual}:
                 found.setdefault(axis, dim)
     return (found["y"], found["x"]) if len(found) == 2 else None
+
+
+def with_monotonic_longitudes(result: xr.Dataset) -> xr.Dataset:
+    """The result with an axis such as 340, 0, 20 as −20, 0, 20, as CF requires of an axis."""
+    for dim in set(result.dims) & set(result.coords):
+        axis = result.variables[dim]
+        if is_geographic(str(dim), axis, LONGITUDE) and not is_monotonic(axis.values):
+            east = unbroken(axis.values)
+            result = result.assign_coords(
+                {dim: (dim, east if is_monotonic(east) else axis.values, axis.attrs)}
+            )
+    return result

@@ -22,7 +22,7 @@ from latent_stream.config_file import plain_values
 from latent_stream.coords.labels import is_time
 from latent_stream.errors import InputError
 from latent_stream.model.export.blocks import TIME_UNITS, as_numpy_times, blocks, text, time_unit
-from latent_stream.model.export.grids import is_grid_mapping, map_dims
+from latent_stream.model.export.grids import is_grid_mapping, map_dims, with_monotonic_longitudes
 from latent_stream.storage.location import Location
 from latent_stream.storage.result_files import signature
 
@@ -45,7 +45,7 @@ class _Encoding(NamedTuple):
 
 
 def write(result: xr.Dataset, path: str) -> None:
-    header = result.attrs["latent_stream"]
+    header, result = result.attrs["latent_stream"], with_monotonic_longitudes(result)
     # The library is not thread-safe, and this is the lock that xarray's own calls to it take.
     file = xr.backends.NetCDF4DataStore.open(path, "w")
     try:
