@@ -40,7 +40,7 @@ Method = Literal["pca", "pcr", "pls", "plsda", "mca", "cca"]
 Solver = Literal["covariance", "gram", "stream"]
 
 METHODS: dict[Method, set[str]] = {
-    "pca": {"fraction", "gaps", "rotation"},
+    "pca": {"validation", "fraction", "gaps", "rotation"},
     "pcr": {"y", "validation", "gaps", "fraction"},
     "pls": {"y", "validation", "gaps"},
     "plsda": {"y", "validation", "gaps", "classes"},
@@ -304,7 +304,7 @@ class Groups(Section):
 
 
 class Validation(Section):
-    """Cross-validation, for `pcr`, `pls` and `plsda`."""
+    """Cross-validation, for `pca`, `pcr`, `pls` and `plsda`."""
 
     folds: int | Literal["loo"] | Groups = Field(
         10, description='A count, `"loo"`, or `{ by = "specimen" }` or `{ by = "time.year" }`.'
@@ -312,7 +312,7 @@ class Validation(Section):
     scheme: Literal["consecutive", "interleaved", "random"] = Field(
         "consecutive", description="How a count of folds divides the samples."
     )
-    seed: int = Field(0, ge=0, description="For `random`.")
+    seed: int = Field(0, ge=0, description="For `random`, and for the cells that `pca` hides.")
     groups: str = Field(
         "auto",
         description="Replicates, which stay in one fold: `auto` finds samples that share a label, "

@@ -55,7 +55,7 @@ folds : int, "loo" or dict, optional
 scheme : {"consecutive", "interleaved", "random"}
     How a count of folds divides the samples.
 seed : int, default 0
-    For the random scheme.
+    For the random scheme, and for the cells that PCA hides.
 groups : str, default "auto"
     Replicates, which stay in one fold. "auto" finds samples that share a label, a sample id or a
     record of y. Or the name of a variable or column that marks them, or "none".

@@ -22,6 +22,7 @@ class PCA(LatentModel):
     {x}
     rotation : {"none", "varimax"}
         With varimax, `transform`, `components_` and the variances are the rotated ones.
+    {validation}
     {rest}
 
     Attributes
@@ -59,6 +60,12 @@ class PCA(LatentModel):
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
         rotation: str = "none",
+        folds: int | str | Mapping[str, str] | None = None,
+        scheme: str = "consecutive",
+        seed: int = 0,
+        groups: str = "auto",
+        stratify: bool = True,
+        choose: str | None = None,
         solver: str = "auto",
         missing: str = "nipals",
         confidence: float = 0.95,
@@ -80,6 +87,12 @@ class PCA(LatentModel):
         self.preprocess = preprocess
         self.absent_chunks = absent_chunks
         self.rotation = rotation
+        self.folds = folds
+        self.scheme = scheme
+        self.seed = seed
+        self.groups = groups
+        self.stratify = stratify
+        self.choose = choose
         self.solver = solver
         self.missing = missing
         self.confidence = confidence

@@ -18,9 +18,10 @@ from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.continuity import follow_signs, is_comparable, varimax_rotation
 from latent_stream.model.fitted import Model
 from latent_stream.model.stacker import Stacker
+from latent_stream.solvers.cross_validation import CrossValidation
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.problem import Fallback, Fit, Problem, TooManyComponents
-from latent_stream.solvers.resampling import CrossValidation, fit_model
+from latent_stream.solvers.resampling import fit_model
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
@@ -59,9 +60,7 @@ def train(
     fit = replace(fit, components=fit.components.flipped(signs_of(fit.components.weights)))
     count = len(fit.components)
     if validation and (settings := problem.config.validation):
-        recommended = validation.errors.best_count(
-            settings.choose or "one-sigma", fit.prepared.y.factor, fit.prepared.counts.n_samples
-        )
+        recommended = validation.best_count(settings.choose or "one-sigma")
         facts |= {"recommended_n_components": recommended, "n_folds": problem.shape.folds}
         count = recommended if settings.choose else count
     model = _model_of(problem, fit, count)
@@ -129,7 +128,7 @@ def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> li
     """What a reader of the result should know. Each note is also logged as a warning."""
     notes = _shortfall_notes(problem, fit) + problem.method.notes(fit.components, fit.prepared)
     if validation:
-        notes += _validation_notes(fit, validation)
+        notes += validation.notes()
     for note in notes:
         log.warning("%s", note)
     return notes
@@ -156,20 +155,3 @@ def _shortfall_notes(problem: Problem, fit: Fit) -> list[str]:
         reason = problem.method.shortfall
         return [f"The model has {found} of the {wanted} components asked for: {reason}."]
     return []
-
-
-def _validation_notes(fit: Fit, validation: CrossValidation) -> list[str]:
-    notes = []
-    if validation.n_unconverged:
-        notes.append(
-            f"NIPALS did not converge in {validation.n_unconverged} fold(s), because of the gaps. "
-            "Their errors are those of the components before that."
-        )
-    predicted, observed = validation.errors.weight.sum(), fit.prepared.y_observed
-    if predicted < observed * (1 - 1e-9):  # The margin is for rounding in the sums of weights.
-        share = 1 - predicted / observed
-        notes.append(
-            f"Cross-validation leaves out {100 * share:.2g}% of the responses: their folds' "
-            "models lack the climatology, the features or the response to predict them."
-        )
-    return notes

@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from latent_stream.linalg.nipals import Nipals
 
 Variables = Iterator[tuple[str, Any]]
 """Names from the result's catalogue, with their values flat over features and responses."""
+ValidatedBy = Literal["responses", "cells"]
 StoredVectors = Callable[[str], Any]
 """Looks up a stored variable by name, and gives it with the components last and 0 at masked cells.
 It gives None if the result has no such variable."""
@@ -100,6 +101,8 @@ class Method(ABC):
 
     predicts: ClassVar[bool] = False
     """Whether Y is regressed on the scores."""
+    validated_by: ClassVar[ValidatedBy] = "responses"
+    """What cross-validation predicts in the held-out rows: their Y, or hidden cells of their X."""
     has_y_scores: ClassVar[bool] = False
     """Whether each component has scores of Y too, which `y_scores` computes."""
     has_own_weights: ClassVar[bool] = False

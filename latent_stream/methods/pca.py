@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal, principal_components
 from latent_stream.linalg.nipals import PrincipalNipals
 from latent_stream.linalg.scaling import ratio
-from latent_stream.methods.base import Directions, Method, PartialRows, Search, Variables
+from latent_stream.methods.base import (
+    Directions,
+    Method,
+    PartialRows,
+    Search,
+    ValidatedBy,
+    Variables,
+)
 
 OVERSAMPLING = 10
 """Test vectors beyond the components wanted. A rule of thumb: each one widens the gap in the
@@ -23,6 +31,7 @@ KRYLOV_PASSES = 5
 @dataclass(frozen=True)
 class Pca(Method):
     nipals = PrincipalNipals
+    validated_by: ClassVar[ValidatedBy] = "cells"
 
     def fit_complete(self, x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
         return principal_components(x, y, goal)

@@ -16,6 +16,7 @@ class Pcr(Pca):
     """`principal_components` regresses whatever Y it is given, so only the result differs."""
 
     predicts = True
+    validated_by = "responses"
 
     def variables(self, model: Components, whole: Components, prepared: Prepared) -> Variables:
         return regression_variables(model, whole, prepared)

@@ -15,7 +15,7 @@ from latent_stream.model.fitted import Model
 from latent_stream.solvers.problem import Fit
 
 if TYPE_CHECKING:  # `apply` would otherwise spend time on importing every solver
-    from latent_stream.solvers.resampling import CrossValidation
+    from latent_stream.solvers.cross_validation import CrossValidation
 
 _MAX_INDEXED_LABELS = 2**16
 """Longer coordinates get no pandas index, which would load them and take memory of its own.
@@ -38,7 +38,7 @@ def model_variables(
     of_method = model.method.variables(model.components, fit.components, fit.prepared)
     groups = [_of_every_model(model, fit), _of_rotation(model, fit), of_method]
     if validation:
-        groups.append(_of_validation(model, validation))
+        groups.append(validation.variables(len(model.components)))
     if drift is not None:
         groups.append(iter([("component_drift", drift)]))
     variables = _of_steps(model)
@@ -123,17 +123,6 @@ def _of_rotation(model: Model, fit: Fit) -> Variables:
     yield "rotated_patterns", rotated * (model.x.scale / model.x.area)
     yield "rotated_explained_variance", model.rotated_variance
     yield "rotated_explained_variance_ratio", model.rotated_variance / total_variance
-
-
-def _of_validation(model: Model, validation: CrossValidation) -> Variables:
-    count, errors = len(model.components), validation.errors
-    yield "rmsecv", errors.rmse
-    q2 = 1 - ratio(errors.rmse**2, validation.y_variance)
-    yield "q2", np.where(validation.y_variance > 0, q2, 0)
-    if count in validation.jackknife:
-        yield "coefficients_se", validation.jackknife[count].standard_errors
-    if errors.confusion:
-        yield "confusion", errors.confusion[count].matrix
 
 
 def held_out_variables(model: Model, errors: Errors) -> dict[str, xr.Variable]:

@@ -29,22 +29,14 @@ def errors(subject: Subject) -> Iterator[Plot]:
         "rmse": ("training (RMSE)" if subject.is_model else "test set (RMSEP)", style.BLUE),
         "rmsecv": ("cross-validated (RMSECV)", style.ORANGE),
     }
-    marks = {"kept": (subject.n_components, "-")}
-    if (recommended := subject.header.get("recommended_n_components")) is not None:
-        marks["recommended"] = (recommended, ":")
     figure, axes = style.panels(len(shown), 2 if len(shown) == 4 else 3, 2.7)
     for ax, response in zip(axes, shown, strict=True):
         for name, (label, colour) in curves.items():
             if name in subject:
                 values = response.of(subject[name]).values if response else _pooled(subject[name])
                 ax.plot(values, "o-", color=colour, markersize=4, label=label)
-        for label, (count, dashes) in marks.items():
-            colour, width = (style.MASK, 4) if label == "kept" else (style.INK, 1.2)
-            ax.axvline(
-                count, color=colour, lw=width, ls=dashes, label=f"{label}: {count}", zorder=1
-            )
-        ax.set(xlabel="number of components", ylabel="error", ylim=(0, None))
-        whole_numbers(ax.xaxis)
+        _mark_counts(ax, subject)
+        ax.set(ylabel="error", ylim=(0, None))
         style.set_title(ax, response.title if response else "All responses, pooled")
     figure.legend(
         handles=axes[0].get_lines(), loc="outside upper right", ncols=4, frameon=False, fontsize=8
@@ -53,6 +45,37 @@ def errors(subject: Subject) -> Iterator[Plot]:
     if subject.is_model and "rmsecv" not in subject:
         caption += " Training errors flatter a model: add [validation] to cross-validate it."
     yield Plot("errors", "Error by number of components", caption, figure)
+
+
+def cell_errors(subject: Subject) -> Iterator[Plot]:
+    """The cross-validation of a model without responses."""
+    if "rmsecv" not in subject or "rmse" in subject:
+        return
+    figure, (error, share) = style.panels(2, 2, 2.7)
+    for ax, name, title in ((error, "rmsecv", "RMSECV of hidden cells"), (share, "q2", "Q²")):
+        ax.plot(subject[name].values, "o-", color=style.ORANGE, markersize=4)
+        _mark_counts(ax, subject)
+        style.set_title(ax, title)
+    # The errors fall and rise by orders of magnitude, which would flatten their minimum.
+    error.set_yscale("log", nonpositive="mask")
+    share.set_ylim(-0.04, 1.04)
+    style.add_legend(share, loc="best")
+    caption = (
+        "The error of cells that were hidden in held-out samples and predicted from the other "
+        "cells, after scaling and weighting. Components that only fit noise do not lower it."
+    )
+    yield Plot("errors", "Error by number of components", caption, figure)
+
+
+def _mark_counts(ax: Axes, subject: Subject) -> None:
+    """Label an axis of component counts, and mark the kept and the recommended one."""
+    kept, recommended = subject.n_components, subject.header.get("recommended_n_components")
+    ax.axvline(kept, color=style.MASK, lw=4, label=f"kept: {kept}", zorder=1)
+    if recommended is not None:
+        label = f"recommended: {recommended}"
+        ax.axvline(recommended, color=style.INK, lw=1.2, ls=":", label=label, zorder=1)
+    ax.set_xlabel("number of components")
+    whole_numbers(ax.xaxis)
 
 
 def _pooled(variable: xr.Variable) -> np.ndarray:

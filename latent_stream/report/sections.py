@@ -21,7 +21,12 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
         model_plots.vip,
     ),
     "Pairs": (paired_plots.strength, paired_plots.patterns, paired_plots.scores),
-    "Components": (model_plots.scree, model_plots.loadings, model_plots.y_loadings),
+    "Components": (
+        model_plots.scree,
+        prediction_plots.cell_errors,
+        model_plots.loadings,
+        model_plots.y_loadings,
+    ),
     "Scores": (sample_plots.scores, sample_plots.score_scatter),
     "Alarms": (sample_plots.control_chart, sample_plots.alarm_map),
 }

@@ -57,7 +57,7 @@ class CovarianceSolver(Solver):
         mixed = uses_mixed_precision(shape)
         groups = (batch + 1 if folds else 1) * (2 if mixed else 1)
         sweeps = folds + 1 if shape.learning_steps else rounds
-        has_errors = not (shape.learning_steps or shape.config.model.classifies)
+        has_errors = _gives_errors(shape) and not shape.learning_steps
         flops = shape.method.flops(d, shape.p, shape.m, shape.count)
         return Needs(
             per_thread=(groups + 2) * square + shape.tile_bytes(product_rows(d), 2.5),
@@ -109,6 +109,11 @@ def uses_mixed_precision(shape: Shape) -> bool:
     return d >= 128 and shape.n >= 200 * d and shape.n * d * d >= 2e10 and not shape.learning_steps
 
 
+def _gives_errors(shape: Shape) -> bool:
+    """Whether a fold's moments give its errors. Hidden cells and classes need single rows."""
+    return shape.validates_responses and not shape.config.model.classifies
+
+
 def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[Batch]:
     """One pass gives each fold's moments, and merging those gives every training set's."""
     subset, settings = Subset(problem.inputs.steps), problem.config.model
@@ -120,7 +125,7 @@ def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[Ba
         has_all_rows = not with_gaps or all(group.holds_all_gaps for group in groups.values())
         for fold, others in request.leaving_out(groups, folds, groups.get(REST)):
             batch.folds[fold] = solve(each, subset, others, is_main=False)
-            if has_all_rows and not settings.classifies:  # a confusion matrix needs single rows
+            if has_all_rows and _gives_errors(problem.shape):
                 batch.errors[fold] = errors_from_moments(
                     batch.folds[fold], groups[fold], len(whole.components), with_gaps
                 )

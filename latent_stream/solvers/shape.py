@@ -74,6 +74,12 @@ class Shape:
         return self.inputs.folds.count if self.inputs.folds else 0
 
     @property
+    def validates_responses(self) -> bool:
+        """Whether a fold's errors are those of Y. They do not change when X's rows or columns are
+        rotated, so a solver may take them from its summary."""
+        return self.method.validated_by == "responses"
+
+    @property
     def learning_steps(self) -> int:
         """The passes that it takes to fit the steps. X's and Y's share theirs."""
         sides = [step.side for step in self.inputs.steps if step.n_sums]

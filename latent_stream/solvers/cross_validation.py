@@ -1,0 +1,105 @@
+"""What a way of measuring held-out error must say, and the way of the methods that predict Y."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from latent_stream.engine.reduction import Passes, Reduction
+from latent_stream.linalg.prediction_errors import Errors, Jackknife
+from latent_stream.linalg.scaling import ratio
+from latent_stream.methods.base import Variables
+from latent_stream.methods.regression import MAX_COEFFICIENTS
+from latent_stream.solvers.held_out import FoldErrors
+from latent_stream.solvers.problem import Fit, Problem
+
+
+class CrossValidation(ABC):
+    """The held-out errors of the folds' models, added up one fold at a time.
+
+    A method names the subclass that suits it in `Method.validated_by`.
+    """
+
+    def __init__(self, problem: Problem, main: Fit) -> None:
+        self.problem, self.prepared, self.count = problem, main.prepared, len(main.components)
+        self.n_unconverged = 0
+        """Folds that lack components because NIPALS did not settle on their gaps."""
+
+    def prepare(self) -> Passes[None]:
+        """Read whatever must be known before the first fold's errors."""
+        yield from ()
+
+    @abstractmethod
+    def fold_errors(self, fit: Fit, fold: int) -> Reduction[Any]:
+        """The pass that gives the errors of a fold, under the model that left it out."""
+
+    @abstractmethod
+    def add(self, fit: Fit, errors: Any) -> None:
+        """Take in one fold's model and its errors."""
+
+    @abstractmethod
+    def best_count(self, rule: str) -> int:
+        """The number of components, at least 1, that a rule of `validation.choose` picks."""
+
+    @abstractmethod
+    def variables(self, count: int) -> Variables:
+        """The variables of a result that keeps `count` components."""
+
+    def notes(self) -> list[str]:
+        """What a reader of the errors should know."""
+        if not self.n_unconverged:
+            return []
+        return [
+            f"NIPALS did not converge in {self.n_unconverged} fold(s), because of the gaps. "
+            "Their errors are those of the components before that."
+        ]
+
+
+class ResponseValidation(CrossValidation):
+    """The errors of the predicted Y, and the jackknife of the coefficients in raw units."""
+
+    def __init__(self, problem: Problem, main: Fit) -> None:
+        super().__init__(problem, main)
+        shape, counts = problem.shape, problem.choices(self.count)
+        classes = problem.config.model.classifies
+        self.errors = Errors.zeros(self.count, shape.m, classes=classes, choices=counts)
+        fits = shape.p * shape.m <= MAX_COEFFICIENTS
+        self.jackknife = {count: Jackknife() for count in counts if fits}
+
+    def fold_errors(self, fit: Fit, fold: int) -> FoldErrors:
+        return FoldErrors.of(self.problem, fit, fold, self.count)
+
+    def add(self, fit: Fit, errors: Errors) -> None:
+        if not errors.weight.any():  # the fold held no usable sample, so it is no replicate
+            return
+        self.errors += errors
+        self.n_unconverged += not fit.components.converged
+        x, y = fit.prepared.x, fit.prepared.y
+        for count, jackknife in self.jackknife.items():
+            jackknife.add(fit.components.raw_coefficients(count, x, y))
+
+    def best_count(self, rule: str) -> int:
+        return self.errors.best_count(rule, self.prepared.y.factor, self.prepared.counts.n_samples)
+
+    def variables(self, count: int) -> Variables:
+        errors, prepared = self.errors, self.prepared
+        variance = ratio(prepared.y_squares, prepared.observed[prepared.p :]) * prepared.y.scale**2
+        yield "rmsecv", errors.rmse
+        yield "q2", np.where(variance > 0, 1 - ratio(errors.rmse**2, variance), 0)
+        if count in self.jackknife:
+            yield "coefficients_se", self.jackknife[count].standard_errors
+        if errors.confusion:
+            yield "confusion", errors.confusion[count].matrix
+
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        predicted, observed = self.errors.weight.sum(), self.prepared.y_observed
+        if predicted < observed * (1 - 1e-9):  # The margin is for rounding in the sums of weights.
+            share = 1 - predicted / observed
+            notes.append(
+                f"Cross-validation leaves out {100 * share:.2g}% of the responses: their folds' "
+                "models lack the climatology, the features or the response to predict them."
+            )
+        return notes
