@@ -12,6 +12,8 @@ import pyarrow as pa
 
 from latent_stream.errors import InputError
 
+SAMPLE_CELLS = 200
+"""This many cells from the top of a column tell dates, text and numbers apart."""
 _PLAIN = {0: None, 0xFEFF: None} | {ord(c) + 0xFEE0: c for c in "0123456789."}
 """Names lose NULs and byte-order marks, and their full-width digits become plain ones."""
 _ALWAYS_ALLOWED = 2**24  # so that a small job gets as far as its plan, which names a budget

@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.coords.axes import SAMPLE_ID
-from latent_stream.io.tables.blocks import Block, name_key
+from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, name_key
 from latent_stream.io.tables.header import Header
 from latent_stream.io.tables.numbers import Kind, as_text, is_number, matches, read_numbers
 from latent_stream.io.tables.roles import is_id_name
 from latent_stream.io.tables.times import HOUR_DOT_MINUTE, TIME_OF_DAY, looks_like_date
-
-_CELLS = 200  # of each column, which is enough to tell dates and text from numbers
 
 
 def find_index(
@@ -31,7 +29,9 @@ def find_index(
     `by_time`, or if the ids only count the rows. `repeats` says that a sample has several rows.
     """
     keys = {n: name_key(header.names[n]) for n in columns if np.isnan(header.positions[n])}
-    text = {n: as_text(first.columns[n][:_CELLS]) for n in keys if _may_label(n, keys[n], first)}
+    text = {
+        n: as_text(first.columns[n][:SAMPLE_CELLS]) for n in keys if _may_label(n, keys[n], first)
+    }
     text = {n: cells for n, cells in text.items() if not matches(cells, "").all()}
     times = _times(text)
     ids = [n for n in text if SAMPLE_ID.fullmatch(keys[n]) and n not in times]

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import Block, Origin, name_key
+from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, Origin, name_key
 from latent_stream.io.tables.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options
 from latent_stream.io.tables.times import (
@@ -60,7 +60,8 @@ class Spill:
         name = " ".join(self._names[column] for column in columns)
         for number, origin in enumerate(self._origins):
             batch = reader.get_batch(number)
-            text = as_text(pc.binary_join_element_wise(*(batch[str(n)] for n in columns), " "))
+            text, *more = (batch[str(n)] for n in columns)
+            text = as_text(pc.binary_join_element_wise(text, *more, " ")) if more else text
             yield Cells(
                 text, origin.decimal, partial(_describe, origin, name, text, batch["lines"])
             )
@@ -86,10 +87,11 @@ class Label:
 
 
 def holds_dates(column: Column) -> bool:
-    """Whether dates are at least half of the filled cells, in the first block that has any."""
+    """Whether dates are at least half of the first filled cells."""
     for cells in column():
-        if filled := (~matches(cells.text, NOT_AVAILABLE)).sum():
-            return bool(2 * looks_like_date(cells.text).sum() >= filled)
+        text = _without_gaps(cells).text
+        if len(filled := text.filter(~matches(text, ""))[:SAMPLE_CELLS]):
+            return bool(2 * looks_like_date(filled).sum() >= len(filled))
     return False
 
 
@@ -147,7 +149,7 @@ def refuse_similar_classes(column: Column) -> None:
 def refuse_day_counts(column: Column) -> None:
     """A date column of numbers near 45000 has most likely lost its format in a spreadsheet."""
     cells = next(column())
-    if may_count_days(read_numbers(cells.text, cells.decimal)[0]):
+    if may_count_days(read_numbers(cells.text[:SAMPLE_CELLS], cells.decimal)[0]):
         raise InputError(
             f"{cells.describe(0)} may be a spreadsheet's count of days. Pass --date-format excel "
             "to read it as a date, or --date-format none to keep the number."
@@ -160,6 +162,8 @@ def _all_numbers(cells: Cells) -> bool:
 
 
 def _without_gaps(cells: Cells) -> Cells:
+    if pc.min(pc.binary_length(cells.text)).as_py() > len("null"):  # the longest mark of a gap
+        return cells
     text = pc.if_else(matches(cells.text, NOT_AVAILABLE), "", cells.text)
     return Cells(text, cells.decimal, cells.describe)
 

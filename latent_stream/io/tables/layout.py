@@ -6,6 +6,7 @@ import itertools
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -59,7 +60,7 @@ class Row:
     """Text other than a number or a mark of a gap. A date is a word."""
     is_date: np.ndarray
 
-    @property
+    @cached_property
     def numbers(self) -> np.ndarray:
         return self.values[~np.isnan(self.values)]
 

@@ -27,6 +27,7 @@ _NAME = re.compile(
 _VALUE = re.compile(r"_?(v?value|val|result|reading|(mess)?wert)")
 _QUALITY = re.compile(r"(data[ _]?|opc[ _]?)?(quality|qual|status|flag)([ _]?code)?")
 _REPLICATE = re.compile(r"(rep|replicate|repeat|duplicate)[ _.]?(no\.?|#)?|(sample|specimen).*")
+_SAMPLE_ROWS = 20_000  # in which names must repeat: several times the tags of a large export
 _MOST_COLUMNS = 20  # a long table has few columns, and wider ones are not searched
 
 
@@ -103,7 +104,7 @@ def refuse_long_table(file: TableFile, first: Block, options: Options) -> None:
     """
     if not 3 <= len(file.names) <= _MOST_COLUMNS:
         return
-    header = read_header(file)
+    header, first = read_header(file), first.filter(np.arange(len(first.lines)) < _SAMPLE_ROWS)
     roles, keys = first_roles(header, first), list(map(name_key, header.names))
     free = [n for n in range(len(keys)) if n not in header.among(options.named_columns)]
     numeric = [n for n in roles.features if not _QUALITY.fullmatch(keys[n])]

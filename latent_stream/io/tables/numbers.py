@@ -40,12 +40,14 @@ _STATUS = (
     r"|not connect(?:ed)?|pt created|configure|(?:over|under) ?range|out of serv(?:ice)?"
     r"|invalid|missing|uncertain|questionable"
 )
+_SPECIAL = rf"[^a-z].*|inf.*|{_EMPTY}|{_STATUS}"
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     """Which cells are `pattern` from end to end, in any letter case."""
-    found = pc.match_substring_regex(cells, f"(?is)^(?:{pattern})$")
+    regex = f"(?is)^(?:{pattern})$"
+    found = pc.match_substring_regex(cells, regex) if pattern else pc.equal(cells, "")
     return found.fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -122,6 +124,18 @@ def _read_words(
     words: pa.Array, decimal: str, missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values and kinds for text that Arrow cannot cast, such as 1,200.5, NA or Bad."""
+    values, kinds = np.full(len(words), np.nan), np.full(len(words), Kind.TEXT, np.int8)
+    # Ids and names, of which a column may have millions, are spared all patterns but this one.
+    is_special = matches(words, _SPECIAL) | bool(missing)
+    if is_special.any():
+        found = _read_special(words.filter(is_special), decimal, missing)
+        values[is_special], kinds[is_special] = found
+    return values, kinds
+
+
+def _read_special(
+    words: pa.Array, decimal: str, missing: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray]:
     pointed = _with_point(_with_hyphen(words), decimal)
     number = matches(pointed, _NUMBER)
     values = np.full(len(words), np.nan)

@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import Block, name_key
+from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, name_key
 from latent_stream.io.tables.codes import Codes
 from latent_stream.io.tables.header import Header, unnamed
 from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.times import HOUR_DOT_MINUTE, may_count_days
+from latent_stream.io.tables.times import HOUR_DOT_MINUTE, looks_like_date, may_count_days
 
 ID_NAME = re.compile(
     r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"
@@ -75,15 +75,23 @@ class ColumnProfile:
         # For each kind of text in each column, the place and the content of its first cell.
         self.examples: dict[tuple[Kind, int], tuple[str, str]] = {}
         self._has_text = np.zeros(len(header.names), bool)
+        self._is_dated = np.zeros(len(header.names), bool)
+        self._free = sorted(
+            set(np.flatnonzero(np.isnan(header.positions)).tolist()) - {*given, *dropped}
+        )
         self._ids: set[int] | None = None
 
     def add(self, block: Block) -> np.ndarray:
         """The block's values, as (column, row)."""
         values = np.empty((len(block.columns), len(block.lines)))
-        values[~self._is_parsed] = np.nan
+        if self._ids is None:
+            self._is_dated[[n for n in self._free if _starts_with_dates(block, n)]] = True
+        # Judging each date as text would take longer than all else, so they are only counted.
+        self.counts[Kind.NUMERAL, self._is_dated] += len(block.lines)
+        values[~self._is_parsed | self._is_dated] = np.nan
         groups: dict[tuple[pa.DataType, bool], list[int]] = {}
         # Columns that have held only numbers are parsed together, in one fast cast.
-        for column in np.flatnonzero(self._is_parsed).tolist():
+        for column in np.flatnonzero(self._is_parsed & ~self._is_dated).tolist():
             key = block.columns[column].type, self._has_text[column]
             groups.setdefault(key, []).append(column)
         for group in groups.values():
@@ -191,6 +199,13 @@ def first_roles(header: Header, first: Block) -> Roles:
     profile = ColumnProfile(header, Options(), set())
     profile.add(first)
     return profile.roles()
+
+
+def _starts_with_dates(block: Block, column: int) -> bool:
+    cells = block.columns[column]
+    if not pa.types.is_string(cells.type) or not re.search(r"\d\W\w+\W\d", block.cell(0, column)):
+        return False
+    return bool(looks_like_date(as_text(cells[:SAMPLE_CELLS])).all())
 
 
 def _dotted_clocks(names: list[str], block: Block) -> list[int]:

@@ -54,13 +54,12 @@ def only_samples(blocks: Iterable[Block], names: list[str], *, to_the_end: bool)
 
 def _blank_or_header(block: Block, names: list[str]) -> np.ndarray:
     """Rows with nothing in them, and the header again where exports were joined end to end."""
-    found = np.zeros(len(block.lines), bool)
+    found, first = np.zeros(len(block.lines), bool), pc.utf8_lower(as_text(block.columns[0]))
     for expected in ([""] * len(names), names):
         rows = np.arange(len(found))
         for position, (cells, name) in enumerate(zip(block.columns, expected, strict=True)):
-            cells = as_text(cells.take(rows) if position else cells)
-            same = pc.equal(pc.utf8_lower(cells), name.lower())
-            rows = rows[same.to_numpy(zero_copy_only=False)]
+            cells = pc.utf8_lower(as_text(cells.take(rows))) if position else first
+            rows = rows[pc.equal(cells, name.lower()).to_numpy(zero_copy_only=False)]
             if not len(rows):
                 break
         found[rows] = True

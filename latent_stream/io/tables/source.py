@@ -34,8 +34,8 @@ from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
-_BLOCK_BYTES, _CHUNK_BYTES = 2**20, 2**22
-"""An eighth and a quarter of what `import` takes, so that reading fits wherever a job does."""
+_BLOCK_BYTES, _CHUNK_BYTES = 2**21, 2**22
+"""A quarter of what `import` takes, so that reading fits wherever a job does."""
 _READING_BYTES = 96 * 2**20  # the peak of reading a long table in such blocks, as measured
 
 
@@ -142,7 +142,7 @@ def _room(files: list[Location], budget: int | None) -> int | None:
     if budget is None:
         return None
     used = psutil.Process().memory_info().rss
-    is_small = sum(file.fs.size(file.path) or 0 for file in files) < _BLOCK_BYTES // 4
+    is_small = sum(file.fs.size(file.path) or 0 for file in files) < _BLOCK_BYTES // 8
     if not is_small and used + _READING_BYTES > budget:
         raise InputError(
             f"Reading {files[0]} takes about {_READING_BYTES >> 20} MiB beside the {used >> 20} "

@@ -25,6 +25,8 @@ logger = get_logger(__name__)
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 # Arrow's reader takes 4 kB for each column, and Python's 60 bytes for each cell (both measured).
 _WIDE_COLUMNS, _FEW_ROWS = 50_000, 64
+_FEW_NUMBERS = re.compile(r"[-+\d.,;eE\s]{1,36}")  # too short for a year and twelve months
+_ENOUGH_NUMBER_LINES = 50
 
 Split = tuple[list[pa.Array], np.ndarray]
 """Some rows as columns of text, and the line on which each row ends."""
@@ -37,6 +39,7 @@ def split_head(file: str, head: list[str], options: Options) -> tuple[str, list[
         head = ["\n", *head[1:]]
     # A lone quote in a comment would otherwise swallow the lines below it.
     head = [line.replace('"', "") if re.match(SENTENCE, line) else line for line in head]
+    head = _without_spare_numbers(head, options)
     given = options.delimiter or (declared[1] if declared else None)
     delimiter = (
         _DELIMITER_NAMES.get(given, given) if given else _find_delimiter(file, head, options)
@@ -45,6 +48,16 @@ def split_head(file: str, head: list[str], options: Options) -> tuple[str, list[
         raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {given!r}.")
     check_columns(head, delimiter, file, 1)
     return delimiter, _rows(file, head, delimiter)
+
+
+def _without_spare_numbers(head: list[str], options: Options) -> list[str]:
+    """The head, less most of a run of short lines of numbers at its end, which all say the same.
+
+    A file for each spectrum means thousands of such heads.
+    """
+    others = [n for n, line in enumerate(head, 1) if not _FEW_NUMBERS.fullmatch(line)]
+    start = max(*others[-1:], options.header_line or 0, options.first_line or 0)
+    return head[: start + _ENOUGH_NUMBER_LINES]
 
 
 def _rows(file: str, head: list[str], delimiter: str) -> list[Row]:
@@ -122,7 +135,10 @@ def split_regular(data: bytes, delimiter: str, width: int, line: int) -> Split |
     columns = table.combine_chunks().to_batches()[0].columns
     if not all(matches(as_text(column), "").all() for column in columns[width:]):
         return None
-    if matches(columns[0], rf" *{SENTENCE}.*").any():
+    if (
+        re.search(rb"[#%/!]", columns[0].buffers()[2] or b"")
+        and matches(columns[0], rf" *{SENTENCE}.*").any()
+    ):
         return None
     return columns[:width], np.arange(line, line + len(table))
 

@@ -49,9 +49,10 @@ def transposed(
             own, remarks = _sample_columns(file, first, axis, options)
             left_out.extend(file.names[n] for n in remarks if file.names[n])
             numbers, stem = len(labels) + np.arange(len(own)), _stem(path)
+            is_paired = bool(_repeated_axes(file, axis))  # such columns all have one name
             for name in (file.names[n] for n in own):
                 is_shared = uses[name_key(name)] > 1
-                name = f"{name} {len(labels) + 1}" if _repeated_axes(file, axis) else name
+                name = f"{name} {len(labels) + 1}" if is_paired else name
                 labels.append(stem if len(own) == 1 else f"{stem} {name}" if is_shared else name)
             yield numbers, 0 * numbers, pa.array(labels[numbers[0] :], pa.string())
             found: set[int] = set()

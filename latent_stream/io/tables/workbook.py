@@ -27,7 +27,7 @@ from latent_stream.io.tables.rows import filled, is_comment, only_samples
 from latent_stream.storage.location import Location
 
 _CELL_BYTES = 40  # of a float in a Python list, to turn the size of a block into a number of cells
-_HEAD_CELLS = 2**16  # the header is sought in no more cells than this, or in `_FEWEST_HEAD_ROWS`
+_HEAD_CELLS = 2**14  # the header is sought in no more cells than this, or in `_FEWEST_HEAD_ROWS`
 _FEWEST_HEAD_ROWS = 20
 _LEAST_MEMORY = 2**25  # in which Python starts and reads a small sheet, as measured
 
