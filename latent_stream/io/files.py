@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -31,6 +32,8 @@ from latent_stream.storage.state import digest
 
 _FILE_LOCK = threading.Lock()
 """xarray's own lock covers neither the reading of metadata, nor a read together with the close."""
+_HELD_BYTES = 2**24
+"""The chunks that a library may hold for one read: as much as a usual block."""
 _LABELS: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
 """The short labels by their digest, so that files on one grid share one copy of it."""
 _BOX_CELLS = 2**18
@@ -146,7 +149,50 @@ class FileArray(Stored):
         self.edges, self.dtype = chunk_edges(variable), variable.dtype.newbyteorder("=")
 
     def read(self, selection: Selection) -> np.ndarray:
-        return np.asarray(self.file.read(self.name, selection), self.dtype)
+        axis, cuts = self._cuts(selection)
+        if len(cuts) <= 2:
+            return np.asarray(self.file.read(self.name, selection), self.dtype)
+        out = np.empty(selected_shape(selection), self.dtype)
+        for start, stop in pairwise(cuts):
+            where, own = overlap(selection[axis], start, stop)
+            own = (
+                slice(own.start + start, own.stop + start)
+                if isinstance(own, slice)
+                else own + start
+            )
+            if where.stop > where.start:
+                part = (*selection[:axis], own, *selection[axis + 1 :])
+                out[(slice(None),) * axis + (where,)] = self.read(part)
+        return out
+
+    def _cuts(self, selection: Selection) -> tuple[int, list[int]]:
+        """Where to divide a read that takes little from many chunks, and along which axis.
+
+        cfgrib and GDAL hold all the chunks from a read's first to its last, however small a region
+        of them it takes.
+        """
+        if 0 in (shape := selected_shape(selection)):
+            return 0, []
+        spans = []
+        for chosen, edges in zip(selection, self.edges, strict=True):
+            ends = (
+                (chosen.start, chosen.stop)
+                if isinstance(chosen, slice)
+                else chosen[[0, -1]] + [0, 1]
+            )
+            if edges is not None:
+                ends = edges[
+                    np.searchsorted(edges, ends[0], "right") - 1 : np.searchsorted(edges, ends[1])
+                    + 1
+                ]
+            spans.append(np.array(ends).tolist())
+        held = math.prod(span[-1] - span[0] for span in spans)
+        n_parts = math.ceil(held * self.dtype.itemsize / _HELD_BYTES)
+        if n_parts < 2 or held < 2 * math.prod(shape):
+            return 0, []
+        axis = max(range(len(spans)), key=lambda axis: len(spans[axis]))
+        *starts, stop = spans[axis]
+        return axis, [*starts[:: max(len(starts) // n_parts, 1)], stop]
 
     def fingerprint(self, axis: int = 0, stop: int | None = None) -> str:
         return f"{self.file.fingerprint}:{self.name}"

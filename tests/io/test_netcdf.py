@@ -201,3 +201,12 @@ for _ in range(20):
     reuse_of_freed_memory = [bytearray(b"x" * n) for n in range(1, 3000, 7)]
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+
+
+def test_a_small_region_of_many_large_chunks(tmp_path):
+    values = np.arange(40 * 400 * 400, dtype="i4").reshape(40, 400, 400)
+    data = xr.DataArray(values, dims=("time", "lat", "lon"), name="v")
+    data.to_netcdf(tmp_path / "in.nc", encoding={"v": {"chunksizes": (1, 400, 400)}})
+    variable = open_source(str(tmp_path / "in.nc")).dataset.v
+    for key in (np.s_[1:39, 5:9, [0, 399]], np.s_[[0, 1, 38], 7]):
+        np.testing.assert_array_equal(variable[key], data[key], strict=True)
