@@ -75,7 +75,7 @@ def next_command(store: str, summary: Summary) -> str:
     settings = {"x.store": store, "x.variables": _names(summary.variables)}
     if not summary.variables:  # a table of responses alone
         settings = {"x.store": "PREDICTORS", "y.store": store}
-    if summary.sample_dim not in ("time", "sample"):
+    if summary.sample_dim not in ("time", "sample") and not summary.is_image:
         settings["x.sample_dims"] = _names((summary.sample_dim,))
     if y := summary.responses or summary.classes[:1]:
         settings["y.variables"] = _names(y)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import zarr
 
-from latent_stream.coords.axes import time_dims
 from latent_stream.errors import InputError
 from latent_stream.input_limits import CHUNK_BYTES
 from latent_stream.io.archive import combine
@@ -17,7 +17,7 @@ from latent_stream.io.files import file_source
 from latent_stream.io.joining import as_strings
 from latent_stream.io.packing import RANGE_IS_PACKED, Packing
 from latent_stream.io.periods import refuse_holes
-from latent_stream.io.source import Source, coordinates_of
+from latent_stream.io.source import PIXELS, Source, default_sample_dims
 from latent_stream.io.tables.options import Options, Summary, listed
 from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.storage.location import Location
@@ -63,8 +63,11 @@ def import_netcdf(
         if name in widths and source.variables[name].dtype.kind in "fiu"
     ]
     features = [name for name in data if source.variables[name].ndim > 1] or data
-    counts = {"n_samples": n_samples, "n_features": sum(widths[name] for name in features)}
-    return Summary(dim, counts, tuple(features), notes=_notes(source, files))
+    is_image = not options.sample_dim and dim == PIXELS[0] and PIXELS[1] in source.dataset.dims
+    per_row = source.dataset.sizes[PIXELS[1]] if is_image else 1
+    n_features = sum(widths[name] for name in features) // per_row
+    counts = {"n_samples": n_samples * per_row, "n_features": n_features}
+    return Summary(dim, counts, tuple(features), notes=_notes(source, files), is_image=is_image)
 
 
 def _local_file(location: Location) -> Source:
@@ -73,18 +76,18 @@ def _local_file(location: Location) -> Source:
     return file_source(location.path)
 
 
-def _sample_dim(file: Source, given: str | None) -> str:
-    dims = [str(dim) for dim in file.dataset.dims]
-    found = [dim for dim in ([given] if given else ["time", "sample"]) if dim in dims][:1]
-    if not given and not found:
-        variables = {str(key): variable for key, variable in file.dataset.variables.items()}
-        found = time_dims(dims, variables, coordinates_of(file.dataset))
-    if len(found) != 1:
-        raise InputError(
-            f"{file.name} has no dimension {repr(given) if given else 'called time or sample'}. "
-            f"Name one of {listed(dims)} with --sample-dim."
-        )
-    return found[0]
+def _sample_dim(source: Source, given: str | None) -> str:
+    """The dimension that the store is chunked along. For an image, that is its rows."""
+    dims = [str(dim) for dim in source.dataset.dims]
+    if found := [dim for dim in ([given] if given else ["time", "sample"]) if dim in dims]:
+        return found[0]
+    if not given:
+        with suppress(InputError):
+            return default_sample_dims(source.dataset, dims, source.name)[0]
+    raise InputError(
+        f"{source.name} has no dimension {repr(given) if given else 'called time or sample'}. "
+        f"Name one of {listed(dims)} with --sample-dim."
+    )
 
 
 def _notes(source: Source, files: list[Source]) -> list[str]:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -26,24 +25,27 @@ from latent_stream.io.arrays import (
     take,
 )
 from latent_stream.io.formats import envi_headers, open_file
+from latent_stream.io.packing import DEFAULT_FILLS
 from latent_stream.io.source import Source, coordinates_of
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 
 _FILE_LOCK = threading.Lock()
 """xarray's own lock covers neither the reading of metadata, nor a read together with the close."""
-_HELD_BYTES = 2**24
-"""The chunks that a library may hold for one read: as much as a usual block."""
 _LABELS: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
 """The short labels by their digest, so that files on one grid share one copy of it."""
 _BOX_CELLS = 2**18
 """A box of up to 2 MiB is read whole, which takes about as long as asking for two smaller ones."""
+_HELD_CELLS = 2**22
+"""The chunks that a library may hold for one read: 16 MiB of float32, as a usual block is."""
 
 
 def file_source(path: str) -> Source:
     file = File(path)
-    names = map(str, file.opened.dataset.variables)
-    return Source(path, file.opened.dataset, {name: FileArray(file, name) for name in names})
+    dataset = file.opened.dataset
+    for variable in dataset.variables.values():
+        variable.encoding.setdefault(DEFAULT_FILLS, [])  # which also marks it as undecoded
+    return Source(path, dataset, {str(n): FileArray(file, str(n)) for n in dataset.variables})
 
 
 @dataclass(frozen=True)
@@ -103,28 +105,45 @@ class File:
 
 
 def _read_in_boxes(variable: xr.Variable, selection: Selection) -> np.ndarray:
-    """Scattered positions, cut out of whole boxes that are small or lie in one chunk.
-
-    Given a list of positions, the NetCDF library would read each alone, and decode its chunk again.
-    """
-    if all(isinstance(own, slice) for own in selection) or 0 in selected_shape(selection):
+    """A selection, cut out of whole boxes. A read is halved for as long as it would be wasteful."""
+    if 0 in selected_shape(selection):
         return variable[selection].values
     box = tuple(s if isinstance(s, slice) else slice(s[0], s[-1] + 1) for s in selection)
-    if math.prod(selected_shape(box)) > _BOX_CELLS:
-        for axis, (span, edges) in enumerate(zip(box, chunk_edges(variable), strict=True)):
-            cuts: Any = range(span.start + 1, span.stop)
-            cuts = cuts if edges is None else edges[(edges > span.start) & (edges < span.stop)]
-            if len(cuts):
-                own, cut = selection[axis], int(cuts[len(cuts) // 2])
-                halves = (
-                    (slice(own.start, cut), slice(cut, own.stop))
-                    if isinstance(own, slice)
-                    else (own[own < cut], own[own >= cut])
-                )
-                parts = ((*selection[:axis], half, *selection[axis + 1 :]) for half in halves)
-                return np.concatenate([_read_in_boxes(variable, part) for part in parts], axis)
+    if division := _division(variable, selection, box):
+        axis, cut = division
+        own = selection[axis]
+        halves = (
+            (slice(own.start, cut), slice(cut, own.stop))
+            if isinstance(own, slice)
+            else (own[own < cut], own[own >= cut])
+        )
+        parts = ((*selection[:axis], half, *selection[axis + 1 :]) for half in halves)
+        return np.concatenate([_read_in_boxes(variable, part) for part in parts], axis)
     within = (overlap(own, s.start, s.stop)[1] for own, s in zip(selection, box, strict=True))
     return take(variable[box].values, tuple(within))
+
+
+def _division(
+    variable: xr.Variable, selection: Selection, box: tuple[slice, ...]
+) -> tuple[int, int] | None:
+    """The axis and the position at which to halve a read, unless it is fine as it is.
+
+    Given a list of positions, the NetCDF library would read each alone and decode its chunk again,
+    so a list's box must be small or lie in one chunk. And cfgrib and GDAL hold all the chunks of a
+    box at once, however little of them it takes.
+    """
+    n_cells, n_held, cuts = math.prod(selected_shape(box)), 1, []
+    for span, edges in zip(box, chunk_edges(variable), strict=True):
+        ends: Any = range(span.start, span.stop + 1)
+        if edges is not None:
+            first = np.searchsorted(edges, span.start, "right") - 1
+            ends = edges[first : np.searchsorted(edges, span.stop) + 1]
+        n_held *= int(ends[-1] - ends[0])
+        cuts.append(ends[1:-1])
+    is_scattered = n_cells > _BOX_CELLS and not all(isinstance(own, slice) for own in selection)
+    if is_scattered or n_held > max(_HELD_CELLS, 2 * n_cells):
+        return next(((i, int(own[len(own) // 2])) for i, own in enumerate(cuts) if len(own)), None)
+    return None
 
 
 def _fingerprint(path: str) -> str:
@@ -149,50 +168,7 @@ class FileArray(Stored):
         self.edges, self.dtype = chunk_edges(variable), variable.dtype.newbyteorder("=")
 
     def read(self, selection: Selection) -> np.ndarray:
-        axis, cuts = self._cuts(selection)
-        if len(cuts) <= 2:
-            return np.asarray(self.file.read(self.name, selection), self.dtype)
-        out = np.empty(selected_shape(selection), self.dtype)
-        for start, stop in pairwise(cuts):
-            where, own = overlap(selection[axis], start, stop)
-            own = (
-                slice(own.start + start, own.stop + start)
-                if isinstance(own, slice)
-                else own + start
-            )
-            if where.stop > where.start:
-                part = (*selection[:axis], own, *selection[axis + 1 :])
-                out[(slice(None),) * axis + (where,)] = self.read(part)
-        return out
-
-    def _cuts(self, selection: Selection) -> tuple[int, list[int]]:
-        """Where to divide a read that takes little from many chunks, and along which axis.
-
-        cfgrib and GDAL hold all the chunks from a read's first to its last, however small a region
-        of them it takes.
-        """
-        if 0 in (shape := selected_shape(selection)):
-            return 0, []
-        spans = []
-        for chosen, edges in zip(selection, self.edges, strict=True):
-            ends = (
-                (chosen.start, chosen.stop)
-                if isinstance(chosen, slice)
-                else chosen[[0, -1]] + [0, 1]
-            )
-            if edges is not None:
-                ends = edges[
-                    np.searchsorted(edges, ends[0], "right") - 1 : np.searchsorted(edges, ends[1])
-                    + 1
-                ]
-            spans.append(np.array(ends).tolist())
-        held = math.prod(span[-1] - span[0] for span in spans)
-        n_parts = math.ceil(held * self.dtype.itemsize / _HELD_BYTES)
-        if n_parts < 2 or held < 2 * math.prod(shape):
-            return 0, []
-        axis = max(range(len(spans)), key=lambda axis: len(spans[axis]))
-        *starts, stop = spans[axis]
-        return axis, [*starts[:: max(len(starts) // n_parts, 1)], stop]
+        return np.asarray(self.file.read(self.name, selection), self.dtype)
 
     def fingerprint(self, axis: int = 0, stop: int | None = None) -> str:
         return f"{self.file.fingerprint}:{self.name}"

@@ -7,8 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import psutil
 import xarray as xr
 
+from latent_stream.coords.headroom import SMALL_BYTES
 from latent_stream.errors import InputError
 from latent_stream.io.archive import combine
 from latent_stream.io.files import file_source
@@ -34,7 +36,7 @@ def open_source(
 
         return open_table_source(*tables, sample_dims, wanted or Wanted())
     locations = _once_each([place for entry in entries for place in _expanded(entry)])
-    sources = [_open_one(location) for location in locations]
+    sources = _open_all(locations, wanted.memory if wanted else None)
     if len(sources) == 1 and not _is_file(locations[0]):
         return sources[0]
     others = f" and {len(entries) - 1} more" if len(entries) > 1 else ""
@@ -72,6 +74,22 @@ def _once_each(places: list[Location]) -> list[Location]:
 def _is_file(location: Location) -> bool:
     """Whether it is a local file that holds data, and not references to data."""
     return location.is_local and not os.path.isdir(location.url) and not is_references(location.url)
+
+
+def _open_all(locations: Sequence[Location], budget: int | None) -> list[Source]:
+    """Open each, unless their metadata would pass the budget. Combining takes as much again."""
+    sources, process = [_open_one(locations[0])], psutil.Process()
+    start = process.memory_info().rss  # the format's library is loaded by now
+    for count, location in enumerate(locations[1:], 1):
+        sources.append(_open_one(location))
+        taken = 2 * (process.memory_info().rss - start)
+        if budget and taken > SMALL_BYTES and start + taken > budget:
+            needed = start + taken * len(locations) // count
+            raise InputError(
+                f"Opening {len(locations):,} files takes about {needed >> 20} MiB, and the budget "
+                f"is {budget >> 20} MiB. Raise compute.memory, or import them into one store."
+            )
+    return sources
 
 
 def _open_one(location: Location) -> Source:

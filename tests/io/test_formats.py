@@ -21,6 +21,7 @@ from rasterio.transform import Affine
 
 from latent_stream import PCA
 from latent_stream.errors import InputError
+from latent_stream.importing.files import import_files
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::rasterio.errors.NotGeoreferencedWarning", "ignore::PendingDeprecationWarning"
@@ -202,6 +203,14 @@ def test_images_of_one_place_are_pooled_if_the_user_says_so(tmp_path):
     write_image(tmp_path / "1.tif", cube(), crs="EPSG:32634")
     with pytest.raises(InputError, match="'spatial_ref' differs"):
         fit(str(tmp_path / "*.tif"), x={"sample_dims": ["image", "y", "x"]})
+
+
+def test_an_imported_image_gives_the_same_fit(tmp_path):
+    summary = import_files(write_image(tmp_path / "a.tif", cube()), tmp_path / "a.zarr")
+    assert (summary.counts, summary.notes) == ({"n_samples": 360, "n_features": 5}, [])
+    result = fit(str(tmp_path / "a.zarr"), n_components=2)
+    assert_pca(result, pixels(cube()))
+    assert_placed(result.scores, 32633, PLACE)
 
 
 def assert_placed(variable, epsg, place):

@@ -53,6 +53,8 @@ class Summary:
     responses: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     notes: list[str] = field(default_factory=list)
+    is_image: bool = False
+    """Whether the samples are pixels, of which `sample_dim` counts the rows."""
 
 
 def listed(items: list[str], limit: int = 6) -> str:

@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.coords.georeference import is_grid_mapping
 from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError, missing_extra
 from latent_stream.matrix.data_matrix import flat_positions
 from latent_stream.model.export.blocks import blocks
-from latent_stream.model.export.grids import is_grid_mapping, map_dims
+from latent_stream.model.export.grids import map_dims
 from latent_stream.model.export.tables import headings, place_of
 from latent_stream.model.stacker import Stacker
 from latent_stream.storage.result_files import signature

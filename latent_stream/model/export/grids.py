@@ -10,11 +10,6 @@ from latent_stream.coords.axes import LONGITUDE, is_geographic
 from latent_stream.coords.spacing import is_monotonic, unbroken
 
 
-def is_grid_mapping(variable: xr.Variable) -> bool:
-    """Whether a coordinate describes a coordinate reference system, as `spatial_ref` does."""
-    return not variable.ndim and bool({"grid_mapping_name", "crs_wkt"} & set(variable.attrs))
-
-
 def map_dims(result: xr.Dataset) -> tuple[Hashable, Hashable] | None:
     """The dimensions of a map's rows and columns, going by their CF `axis` or their names."""
     found: dict[str, Hashable] = {}

@@ -19,10 +19,11 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.config_file import plain_values
+from latent_stream.coords.georeference import is_grid_mapping
 from latent_stream.coords.labels import is_time
 from latent_stream.errors import InputError
 from latent_stream.model.export.blocks import TIME_UNITS, as_numpy_times, blocks, text, time_unit
-from latent_stream.model.export.grids import is_grid_mapping, map_dims, with_monotonic_longitudes
+from latent_stream.model.export.grids import map_dims, with_monotonic_longitudes
 from latent_stream.storage.location import Location
 from latent_stream.storage.result_files import signature
 
