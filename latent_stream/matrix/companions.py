@@ -8,6 +8,7 @@ import xarray as xr
 
 from latent_stream.config import Companion
 from latent_stream.io.opening import open_source
+from latent_stream.io.tables.wanted import Wanted
 from latent_stream.matrix.alignment import check_same_grid
 from latent_stream.matrix.renaming import renamed_like
 from latent_stream.matrix.selection import Selected
@@ -23,7 +24,9 @@ def companion(
     """
     sizes, own, variable = data.sizes(name), data, setting.variable
     if setting.store is not None:
-        source = open_source(setting.store)
+        source = open_source(
+            setting.store, None, Wanted.as_y([variable] if variable else None, None)
+        )
         variable = variable or (usual if usual in source.variables else None)
         (variable,) = Selected(source, {}).choose(variable and [variable], f"{key}.variable", ())
         whole = replace(data, indexers={})

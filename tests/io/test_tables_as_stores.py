@@ -80,7 +80,9 @@ def test_from_a_workbook_to_a_file_of_predictions():
     fit("book.xlsx#Spectra", y_store="book.xlsx#Lab values")
     assert main(["apply", "model.zarr", "book.xlsx#Spectra", "book.xlsx"]) == 2
     assert openpyxl.load_workbook("book.xlsx").sheetnames == ["Spectra", "Lab values"]
-    assert_allclose(applied("book.xlsx#Spectra").predictions, expected(rows=slice(20)), rtol=1e-6)
+    assert main(["apply", "model.zarr", "book.xlsx#Spectra", "predictions.csv"]) == 0
+    found = pd.read_csv("predictions.csv", index_col="sample").predictions
+    assert_allclose(found[IDS], expected(rows=slice(20)), rtol=1e-6)
 
 
 def test_the_job_gives_the_columns_their_roles():
@@ -110,6 +112,13 @@ def test_settings_name_columns_as_the_table_does():
     assert_allclose(applied("x.csv", "--y", "x.csv").observed, Y[:, 0], rtol=1e-6)
 
 
+def test_a_table_is_the_mask_of_another():
+    save(pd.DataFrame({"good": np.arange(30) < 20}, IDS).astype(int)[::-1], "m.csv")
+    mask = {"store": "m.csv", "variable": "good"}
+    result = fit(save(SPECTRA, "x.csv"), y_store=save(LAB[["protein"]], "y.csv"), x_mask=mask)
+    assert_allclose(result.predictions[:20], expected(rows=slice(20))[:20], rtol=1e-6)
+
+
 def test_several_responses_and_named_predictors():
     result = fit(save(SPECTRA, "x.csv"), y_store=save(LAB, "y.csv"))
     assert result.response.values.tolist() == ["protein", "Fat %"]
@@ -125,6 +134,7 @@ def test_estimators_take_tables():
     x, y = save(SPECTRA, "x.csv"), save(LAB[["protein"]], "y.parquet")
     model = latent_stream.PLS(3).fit(x, y)
     lazy = model.predict(x)
+    model.predict(x)  # which must leave the first copy alone
     gc.collect()
     assert_allclose(lazy.copy(deep=True), expected(), rtol=1e-6)
     assert model.score(x, y) == pytest.approx(1 - np.var(expected() - Y[:, 0]) / np.var(Y[:, 0]))
@@ -161,6 +171,7 @@ def test_a_climate_index_is_the_response_of_a_field(store):
 def test_a_refit_follows_the_file_and_leaves_no_copy(tmp_path, monkeypatch):
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    (folder / "latent-stream-table-of-a-killed-run" / "store").mkdir(parents=True)
     runs = []
     for rows in (20, None, 30):
         if rows:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import gc
 import os
-import shutil
 import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import psutil
@@ -25,6 +23,7 @@ from latent_stream.io.tables.job_roles import options_for
 from latent_stream.io.tables.options import Options, Summary
 from latent_stream.io.tables.reading import open_tables
 from latent_stream.io.tables.storing import store_tables
+from latent_stream.io.tables.temporary import TemporaryCopy
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.io.zarr_array import ZarrArray
 from latent_stream.storage.faults import writing
@@ -44,7 +43,7 @@ def open_table_source(
 ) -> Source:
     """The files, joined in their order. `dims` are the sample dimensions, where they are known."""
     name = str(files[0]) + (" and the other files" if len(files) > 1 else "")
-    folder, versions = _Folder(), list(map(_version, files))
+    folder, versions = TemporaryCopy(), list(map(_version, files))
     dim, wanted = _paired_with_x(dims, wanted)
     with _naming_import(), writing(f"a copy of {name} in {tempfile.gettempdir()}"):
         group = zarr.create_group(folder.store, zarr_format=3)
@@ -124,9 +123,12 @@ def _import(
     dim: str | None,
     wanted: Wanted,
     group: zarr.Group,
-    folder: _Folder,
+    folder: TemporaryCopy,
 ) -> tuple[Options, Summary]:
-    room = _room(files, wanted.memory)
+    is_small = sum(file.fs.size(file.path) or 0 for file in files) < _BLOCK_BYTES // 8
+    if not is_small:
+        gc.collect()  # a source refers to itself, so only this frees the copies of earlier calls
+    room = _room(files[0], wanted.memory, is_small=is_small)
     with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
         tables, options = open_tables(files, options, _BLOCK_BYTES, scratch, room)
         first, tables[0] = tables[0].peek()
@@ -137,15 +139,14 @@ def _import(
         return options, store_tables(tables, group, scratch, options, _CHUNK_BYTES, wanted.labels)
 
 
-def _room(files: list[Location], budget: int | None) -> int | None:
+def _room(file: Location, budget: int | None, *, is_small: bool) -> int | None:
     """What the budget leaves for a workbook, or for the columns of a wide table."""
     if budget is None:
         return None
     used = psutil.Process().memory_info().rss
-    is_small = sum(file.fs.size(file.path) or 0 for file in files) < _BLOCK_BYTES // 8
     if not is_small and used + _READING_BYTES > budget:
         raise InputError(
-            f"Reading {files[0]} takes about {_READING_BYTES >> 20} MiB beside the {used >> 20} "
+            f"Reading {file} takes about {_READING_BYTES >> 20} MiB beside the {used >> 20} "
             f"MiB in use, and the budget is {budget >> 20} MiB. Raise compute.memory."
         )
     return budget - used - _READING_BYTES // 2
@@ -157,30 +158,10 @@ def _no_responses_yet(group: zarr.Group, wanted: Wanted) -> Summary:
     return Summary("sample", {}, ())
 
 
-class _Folder:
-    """A temporary folder that lasts for as long as an array refers to it.
-
-    A copy that is sent to a worker does not own the folder.
-    """
-
-    def __init__(self) -> None:
-        self.path = tempfile.mkdtemp(prefix="latent-stream-")
-        self.store = os.path.join(self.path, "store")
-        weakref.finalize(self, _remove, self.path, os.getpid())
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> _Folder:
-        return self
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # and not a forked child
-        shutil.rmtree(path, ignore_errors=True)
-
-
 class _Copied(Stored):
     """An array of the temporary store, which has the fingerprint of the table's files."""
 
-    def __init__(self, array: ZarrArray, folder: _Folder, fingerprint: str | None) -> None:
+    def __init__(self, array: ZarrArray, folder: TemporaryCopy, fingerprint: str | None) -> None:
         self._array, self._folder, self._fingerprint = array, folder, fingerprint
         self.shape, self.dtype, self.edges = array.shape, array.dtype, array.edges
         self.concurrency, self.attrs = array.concurrency, dict(array.array.attrs)
