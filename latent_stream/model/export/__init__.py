@@ -12,6 +12,7 @@ from types import ModuleType
 
 import xarray as xr
 
+from latent_stream.engine.heap import keep_under
 from latent_stream.errors import InputError
 from latent_stream.model.export.blocks import block_bytes
 from latent_stream.model.stacker import Stacker
@@ -19,8 +20,8 @@ from latent_stream.storage.location import Location
 from latent_stream.storage.publish import Workspace
 from latent_stream.storage.result_files import file_format
 
-_COPIES = 6
-"""A block is in memory as its chunks, as read, transposed, encoded, and as the one before it."""
+_COPIES = 8
+"""A block is in memory as its chunks, as read, transposed and encoded, and so is the one before."""
 
 
 def writer_for(output: Location) -> ModuleType | None:
@@ -49,5 +50,6 @@ def publish_file(result: xr.Dataset, workspace: Workspace, table: str | None = N
     assert writer is not None
     if table is not None and file_format(workspace.output) in ("netcdf", "geotiff"):
         raise InputError(f"{workspace.output} holds no tables. Leave out the table, '{table}'.")
+    keep_under(0)  # the libraries cannot use all that the passes have freed
     options = {} if table is None else {"table": table}
     workspace.publish_file(partial(writer.write, result, **options))

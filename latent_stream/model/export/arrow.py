@@ -10,6 +10,9 @@ import pyarrow as pa
 from latent_stream.model.export.blocks import text, time_unit
 from latent_stream.model.export.tables import Table
 
+POOL = pa.system_memory_pool()
+"""Arrow's own allocator would keep about 100 MiB that NumPy cannot use again."""
+
 
 def batches(table: Table, at_least: int = 0) -> Iterator[pa.RecordBatch]:
     """Blocks of rows, with null for what is missing. `at_least` is the least size of a block."""
@@ -27,8 +30,9 @@ def _array(values: np.ndarray, unit: str) -> pa.Array:
     """Dates get no more digits than they need. Those of other calendars become text."""
     kind = values.dtype.kind
     if kind in "OSTU":
-        return pa.array(text(values), pa.string())
+        return pa.array(text(values), pa.string(), memory_pool=POOL)
     if kind in "mM":
         is_known = unit in ("ms", "us", "ns") or (unit, kind) == ("D", "M")
         values = values.astype(f"{kind}8[{unit if is_known else 's'}]")
-    return pa.array(values.astype(values.dtype.newbyteorder("="), copy=False), from_pandas=True)
+    values = values.astype(values.dtype.newbyteorder("="), copy=False)
+    return pa.array(values, from_pandas=True, memory_pool=POOL)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-BLOCK_BYTES = 2**23
+BLOCK_BYTES = 2**22
 """A rule of thumb: larger blocks are no quicker, and a writer holds a few copies of one."""
 _TEXT_BYTES = 128
 """An allowance for a label as a Python object."""

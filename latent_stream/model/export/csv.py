@@ -7,9 +7,11 @@ import pyarrow.compute as pc
 import xarray as xr
 from pyarrow import csv
 
-from latent_stream.model.export.arrow import batches
+from latent_stream.model.export.arrow import POOL, batches
 from latent_stream.model.export.tables import main_table
 
+_CELLS = 2**16
+"""The values that are turned into text at a time."""
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 """The starts of a cell that spreadsheets take for a formula, even inside quotes."""
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
@@ -21,8 +23,10 @@ def write(result: xr.Dataset, path: str, table: str | None = None) -> None:
     with open(path, "wb") as file:
         for number, batch in enumerate(batches(chosen)):
             columns = [_as_text(c) if c.type == pa.string() else c for c in batch.columns]
-            options = csv.WriteOptions(include_header=not number)
-            csv.write_csv(pa.record_batch(columns, names=headings), file, options)
+            options = csv.WriteOptions(
+                include_header=not number, batch_size=max(_CELLS // len(columns), 16)
+            )
+            csv.write_csv(pa.record_batch(columns, names=headings), file, options, POOL)
 
 
 def _as_text(cells: pa.Array) -> pa.Array:

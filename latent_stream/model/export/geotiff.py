@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from latent_stream.coords.georeference import is_grid_mapping
+from latent_stream.coords.georeference import reference_of
 from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError, missing_extra
 from latent_stream.matrix.data_matrix import flat_positions
 from latent_stream.model.export.blocks import blocks
-from latent_stream.model.export.grids import map_dims
 from latent_stream.model.export.tables import headings, place_of
 from latent_stream.model.stacker import Stacker
 from latent_stream.storage.result_files import signature
@@ -35,12 +34,15 @@ _CACHE_BYTES = 2**23
 
 
 def check(stacker: Stacker) -> None:
-    _grid(xr.Dataset(coords=xr.Coordinates(stacker.coords(samples=True), indexes={})))
+    labels = xr.Dataset(coords=xr.Coordinates(stacker.coords(samples=True), indexes={}))
+    _grid(
+        labels, [axes.dims for axes in (stacker.stored_samples, *stacker.stored_features.values())]
+    )
 
 
 def write(result: xr.Dataset, path: str) -> None:
     """A band for each map, named as its column in a table is."""
-    dims, crs, transform = _grid(result)
+    dims, crs, transform = _grid(result, [v.dims for v in result.data_vars.values()])
     maps = {
         str(name): result.variables[name]
         for name in sorted(result.data_vars, key=place_of)
@@ -91,27 +93,30 @@ def _numbered(variable: xr.Variable, result: xr.Dataset, file: Any, band: int) -
     return lazily(number, variable, float)
 
 
-def _grid(result: xr.Dataset) -> tuple[tuple[Hashable, Hashable], Any, Affine]:
+def _grid(result: xr.Dataset, options: list[tuple[Any, ...]]) -> tuple[list[str], Any, Affine]:
     """The map's dimensions, its coordinate system, and the transform from cells to coordinates.
 
-    The stored transform is that of the whole input, so a selection's comes from its labels.
+    The map is the first of the `options` for a variable's dimensions that has one. The transform
+    comes from its labels, since a NetCDF input has no other.
     """
-    dims = map_dims(result)
-    name = next((n for n, v in result.coords.variables.items() if is_grid_mapping(v)), None)
-    if dims is None or name is None:
+    labels = {str(name): coord for name, coord in result.coords.variables.items()}
+    blanks = (xr.Variable(dims, np.empty((0,) * len(dims))) for dims in options)
+    found = next(filter(None, (reference_of("", labels | {"": blank}) for blank in blanks)), None)
+    if found is None or not (set(found[1]) <= set(labels) or {"yc", "xc"} <= set(labels)):
         raise InputError(
             "A GeoTIFF is for maps of a georeferenced image, and this result has no grid with a "
             "coordinate reference system. Write .nc, or a table."
         )
+    name, dims = found
     mapping = xr.Dataset(coords={"spatial_ref": result.variables[name].compute()})
     numbers = mapping.spatial_ref.attrs.get("GeoTransform", "0 1 0 0 0 1").split()
     whole = Affine.from_gdal(*map(float, numbers))
     # rioxarray labels a rotated image with the 2-D coordinates `xc` and `yc`.
-    labels = ("yc", "xc") if {"yc", "xc"} <= set(result.coords) else dims
+    names = ["yc", "xc"] if {"yc", "xc"} <= set(labels) else dims
     sizes = {dim: result.sizes[dim] for dim in dims}
     terms = []
-    for label, steps in zip(labels[::-1], ((whole.b, whole.a), (whole.e, whole.d)), strict=True):
-        centres = result[label].variable.to_base_variable()
+    for label, steps in zip(names[::-1], ((whole.b, whole.a), (whole.e, whole.d)), strict=True):
+        centres = labels[label].to_base_variable()
         down, across = (_step(centres, d, sizes[d], s) for d, s in zip(dims, steps, strict=True))
         terms += [across, down, float(centres[(0,) * centres.ndim]) - (across + down) / 2]
     return dims, mapping.rio.crs, Affine(*terms)

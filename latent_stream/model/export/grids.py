@@ -1,25 +1,11 @@
-"""What places a result's maps on the Earth."""
+"""The axes of a result's maps, as formats for maps need them."""
 
 from __future__ import annotations
-
-from collections.abc import Hashable
 
 import xarray as xr
 
 from latent_stream.coords.axes import LONGITUDE, is_geographic
 from latent_stream.coords.spacing import is_monotonic, unbroken
-
-
-def map_dims(result: xr.Dataset) -> tuple[Hashable, Hashable] | None:
-    """The dimensions of a map's rows and columns, going by their CF `axis` or their names."""
-    found: dict[str, Hashable] = {}
-    for dim in result.dims:
-        attrs = result.variables[dim].attrs if dim in result.variables else {}
-        names = {str(dim).lower(), str(attrs.get("axis")).lower(), attrs.get("standard_name")}
-        for axis, usual in (("y", ("lat", "latitude")), ("x", ("lon", "longitude"))):
-            if names & {axis, f"projection_{axis}_coordinate", *usual}:
-                found.setdefault(axis, dim)
-    return (found["y"], found["x"]) if len(found) == 2 else None
 
 
 def with_monotonic_longitudes(result: xr.Dataset) -> xr.Dataset:

@@ -23,7 +23,7 @@ from latent_stream.coords.georeference import is_grid_mapping
 from latent_stream.coords.labels import is_time
 from latent_stream.errors import InputError
 from latent_stream.model.export.blocks import TIME_UNITS, as_numpy_times, blocks, text, time_unit
-from latent_stream.model.export.grids import map_dims, with_monotonic_longitudes
+from latent_stream.model.export.grids import with_monotonic_longitudes
 from latent_stream.storage.location import Location
 from latent_stream.storage.result_files import signature
 
@@ -118,12 +118,8 @@ def _attrs(result: xr.Dataset, name: Hashable) -> dict[str, Any]:
     if is_time(variable) and variable.dims == (name,):
         attrs.setdefault("standard_name", "time")
     attrs.setdefault("long_name", str(name).replace("_", " "))
-    if name in result.data_vars:
-        if auxiliary := _auxiliary(result, variable):
-            attrs["coordinates"] = " ".join(auxiliary)
-        mappings = [n for n, coord in result.coords.variables.items() if is_grid_mapping(coord)]
-        if len(mappings) == 1 and set(map_dims(result) or [None]) <= set(variable.dims):
-            attrs.setdefault("grid_mapping", mappings[0])
+    if name in result.data_vars and (auxiliary := _auxiliary(result, variable)):
+        attrs["coordinates"] = " ".join(auxiliary)
     return attrs
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import xarray as xr
 from pyarrow import parquet
 
-from latent_stream.model.export.arrow import batches
+from latent_stream.model.export.arrow import POOL, batches
 from latent_stream.model.export.tables import main_table, tables_of
 from latent_stream.storage.result_files import signature
 
@@ -23,7 +23,7 @@ def write(result: xr.Dataset, path: str, table: str | None = None) -> None:
     # Floats seldom repeat, so a dictionary of them would only cost time.
     repeating = [field.name for field in batch.schema if not pa.types.is_floating(field.type)]
     options = {"use_dictionary": repeating, "write_statistics": repeating, "store_schema": False}
-    with parquet.ParquetWriter(path, batch.schema, **options) as writer:
+    with parquet.ParquetWriter(path, batch.schema, memory_pool=POOL, **options) as writer:
         while batch is not None:
             writer.write_batch(batch)
             del batch
