@@ -61,5 +61,5 @@ def _without_samples(result: xr.Dataset, model: Model) -> xr.Dataset:
     """The result as a fit with ``scores=False`` would have given it."""
     header = copy.deepcopy(result.attrs["latent_stream"])
     header["config"]["output"]["scores"], header["input_stamp"] = False, None
-    names = [*per_sample(result), *model.stacker.stored_samples.coords]
+    names = [*per_sample(result), *model.stacker.stored_samples.with_bounds]
     return result.drop_vars(names).assign_attrs(latent_stream=header)

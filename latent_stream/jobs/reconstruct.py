@@ -62,7 +62,8 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
         _write_values(model, matrix, blanks, workspace, Resources.of(compute, client))
         all_axes = [stacker.samples, *stacker.features.by_variable.values()]
         coords = xr.Coordinates(
-            {name: coord for axes in all_axes for name, coord in axes.coords.items()}, indexes={}
+            {name: coord for axes in all_axes for name, coord in axes.with_bounds.items()},
+            indexes={},
         )
         header = new_header(
             "reconstruction",

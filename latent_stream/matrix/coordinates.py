@@ -18,11 +18,17 @@ INPUT_LENGTH, KEPT_CELLS, INPUT_STEP = "input_length", "kept_cells", "input_step
 """The attributes by which a result remembers its selection. The first marks the positions that
 were taken from a dimension without labels, and the second a mask. The third is the longest step of
 an axis before labels were left out of it."""
+ENDS = "bnds"
+"""The dimension of the two ends of a cell."""
 
 
 def is_derived(coord: xr.Variable) -> bool:
     """Whether a coordinate records a selection, and so did not come with the input."""
     return INPUT_LENGTH in coord.attrs or KEPT_CELLS in coord.attrs
+
+
+def bounds_name(coord: str) -> str:
+    return f"{coord}_{ENDS}"
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,18 @@ class Coordinates:
     coords: dict[str, xr.Variable]
     attrs: dict[str, Any] = field(default_factory=dict)
     """The attributes of the variable that these dimensions belong to, such as its units."""
+    bounds: dict[str, xr.Variable] = field(default_factory=dict)
+    """By coordinate, the two ends of each of its cells. They are only passed on to results."""
+
+    @property
+    def with_bounds(self) -> dict[str, xr.Variable]:
+        """The coordinates, and beside them their bounds as CF has them."""
+        coords = dict(self.coords)
+        for name in self.bounds.keys() & coords.keys():
+            coords[name] = coords[name].copy(deep=False)
+            coords[name].attrs = coords[name].attrs | {"bounds": bounds_name(name)}
+            coords[bounds_name(name)] = self.bounds[name]
+        return coords
 
     @property
     def dims(self) -> tuple[str, ...]:

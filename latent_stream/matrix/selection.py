@@ -21,9 +21,11 @@ from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import SEGMENT, Values
 from latent_stream.coords.selecting import select_labels
 from latent_stream.errors import InputError
+from latent_stream.io.decoding import decode_bounds
 from latent_stream.io.periods import refuse_holes
 from latent_stream.io.source import Source, plain_attrs
 from latent_stream.matrix.coordinates import (
+    ENDS,
     INPUT_LENGTH,
     INPUT_STEP,
     KEPT_CELLS,
@@ -216,7 +218,18 @@ class Selected:
             if (any if scalars else all)(side in dims for side in sides):
                 scalar = xr.Variable((), 0, plain_attrs(self.source.variables[mapping].attrs))
                 coords[mapping] = placed_at(scalar, coords, sides)
-        return Coordinates({dim: sizes[dim] for dim in dims}, coords, attrs)
+        axes = [dim for dim in dims if axis_in(coords, dim) is not None and ENDS not in sizes]
+        bounds = {dim: ends for dim in axes if (ends := self._bounds(dim)) is not None}
+        return Coordinates({dim: sizes[dim] for dim in dims}, coords, attrs, bounds)
+
+    def _bounds(self, dim: str) -> xr.Variable | None:
+        """The ends of a dimension's selected cells, if it has any and is short enough to hold."""
+        if dim not in self.source.variables or (key := self.source.bounds(dim)) is None:
+            return None
+        ends = self.taken(decode_bounds(self.source.decoded(key), self.source.variables[dim]))
+        if ends.ndim != 2 or ends.size > 2 * SEGMENT:
+            return None
+        return xr.Variable((dim, ENDS), ends.transpose(dim, ...).values)
 
     def features(self, name: str, dims: Sequence[str], *, scalars: bool = False) -> Coordinates:
         """As `coordinates`, with what `apply` and the maps must know of the selection."""

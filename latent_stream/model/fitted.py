@@ -62,7 +62,7 @@ class Model:
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
-        samples = replace(self.stacker.samples, coords={})
+        samples = replace(self.stacker.samples, coords={}, bounds={})
         return vars(self) | {"stacker": replace(self.stacker, samples=samples)}
 
     @property

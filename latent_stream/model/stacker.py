@@ -15,7 +15,7 @@ from latent_stream.config import METHODS
 from latent_stream.config_file import plain_values
 from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.coords.labels import with_plain_text
-from latent_stream.matrix.coordinates import Columns, Coordinates
+from latent_stream.matrix.coordinates import ENDS, Columns, Coordinates, bounds_name
 from latent_stream.matrix.responses import CLASS
 from latent_stream.model.catalogue import LOG_ONLY, RESERVED, STEP_FORMS, VARIABLES
 
@@ -45,7 +45,9 @@ def _renamed(axes: Coordinates, names: dict[str, str]) -> Coordinates:
     for name, coord in axes.coords.items():
         coords[names[name]] = copy = coord.copy(deep=False)
         copy.dims = tuple(names[str(dim)] for dim in coord.dims)
-    return Coordinates({names[dim]: n for dim, n in axes.sizes.items()}, coords, axes.attrs)
+    sizes = {names[dim]: n for dim, n in axes.sizes.items()}
+    bounds = {names[d]: xr.Variable((names[d], ENDS), ends.data) for d, ends in axes.bounds.items()}
+    return Coordinates(sizes, coords, axes.attrs, bounds)
 
 
 def _units(name: str, axes: dict[str, Coordinates]) -> dict[str, Any]:
@@ -177,7 +179,7 @@ class Stacker:
         if len(self.responses.by_variable) > 1:
             all_axes += [_renamed(f, self._y_names) for f in self.responses.by_variable.values()]
         all_axes += [self.stored_samples] if samples else []
-        return {name: coord for axes in all_axes for name, coord in axes.coords.items()}
+        return {name: coord for axes in all_axes for name, coord in axes.with_bounds.items()}
 
 
 def feature_suffix(features: Columns, variable: str) -> str:
@@ -198,9 +200,10 @@ def read_stacker(result: xr.Dataset) -> Stacker:
         }
         for coord in coords.values():
             coord.encoding = {}
-        stored = Coordinates(
-            {names[d]: n for d, n in described["sizes"].items()}, coords, described["attrs"]
-        )
+        sizes = {names[d]: n for d, n in described["sizes"].items()}
+        found = {dim: result.variables.get(bounds_name(dim)) for dim in sizes}
+        bounds = {d: v for d, v in found.items() if v is not None and v.dims == (d, ENDS)}
+        stored = Coordinates(sizes, coords, described["attrs"], bounds)
         return _renamed(stored, {stored: name for name, stored in names.items()})
 
     layout = header["layout"]

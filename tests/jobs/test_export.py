@@ -89,6 +89,24 @@ def test_a_model_in_netcdf_is_the_model_in_zarr(tmp_path, calendar):
         assert "cell_measures" not in file["sst"].ncattrs()
 
 
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_bounds_follow_their_selected_cells(tmp_path, calendar):
+    data = field(calendar).to_dataset()
+    data["period"] = ("time", "nv"), np.stack([data.time.dt.floor("D"), data.time.dt.ceil("D")], 1)
+    data["edges"] = ("nv", "lon"), data.lon.values + np.array([[-5], [5]])
+    data.time.attrs["bounds"], data.lon.attrs["bounds"] = "period", "edges"
+    data.time.encoding["units"] = "hours since 2001-01-01"
+    data.to_netcdf(source := tmp_path / "in.nc")
+    fit_to(source, model := str(tmp_path / "model.zarr"), x={"select": {"lon": [10, 30]}})
+    export(model, tmp_path / "model.nc")
+    run_reconstruct(str(tmp_path / "model.nc"), str(tmp_path / "rebuilt.nc"))
+    for name in ("model.nc", "rebuilt.nc"):
+        result = xr.load_dataset(tmp_path / name)
+        assert_array_equal(result[result.lon.bounds], [[5, 15], [25, 35]])
+        assert_array_equal(result[result.time.bounds], data.period)
+    assert "time" not in latent_stream.load(model, scores=False).result_.dims
+
+
 def test_a_refit_follows_the_model_in_a_netcdf_file(tmp_path):
     source, model = save(field(), tmp_path / "in.zarr"), tmp_path / "model.nc"
     first = fit_to(source, model)

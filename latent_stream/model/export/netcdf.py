@@ -117,10 +117,17 @@ def _attrs(result: xr.Dataset, name: Hashable) -> dict[str, Any]:
             del attrs[key]
     if is_time(variable) and variable.dims == (name,):
         attrs.setdefault("standard_name", "time")
-    attrs.setdefault("long_name", str(name).replace("_", " "))
+    if _bounded_by(result, name) is None:  # CF: bounds share the attributes of their coordinate
+        attrs.setdefault("long_name", str(name).replace("_", " "))
     if name in result.data_vars and (auxiliary := _auxiliary(result, variable)):
         attrs["coordinates"] = " ".join(auxiliary)
     return attrs
+
+
+def _bounded_by(result: xr.Dataset, name: Hashable) -> xr.Variable | None:
+    """The coordinate whose bounds this variable is, if any."""
+    coords = result.coords.variables.values()
+    return next((coord for coord in coords if coord.attrs.get("bounds") == name), None)
 
 
 def _storable(attrs: dict[Any, Any]) -> dict[str, Any]:
@@ -138,9 +145,15 @@ def _storable(attrs: dict[Any, Any]) -> dict[str, Any]:
 
 def _encoding(result: xr.Dataset, name: Hashable) -> _Encoding:
     variable = result.variables[name]
-    kind, may_lack = variable.dtype.kind, variable.dims != (name,)  # CF: an axis has no fill value
+    kind, coord = variable.dtype.kind, _bounded_by(result, name)
+    may_lack = variable.dims != (name,) and coord is None  # CF: axes and bounds have no fill value
     if kind == "m" or is_time(variable):
-        return _time_encoding(variable, may_lack)
+        # A time and its bounds must have the same units.
+        partner = result.variables.get(str(variable.attrs.get("bounds")), coord)
+        units = [
+            time_unit(v) for v in (variable, partner) if v is not None and v.dtype.kind == kind
+        ]
+        return _time_encoding(variable, max(units, key=list(TIME_UNITS).index), may_lack)
     if kind == "b":
         flags = {"flag_values": np.array([0, 1], "i1"), "flag_meanings": "false true"}
         return _Encoding("i1", lambda values: values.astype("i1"), flags | {"dtype": "bool"})
@@ -150,9 +163,8 @@ def _encoding(result: xr.Dataset, name: Hashable) -> _Encoding:
     return _Encoding(dtype, np.asarray, {}, np.nan if kind == "f" and may_lack else False)
 
 
-def _time_encoding(variable: xr.Variable, may_lack: bool) -> _Encoding:
+def _time_encoding(variable: xr.Variable, unit: str, may_lack: bool) -> _Encoding:
     """Whole numbers of the coarsest unit that loses nothing, which other programs read best."""
-    unit = time_unit(variable)
     attrs = {"units": TIME_UNITS[unit], "dtype": str(variable.dtype)}
     if variable.dtype.kind != "m":
         first = variable[(0,) * variable.ndim].values.item()
