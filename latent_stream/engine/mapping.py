@@ -93,7 +93,9 @@ def map_lazily(function: BlockFunction, inputs: Inputs, grid: ChunkGrid) -> dict
     fields = [f.holding(_Delivered(np.empty(0))) if f.name in upstream else f for f in matrix.x]
     # The labels of the samples are left out, or the graph would grow with the data.
     bare = replace(
-        inputs, matrix=matrix.with_fields(fields), samples=replace(inputs.samples, coords={})
+        inputs,
+        matrix=matrix.with_fields(fields),
+        samples=replace(inputs.samples, coords={}, bounds={}),
     )
     chunks = tuple(tuple(np.diff(cuts).tolist()) for cuts in grid.bounds.values())
     indices = list(np.ndindex(*map(len, chunks)))

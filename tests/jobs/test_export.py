@@ -107,6 +107,15 @@ def test_bounds_follow_their_selected_cells(tmp_path, calendar):
     assert "time" not in latent_stream.load(model, scores=False).result_.dims
 
 
+def test_bounds_move_with_longitudes_that_cross_the_seam(tmp_path):
+    data = field().assign_coords(lon=[0.0, 90, 180, 270]).to_dataset()
+    data["edges"] = ("lon", "nv"), data.lon.values[:, None] + [-45, 45]
+    data.lon.attrs["bounds"] = "edges"
+    export(PCA(2, select={"lon": {"from": -90, "to": 90}}).fit(data), tmp_path / "model.nc")
+    result = xr.load_dataset(tmp_path / "model.nc")
+    assert_array_equal(result.lon_bnds, [[-135, -45], [-45, 45], [45, 135]])
+
+
 def test_a_refit_follows_the_model_in_a_netcdf_file(tmp_path):
     source, model = save(field(), tmp_path / "in.zarr"), tmp_path / "model.nc"
     first = fit_to(source, model)

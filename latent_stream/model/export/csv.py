@@ -10,7 +10,7 @@ from pyarrow import csv
 from latent_stream.model.export.arrow import POOL, batches
 from latent_stream.model.export.tables import main_table
 
-_CELLS = 2**16
+_CELLS = 2**19
 """The values that are turned into text at a time."""
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 """The starts of a cell that spreadsheets take for a formula, even inside quotes."""

@@ -15,6 +15,7 @@ from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError, missing_extra
 from latent_stream.matrix.data_matrix import flat_positions
 from latent_stream.model.export.blocks import blocks
+from latent_stream.model.export.grids import with_monotonic_longitudes
 from latent_stream.model.export.tables import headings, place_of
 from latent_stream.model.stacker import Stacker
 from latent_stream.storage.result_files import signature
@@ -99,7 +100,8 @@ def _grid(result: xr.Dataset, options: list[tuple[Any, ...]]) -> tuple[list[str]
     The map is the first of the `options` for a variable's dimensions that has one. The transform
     comes from its labels, since a NetCDF input has no other.
     """
-    labels = {str(name): coord for name, coord in result.coords.variables.items()}
+    coords = with_monotonic_longitudes(result).coords.variables
+    labels = {str(name): coord for name, coord in coords.items()}
     blanks = (xr.Variable(dims, np.empty((0,) * len(dims))) for dims in options)
     found = next(filter(None, (reference_of("", labels | {"": blank}) for blank in blanks)), None)
     if found is None or not (set(found[1]) <= set(labels) or {"yc", "xc"} <= set(labels)):

@@ -13,8 +13,11 @@ def with_monotonic_longitudes(result: xr.Dataset) -> xr.Dataset:
     for dim in set(result.dims) & set(result.coords):
         axis = result.variables[dim]
         if is_geographic(str(dim), axis, LONGITUDE) and not is_monotonic(axis.values):
-            east = unbroken(axis.values)
-            result = result.assign_coords(
-                {dim: (dim, east if is_monotonic(east) else axis.values, axis.attrs)}
-            )
+            if not is_monotonic(east := unbroken(axis.values)):
+                continue
+            moved = {dim: axis.to_base_variable().copy(data=east)}
+            if (name := axis.attrs.get("bounds")) in result.coords:
+                ends = result.variables[name]
+                moved[name] = ends.copy(data=ends.values + (east - axis.values)[:, None])
+            result = result.assign_coords(moved)
     return result
