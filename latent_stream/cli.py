@@ -28,6 +28,8 @@ def run() -> None:
     sys.modules.setdefault("sparse", None)  # type: ignore[arg-type]
     # OpenBLAS's idle threads otherwise spin for a tenth of a second, on cores that passes need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Icechunk would warn about concurrent commits, though an input is only read.
+    os.environ.setdefault("ICECHUNK_LOG", "error")
     share_one_heap()
     # A rule of thumb: collect garbage rarely, since memory is in arrays and not in small objects.
     gc.set_threshold(50_000)

@@ -13,7 +13,7 @@ from latent_stream.coords.axes import TIME, kind_of, time_dims
 from latent_stream.coords.times import has_time_units
 from latent_stream.errors import InputError
 from latent_stream.io.editing import expanded, renamed, with_label
-from latent_stream.io.joining import identity
+from latent_stream.io.joining import check_alike, identity
 from latent_stream.io.periods import Spans
 from latent_stream.io.raster import IMAGE
 from latent_stream.io.source import PIXELS, Source, default_sample_dims
@@ -49,7 +49,9 @@ def _time_of(file: Source) -> str | None:
     """The name of the file's time: a dimension, or else the scalar coordinate of a snapshot."""
     dims = list(map(str, file.dataset.dims))
     scalars = [n for n in _scalars(file) if kind_of(n, file.variables[n]) == TIME]
-    found = time_dims(dims, file.variables, file.coordinates) or ("sample" not in dims and scalars)
+    # One forecast has a scalar `time`, and its `valid_time` lies along the steps.
+    others = () if TIME in scalars else file.coordinates
+    found = time_dims(dims, file.variables, others) or ("sample" not in dims and scalars)
     return min(found or (), key=lambda name: name != TIME, default=None)
 
 
@@ -67,15 +69,15 @@ def along(files: Sequence[Source], dim: str) -> list[Source]:
     snapshots = [file for file in files if dim in _scalars(file)]
     if not snapshots:
         return list(files)
-    names = {n for file in files for n in file.coordinates if file.variables[n].dims == (dim,)}
-    for name in {name for file in snapshots for name in _scalars(file)}:
-        is_level = _is_place(snapshots, name)
-        if _count(snapshots, name) > 1 and not is_level and not _is_member(snapshots, name):
-            names |= {name} if _depends(snapshots, name, [dim]) else set()
+    moving = {n for f in files for n in f.coordinates if dim in f.variables[n].dims}
+    for name in {name for file in snapshots for name in file.coordinates} - moving:
+        is_apart = _is_place(snapshots, name) or _is_member(snapshots, name)
+        is_axis = any(name in file.dataset.dims for file in snapshots)
+        varies = not (is_apart or is_axis) and _count(snapshots, name) > 1
+        if varies and _depends(snapshots, name, [dim]):
+            moving.add(name)
     return [
-        expanded(file, dim, {dim, *file.data_variables, *names.intersection(_scalars(file))})
-        if dim in _scalars(file)
-        else file
+        expanded(file, dim, {dim, *file.data_variables, *moving}) if dim in _scalars(file) else file
         for file in files
     ]
 
@@ -172,6 +174,7 @@ def with_labels(
     """
     labels: dict[Source, str | int] = {}
     if all(IMAGE in file.variables for file in files):
+        check_alike(files, IMAGE, PIXELS)
         name, seen = "band" if files[0].variables[IMAGE].ndim == 2 else "image", Counter[tuple]()
         for file in files:
             seen[place := tuple(_key(file, side) for side in PIXELS)] += 1

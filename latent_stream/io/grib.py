@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,9 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.errors import InputError, missing_extra
+from latent_stream.terminal import get_logger
+
+log = get_logger(__name__)
 
 _OPTIONS: dict[str, Any] = {
     **dict.fromkeys(("mask_and_scale", "decode_times", "decode_timedelta", "cache"), False),
@@ -30,11 +34,23 @@ def open_grib(path: str) -> tuple[xr.Dataset, Callable[[], None]]:
             indexed = {"indexpath": folder + "/{short_hash}.idx"}
             cubes = _hypercubes(path, indexed)
             cubes = [own for cube in cubes for own in _as_series(path, cube, indexed)]
+        with open(path, "rb") as file:
+            n_messages = eccodes.codes_count_in_file(file)
     except (eccodes.CodesInternalError, cfgrib.DatasetBuildError, EOFError, KeyError) as error:
         raise InputError(
             f"{path} is not a readable GRIB file ({error}). Fetch it again."
         ) from error
-    return _side_by_side([_described(cube) for cube in cubes]), lambda: None
+    dataset = _side_by_side([_described(cube) for cube in cubes])
+    n_fields = sum(
+        v.size // math.prod(v.encoding["preferred_chunks"].values()) for v in dataset.values()
+    )
+    if n_messages > n_fields:
+        log.warning(
+            "%d message(s) of %s repeat the variable, level and time of another, and are not read.",
+            n_messages - n_fields,
+            path,
+        )
+    return dataset, lambda: None
 
 
 def _open(path: str, **options: Any) -> xr.Dataset:
@@ -48,7 +64,7 @@ def _hypercubes(path: str, indexed: dict[str, str]) -> list[xr.Dataset]:
     import cfgrib
 
     try:
-        return [_open(path, **indexed)]
+        return [_open(path, indexpath="")]
     except cfgrib.DatasetBuildError:
         options = dict(_OPTIONS)
         return cfgrib.open_datasets(path, indexed | {"errors": options.pop("errors")}, **options)

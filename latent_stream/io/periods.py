@@ -57,7 +57,8 @@ def in_order(files: Sequence[Source], dim: str, spans: Spans) -> list[Source]:
             shared = decode(xr.Variable(dim, [start, min(end, spans[earlier][1])], coding)).values
             raise InputError(
                 f"{earlier.name} and {later.name} overlap in time: both hold {_period(*shared)}, "
-                "so samples would repeat. Leave one out, or cut the overlap from it."
+                "so samples would repeat. Leave one out, or cut the overlap from it. If they are "
+                "members of an ensemble, give each a scalar coordinate that says which."
             )
     return ordered
 

@@ -43,13 +43,24 @@ def _holds_parquet_references(folder: Location) -> bool:
     return ".zmetadata" in names and not names & {".zgroup", ".zarray"}
 
 
+class _ParquetReferences(LazyReferenceMapper):
+    """fsspec's mapping, read with pyarrow, in a form that can be sent to a worker."""
+
+    def __init__(self, place: Location) -> None:
+        super().__init__(place.path, fs=place.fs, engine="pyarrow")
+        self.place = place
+
+    def __reduce__(self) -> tuple[type, tuple[Location]]:
+        return type(self), (self.place,)
+
+
 def _reference_store(location: Location) -> FsspecStore:
     """fsspec reads the references itself, so kerchunk need not be installed."""
     place = Location.parse(re.sub(r"^reference:/*::", "", location.url))
     try:
         references: Any = place.url
         if _holds_parquet_references(place):
-            references = LazyReferenceMapper(place.path, fs=place.fs, engine="pyarrow")
+            references = _ParquetReferences(place)
         files = ReferenceFileSystem(
             references,
             target_options={"compression": "infer"} if place.is_local else {},

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 
@@ -22,6 +23,7 @@ from rasterio.transform import Affine
 from latent_stream import PCA
 from latent_stream.errors import InputError
 from latent_stream.importing.files import import_files
+from latent_stream.io.opening import open_source
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::rasterio.errors.NotGeoreferencedWarning", "ignore::PendingDeprecationWarning"
@@ -96,6 +98,18 @@ def test_grib_members_in_a_file_each(tmp_path):
         )
     result = fit(str(tmp_path / "*.grib"), x={"sample_dims": ["number", "time"]}, n_components=2)
     assert_pca(result, np.concatenate(members))
+
+
+def test_a_grib_file_for_each_forecast(tmp_path, caplog):
+    data = weather()
+    for day in (0, 1, 2, 2):
+        write_grib(tmp_path / f"{day}.grib", data[4 * day : 4 * day + 4], steps=(6, 12, 18, 24))
+    result = fit(str(tmp_path / "*.grib"), n_components=2)
+    assert_pca(result, data.values.reshape(3, -1))
+    assert "4 message(s)" in caplog.text
+    result = fit(str(tmp_path / "*.grib"), x={"sample_dims": ["time", "step"]}, n_components=2)
+    assert_pca(result, data)
+    np.testing.assert_array_equal(result.valid_time.values.ravel(), data.time)
 
 
 def cube(seed=0, bands=5):
@@ -296,6 +310,8 @@ def test_kerchunk_references(tmp_path, given):
     result = fit(given.format(tmp_path), n_components=2, compute=THREADS)
     assert_pca(result, grid())
     np.testing.assert_array_equal(result.time, grid().time)
+    sent = pickle.loads(pickle.dumps(open_source(given.format(tmp_path)).dataset))
+    np.testing.assert_array_equal(sent.sst, grid())
     (tmp_path / "1.nc").unlink()
     with pytest.raises(InputError, match=r"1\.nc"):
         fit(given.format(tmp_path))
