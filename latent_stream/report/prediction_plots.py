@@ -56,8 +56,11 @@ def cell_errors(subject: Subject) -> Iterator[Plot]:
         ax.plot(subject[name].values, "o-", color=style.ORANGE, markersize=4)
         _mark_counts(ax, subject)
         style.set_title(ax, title)
-    # The errors fall and rise by orders of magnitude, which would flatten their minimum.
-    error.set_yscale("log", nonpositive="mask")
+    errors = subject["rmsecv"].values
+    if errors.max() > 20 * errors.min() > 0:  # A linear axis would flatten the minimum.
+        error.set_yscale("log")
+    else:
+        error.set_ylim(bottom=0)
     share.set_ylim(-0.04, 1.04)
     style.add_legend(share, loc="best")
     caption = (
