@@ -23,7 +23,7 @@ import numpy as np
 
 from latent_stream.linalg.gaps import distinct_rows
 
-WORK_CELLS = 2**16
+_WORK_CELLS = 2**16
 """The size of the arrays that grow with the number of components: too small to plan memory for."""
 _RIDGE = 1e-10
 """Added to the diagonal of PₒᵀPₒ, whose entries are at most 1. It is far above their rounding, and
@@ -38,22 +38,35 @@ def hidden_squares(
     `x` (n, p) has no NaN. `visible` and `hidden` (n, p) mark cells, and `loadings` is P (p, A).
     With c = Uᵀxₕ and K = UᵀU, component k adds zₖ·(Kₖₖzₖ + 2·Σⱼ Kₖⱼzⱼ − 2cₖ), summed over j < k.
     """
+    on_visible, targets = (x * visible) @ loadings, x * hidden
+    on_hidden, steps = targets @ loadings, np.empty_like(on_visible)
     first, pattern = distinct_rows(np.hstack([visible, hidden]))
-    normal = _products(visible[first], loadings) + _RIDGE * np.eye(loadings.shape[1])
-    inverse = np.linalg.inv(np.linalg.cholesky(normal))
-    squares = inverse @ _products(hidden[first], loadings) @ inverse.mT
-    lower, inverse = (np.tril(squares) + np.tril(squares, -1))[pattern], inverse[pattern]
-    z = inverse @ ((x * visible) @ loadings)[..., None]
-    targets = x * hidden
-    c = inverse @ (targets @ loadings)[..., None]
-    steps = (z * (lower @ z - 2 * c))[..., 0]
+    batch = max(_WORK_CELLS // max(loadings.shape[1], 1) ** 2, 1)
+    for start in range(0, len(first), batch):
+        some = first[start : start + batch]
+        inverse, lower = _factors(visible[some], hidden[some], loadings)
+        rows = np.flatnonzero((pattern >= start) & (pattern < start + batch))
+        for at in np.split(rows, range(batch, len(rows), batch)):
+            own = pattern[at] - start
+            z, c = (np.matvec(inverse[own], sums[at]) for sums in (on_visible, on_hidden))
+            steps[at] = z * (np.matvec(lower[own], z) - 2 * c)
     return np.column_stack([np.vecdot(targets, targets), steps]).cumsum(1).clip(0)
+
+
+def _factors(
+    visible: np.ndarray, hidden: np.ndarray, loadings: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of k patterns, L⁻¹ and K's diagonal plus twice its lower triangle (k, A, A)."""
+    normal = _products(visible, loadings) + _RIDGE * np.eye(loadings.shape[1])
+    inverse = np.linalg.inv(np.linalg.cholesky(normal))
+    squares = inverse @ _products(hidden, loadings) @ inverse.mT
+    return inverse, np.tril(squares) + np.tril(squares, -1)
 
 
 def _products(marked: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     """PᵀP (k, A, A) over the features that each row of `marked` (k, p) marks."""
     k, (p, count) = len(marked), loadings.shape
-    products, step = np.zeros((k, count, count)), max(WORK_CELLS // max(k * count, 1), count, 1)
+    products, step = np.zeros((k, count, count)), max(_WORK_CELLS // max(k * count, 1), count, 1)
     for at in (slice(start, start + step) for start in range(0, p, step)):
         products += loadings[at].T @ (marked[:, at, None] * loadings[at])
     return products

@@ -13,7 +13,7 @@ import numpy as np
 
 from latent_stream.engine.reduction import Passes, Reduction
 from latent_stream.errors import InputError
-from latent_stream.linalg.cell_errors import WORK_CELLS, CellErrors, hidden_squares
+from latent_stream.linalg.cell_errors import CellErrors, hidden_squares
 from latent_stream.linalg.scaling import ratio
 from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, Tile, tile_rows
 from latent_stream.methods.base import Variables
@@ -164,7 +164,8 @@ class HiddenCellErrors(Reduction[CellErrors]):
         return CellErrors.zeros(self.count)
 
     def add(self, summary: CellErrors, block: Block) -> CellErrors:
-        height = max(min(tile_rows(block.matrix.width), WORK_CELLS // max(self.count, 1) ** 2), 1)
+        # A row takes about eight arrays over the components, beside the copies of its features.
+        height = tile_rows(block.matrix.width + 8 * self.count)
         held_out = block.extras[FOLD] == self.fold
         for tile in Subset(self.fit.prepared.steps).tiles(block, held_out, height):
             summary += self._errors(tile, shuffled(block.rows[tile.at], self.seed))
