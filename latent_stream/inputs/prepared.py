@@ -125,6 +125,10 @@ class Prepared:
         rows *= np.sqrt(weights)[:, None]
         return rows
 
+    def unweighted_rows(self, values: np.ndarray) -> np.ndarray:
+        """The same rows of [X Y] as if each had the mean weight."""
+        return self.rows(values, np.full(len(values), self.counts.weight / self.counts.n_samples))
+
 
 def check_counts(inputs: Inputs, config: Config, counts: Counts) -> None:
     settings = config.model

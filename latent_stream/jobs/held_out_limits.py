@@ -10,8 +10,10 @@ There are three sources, from the best:
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -28,19 +30,36 @@ from latent_stream.linalg.held_out import (
     inflation,
 )
 from latent_stream.linalg.limits import as_if_complete, residual_inflation
+from latent_stream.linalg.narrowing import Narrowing
 from latent_stream.matrix.data_matrix import Block, Tile
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of
 from latent_stream.preprocessing import steps
 from latent_stream.solvers.held_out import scorable
 from latent_stream.solvers.problem import Fit, Problem, weights_of
-from latent_stream.solvers.row_sample import DualRows, RowSample
+from latent_stream.solvers.row_sample import (
+    DualRows,
+    NarrowRows,
+    RowSample,
+    RowSampler,
+    is_scattered,
+)
 
 _FREE_FLOPS, _SHARE_OF_FIT = 2e10, 0.5
 """Refits may take a third of a second, plus this many operations for each that the cross-products
 of the data take, which is about a quarter of their time. One refit is always made."""
 _FEWEST_ROWS = 4
 """With fewer training samples, a fold would leave too few to estimate a variance from."""
+
+
+def sampling(problem: Problem, fit: Fit) -> tuple[RowSampler | None, NarrowRows | None]:
+    """Which rows the scoring pass should keep, and what narrows them if they are too wide."""
+    sampler = problem.plan.sampler
+    if sampler is None or not sampler.narrowed_width:
+        return sampler, None
+    if not (isinstance(fit.rows, CompressedRows) and len(fit.rows.rows)):
+        return None, None
+    return sampler, NarrowRows(fit.prepared, Narrowing.of(fit.rows, problem.shape.p))
 
 
 @dataclass(frozen=True)
@@ -51,6 +70,8 @@ class HeldOut:
     fit: Fit
     model: Model
     sample: RowSample
+    narrow: NarrowRows | None = None
+    """What has narrowed the rows of the sample, if anything has."""
 
     def values(self, trained: np.ndarray) -> np.ndarray:
         """T² and Q (2, k) of typical new samples that are complete.
@@ -59,7 +80,7 @@ class HeldOut:
         """
         model, rows, dual = self.model, self._rows, self.fit.rows
         n, scale = model.n_samples, self._scale_inflation
-        if n >= _FEWEST_ROWS and len(rows.x) == n:
+        if n >= _FEWEST_ROWS and len(rows.x) == n and not self.narrow:
             x, y = np.hsplit(self._prepared(rows), [self.problem.shape.p])
             return self._cross_validated(
                 DualRows(x, y, self._numbers, weights_of(rows)), as_is=True
@@ -76,7 +97,7 @@ class HeldOut:
         if sampler is None:
             return np.zeros((3, 0))
         numbers = self._numbers
-        x = model.x.prepare(rows.x[sampler.is_scattered(numbers) & (numbers >= first_row)])
+        x = model.x.prepare(rows.x[is_scattered(numbers, sampler.share) & (numbers >= first_row)])
         found = distances(model.components, model.n_samples, x)
         return np.vstack([found, np.isnan(x).sum(1)])
 
@@ -85,6 +106,8 @@ class HeldOut:
         """The sampled rows that trained the model, in the order of the data."""
         model, shape = self.model, self.problem.shape
         rows = self.sample.joined(shape.p, shape.m)
+        if self.narrow:
+            return rows
         return rows.part(scorable(rows, model.x, model.y, drop=model.config.model.drops_gaps))
 
     @property
@@ -93,9 +116,11 @@ class HeldOut:
 
     def _prepared(self, rows: Tile) -> np.ndarray:
         """[X Y] in the space of the fit, without the sample weights."""
-        counts = self.fit.prepared.counts
-        mean_weights = np.full(len(rows.x), counts.weight / counts.n_samples)
-        return self.fit.prepared.rows(np.hstack([rows.x, rows.y]), mean_weights)
+        return (
+            rows.x
+            if self.narrow
+            else self.fit.prepared.unweighted_rows(np.hstack([rows.x, rows.y]))
+        )
 
     def _as_if_complete(self, values: np.ndarray, n_gaps: np.ndarray) -> np.ndarray:
         p = int(np.count_nonzero(self.fit.prepared.factor[: self.problem.shape.p]))
@@ -134,9 +159,12 @@ class HeldOut:
             # Only the features' scales enter T² and Q directly, so Y keeps those of the whole.
             return Side(values, terms, as_is and settings is config.x and settings.scale == "std")
 
+        noise = self.fit.prepared.noise
+        least_noise = noise.min(initial=np.inf, where=noise > 0)  # holds for any rotation
+
         def refit(x: np.ndarray, y: np.ndarray) -> Components:
             model = self.model.method.fit_complete(x, y, self._goal(len(x) - 1))
-            return model.above_noise(np.full(x.shape[1], self.fit.prepared.noise.mean()))
+            return model.above_noise(np.full(x.shape[1], least_noise))
 
         n, groups = len(rows.x), inputs.groups()
         numbers = groups.of(rows.numbers) if groups else rows.numbers
@@ -148,29 +176,41 @@ class HeldOut:
 
     def _inflation(self) -> np.ndarray:
         """(2, 1): held-out over training T² and Q, for data of which only a sample is held."""
-        model, compressed, sampler = self.model, self.fit.rows, self.problem.plan.sampler
-        n, count, p = model.n_samples, len(model.components), self.problem.shape.p
+        n, count = self.model.n_samples, len(self.model.components)
         pairs: list[np.ndarray] = []
-        if isinstance(compressed, CompressedRows) and sampler and n >= _FEWEST_ROWS:
-            most = self._most_fits(len(compressed.rows), p, self.problem.shape.m)
-            for removed, judged in sampler.folds(self._numbers, max(n // N_FOLDS, 1)):
-                pairs += self._taken_out(compressed, self._rows.part(removed), judged[removed])
-                if len(pairs) == most or sum(pair.shape[-1] for pair in pairs) >= ENOUGH_HELD_OUT:
-                    break
+        for pair in self._taken_out():
+            pairs.append(pair)
+            if sum(pair.shape[-1] for pair in pairs) >= ENOUGH_HELD_OUT:
+                break
         if pairs:
             return inflation(*np.concatenate(pairs, axis=-1))
         return np.array([[(n + 1) / max(n - count - 1, 1)], [residual_inflation(count, n)]])
 
-    def _taken_out(
-        self, compressed: CompressedRows, removed: Tile, judged: np.ndarray
-    ) -> list[np.ndarray]:
-        """The held-out and the training values (2, 2, k) of the `judged` among the removed rows."""
-        model, counts, p = self.model, self.fit.prepared.counts, self.problem.shape.p
-        rows, n = np.nan_to_num(self._prepared(removed), copy=False), counts.n_samples
-        rest, mean = compressed.without(rows, weights_of(removed) * n / counts.weight, n)
-        refitted = model.method.fit(rest[:, :p], rest[:, p:], self._goal(len(rest)))
-        if len(refitted) < len(model.components):
-            return []
-        x = rows[judged, :p]
-        held_out = distances(refitted, n - len(rows), x - mean[:p])
-        return [np.array([held_out, distances(model.components, n, x)])]
+    def _taken_out(self) -> Iterator[np.ndarray]:
+        """For one fold of the sample after another, held-out and training values (2, 2, k)."""
+        compressed, sampler, counts = (
+            self.fit.rows,
+            self.problem.plan.sampler,
+            self.fit.prepared.counts,
+        )
+        n, p, m = counts.n_samples, self.problem.shape.p, self.problem.shape.m
+        if not (isinstance(compressed, CompressedRows) and sampler and n >= _FEWEST_ROWS):
+            return
+
+        def fitted(rows: np.ndarray) -> Components:
+            return self.model.method.fit(rows[:, :p], rows[:, p : p + m], self._goal(len(rows)))
+
+        whole = self.model.components
+        if self.narrow:
+            narrowing = self.narrow.narrowing
+            compressed, p, m = narrowing.compressed(), narrowing.x.width, narrowing.y.width
+            whole = fitted(compressed.rows)
+        folds = sampler.folds(self._numbers, max(n // N_FOLDS, 1))
+        for removed, judged in islice(folds, self._most_fits(len(compressed.rows), p, m)):
+            tile = self._rows.part(removed)
+            rows = np.nan_to_num(self._prepared(tile), copy=False)
+            rest, mean = compressed.without(rows, weights_of(tile) * n / counts.weight, n)
+            if len(rest) and len(refitted := fitted(rest)) == len(whole):
+                x = rows[judged[removed], :p]
+                held_out = distances(refitted, n - len(rows), x - mean[:p])
+                yield np.array([held_out, distances(whole, n, x)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
-from latent_stream.jobs.held_out_limits import HeldOut
+from latent_stream.jobs.held_out_limits import HeldOut, sampling
 from latent_stream.jobs.training import Trained
 from latent_stream.jobs.updated_limits import carried_over, to_carry_over
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
@@ -47,7 +47,9 @@ def score(
 
     only = None if config.output.scores else ("t2", "q", "n_missing")
     scorer = Scorer(model, training=True, q_threshold=floor, only=only)
+    sampler, narrow = sampling(problem, trained.fit)
     scoring = _scoring_pass(problem, executor, scorer, folder)
+    scoring = replace(scoring, sampler=sampler, narrow=narrow)
     with problem.inputs.naming_cells():
         scored = executor.run(single(scoring))
     trained = _with_classical_limits(
@@ -57,7 +59,7 @@ def score(
     if config.limits.method == "held-out":
         distances = np.hstack(scored.distances)
         with executor.solving():
-            values = HeldOut(problem, trained.fit, model, scored.sample).values(distances)
+            values = HeldOut(problem, trained.fit, model, scored.sample, narrow).values(distances)
         trained = _with_held_out_limits(problem, executor, trained, values)
         confidence = config.limits.confidence
         if distances.shape[1] * (1 - confidence) >= _FEWEST_OVER_LIMIT:
@@ -106,14 +108,14 @@ def _scoring_pass(
     identity = digest(model.identity(), keeps_scores, problem.config.limits.method)
     is_large = size * matrix.n_samples > current_tuning().gathered_bytes
     if not (keeps_scores and is_large) or folder is None:
-        return Scoring(scorer, identity, blocks, gather=keeps_scores, sampler=problem.plan.sampler)
+        return Scoring(scorer, identity, blocks, gather=keeps_scores)
     n_threads = executor.layout.n_threads * executor.resources.workers
     steps = chunk_steps(blocks, size, n_threads, folder)
     # The arrays are named after all that decides their content, so a resumed run finds them again.
     identity = digest(identity, steps, matrix.fingerprint())
     blanks = templates(scorer.columns(matrix), model.stacker)
     arrays = SampleArrays.create(folder / identity, blanks, matrix.samples, steps)
-    return Scoring(scorer, identity, blocks, arrays, sampler=problem.plan.sampler)
+    return Scoring(scorer, identity, blocks, arrays)
 
 
 def _q_limit_floors(problem: Problem, trained: Trained) -> tuple[float, float]:

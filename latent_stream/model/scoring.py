@@ -18,7 +18,7 @@ from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.samples import SAMPLE_LIMITS, Column, Scorer
 from latent_stream.model.stacker import Stacker
 from latent_stream.solvers.problem import Subset
-from latent_stream.solvers.row_sample import RowSample, RowSampler, is_scattered
+from latent_stream.solvers.row_sample import NarrowRows, RowSample, RowSampler, is_scattered
 
 MAX_DISTANCES = 2**17
 """The most training samples whose T² and Q set the limits. Thirteen lie over a 99.99% limit."""
@@ -64,6 +64,7 @@ class Scoring(Reduction[Scored]):
     """Whether, without a `target`, the summary keeps the variables."""
     sampler: RowSampler | None = None
     """Chooses the rows that the summary keeps for held-out limits."""
+    narrow: NarrowRows | None = field(default=None, compare=False)
     label = "scores"
 
     @property
@@ -110,7 +111,7 @@ class Scoring(Reduction[Scored]):
             kept = trains & is_scattered(block.rows, MAX_DISTANCES / block.matrix.n_samples)
             summary.distances.append(np.array([values[v][kept] for v in ("t2", "q", "n_missing")]))
         if self.sampler:
-            summary.sample += self.sampler.take(block, subset.tiles)
+            summary.sample += self.sampler.take(block, subset.tiles, self.narrow)
 
     def merge(self, first: Scored, second: Scored) -> Scored:
         return Scored(

@@ -35,6 +35,8 @@ _CLEARLY_QUICKER = 0.9
 """Estimates are rough, so a plan with less room must promise to save a tenth of the time."""
 _PASS_SECONDS = 1e-3
 """The cost of starting a pass. On small data it favours the solver with fewer passes."""
+_NARROWING_SECONDS = 0.5
+"""Held-out limits from narrowed rows are the roughest, so a plan with them must save this much."""
 _LONG_SOLVE_SECONDS = 0.2
 """A solve that takes longer gains from BLAS's threads. See `Layout.has_long_solves`."""
 
@@ -96,7 +98,9 @@ def _remedy(shape: Shape, resources: Resources, scratch_room: float) -> str:
 def _preference(plan: Plan, shape: Shape) -> float:
     """The plan's time, weighted by its solver. The lowest is chosen."""
     holds_all_folds = plan.batch >= min(shape.folds, _MAX_BATCH)
-    return plan.seconds * SOLVERS[plan.solver].preference(shape, holds_all_folds)
+    narrows = plan.sampler is not None and plan.sampler.narrowed_width > 0
+    seconds = plan.seconds + _NARROWING_SECONDS * narrows
+    return seconds * SOLVERS[plan.solver].preference(shape, holds_all_folds)
 
 
 @dataclass(frozen=True)
@@ -185,7 +189,7 @@ class _Planner:
             basis=choice.basis,
             gap_rows=self._gap_rows(needs, reading, room) // self._fits(choice.batch),
             holds_gaps_by_column=choice.solver.holds_gaps_by_column,
-            sampler=self._sampler(choice.solver),
+            sampler=self._sampler(choice),
             most_components=most,
         )
 
@@ -238,15 +242,16 @@ class _Planner:
         wanted = 8 * self.shape.inputs.matrix.width * 7 * 12
         return min(wanted, max(room_for(self.resources, 1), 0) // 10)
 
-    def _sampler(self, solver: Solver) -> RowSampler | None:
-        return solver.sampler(self.shape) if self.shape.config.limits.method == "held-out" else None
+    def _sampler(self, choice: _Choice) -> RowSampler | None:
+        is_needed = self.shape.config.limits.method == "held-out"
+        return choice.solver.sampler(self.shape, choice.basis) if is_needed else None
 
     def _needs(self, choice: _Choice) -> Needs:
         """The solver's needs, plus learning the steps before its passes and scoring after them."""
         shape, batch, scores = self.shape, choice.batch, self.shape.config.output.scores
         needs = choice.solver.needs(shape, batch, choice.basis)
         fits, sums = self._fits(batch), shape.step_sums_bytes
-        sampler, collected = self._sampler(choice.solver), result_memory.collected_bytes(shape)
+        sampler, collected = self._sampler(choice), result_memory.collected_bytes(shape)
         scores = scores or (sampler is not None and not sampler.suffices)
         # Held-out limits keep the solver's rows, and a sample from the scoring pass or the first.
         sample, refitting = result_memory.sample_bytes(shape, sampler)

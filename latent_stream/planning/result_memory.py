@@ -52,7 +52,8 @@ def sample_bytes(shape: Shape, sampler: RowSampler | None) -> tuple[int, int]:
     """The bytes of the rows that are kept for held-out limits, and of the copies made of them."""
     if sampler is None:
         return 0, 0
-    size = 8 * min(sampler.n, sampler.size) * (shape.p + shape.m + len(shape.inputs.steps) + 3)
+    width = sampler.narrowed_width or shape.p + shape.m
+    size = 8 * sampler.size * (width + len(shape.inputs.matrix.extras) + 1)
     return size, size * (6 if sampler.holds_all else 3)
 
 

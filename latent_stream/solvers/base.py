@@ -73,9 +73,9 @@ class Solver(ABC):
         """How many vectors it may hold, from the quickest choice to the smallest."""
         return [0]
 
-    def sampler(self, shape: Shape) -> RowSampler | None:
+    def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """Chooses the rows that held-out limits need beside the solver's own, if any."""
-        return RowSampler(shape.n, shape.sample_rows)
+        return RowSampler.of(shape.n, shape.sample_rows)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """What its estimated time is multiplied by when solvers are compared."""

@@ -71,10 +71,9 @@ class CovarianceSolver(Solver):
             kept=square,
         )
 
-    def sampler(self, shape: Shape) -> RowSampler | None:
-        """Without scores the sample must suffice. Its rows take less than a tile for XᵀX does."""
-        least = 0 if shape.config.output.scores else _LEAST_SAMPLE_ROWS
-        return RowSampler(shape.n, max(shape.sample_rows, least))
+    def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
+        """However wide the data, the sample may be as large as a tile for XᵀX is."""
+        return RowSampler.of(shape.n, max(shape.sample_rows, _LEAST_SAMPLE_ROWS))
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """The moments of tall data serve the next run too, unless the folds must take turns."""

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from latent_stream.inputs.prepared import Prepared
+from latent_stream.linalg.narrowing import Narrowing
 from latent_stream.matrix.data_matrix import Block, Tile
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -18,8 +20,11 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MOST_RUNS, _LEAST_RUN, _RUN_ROWS = 8, 64, 2048
 """Runs of consecutive rows take half of the sample, up to 2,048 rows. These are rules of thumb:
 long runs outlast an autocorrelation, and several runs see several parts of the record."""
-_ENOUGH_ROWS = 1024
-"""A smaller sample leaves too few scattered rows to place a 99% limit among."""
+_ENOUGH_SCATTERED = 512
+"""Fewer scattered rows are too few to place a 99% limit among."""
+_NARROWED_RUN, _NARROWED_ROWS, _NARROWED_CELLS = 256, 1024, 5 * 10**7
+"""The longest run of narrowed rows, and the most of those rows. Narrowing a row costs as much as
+four passes over it, so past 50 million cells it is done for at most a quarter of the rows."""
 
 
 def is_scattered(numbers: np.ndarray, share: float) -> np.ndarray:
@@ -56,58 +61,74 @@ class RowSample:
 
 @dataclass(frozen=True)
 class RowSampler:
-    """Chooses all of n rows if they are at most `size`, and otherwise about that many.
+    """Chooses some of n rows.
 
-    Scattered rows then show how T² and Q are distributed. Runs of consecutive rows are there to be
-    held out, which single rows cannot be where their neighbours resemble them.
+    Scattered rows show how T² and Q are distributed. Runs of consecutive rows are there to be held
+    out, which single rows cannot be where their neighbours resemble them.
     """
 
     n: int
-    size: int
+    n_scattered: int
+    n_runs: int = 0
+    run_length: int = 0
+    narrowed_width: int = 0
+    """If not 0, the rows are kept in at most this many columns, as `linalg.narrowing` has them."""
+
+    @classmethod
+    def of(cls, n: int, size: int) -> RowSampler:
+        """All rows if they are at most `size`, and otherwise about that many."""
+        if n <= size:
+            return cls(n, n)
+        in_runs = min(size // 2, _RUN_ROWS)
+        count = min(max(in_runs // _LEAST_RUN, 1), _MOST_RUNS)
+        return cls(n, size - in_runs, count, in_runs // count)
+
+    @classmethod
+    def narrowed(cls, n: int, width: int, narrowed_width: int) -> RowSampler:
+        """Only runs, each of at most a tenth of the rows, for data too wide to sample as it is."""
+        size = min(n, _NARROWED_ROWS, max(n // 4, _NARROWED_CELLS // width))
+        length = min(max(n // 10, 1), _NARROWED_RUN)
+        return cls(n, 0, max(size // length, 1), length, narrowed_width)
+
+    @property
+    def size(self) -> int:
+        return self.n_scattered + self.n_runs * self.run_length
 
     @property
     def holds_all(self) -> bool:
-        return self.n <= self.size
+        return self.n_scattered == self.n
 
     @property
     def suffices(self) -> bool:
         """Whether the sample gives the limits without the scores of the other rows."""
-        return self.size >= min(self.n, _ENOUGH_ROWS)
-
-    @property
-    def _run_rows(self) -> int:
-        return 0 if self.holds_all else min(self.size // 2, _RUN_ROWS)
+        return self.n_scattered >= min(self.n, _ENOUGH_SCATTERED)
 
     @property
     def share(self) -> float:
         """The share of all rows that are among the scattered ones."""
-        return min((self.size - self._run_rows) / self.n, 1)
+        return self.n_scattered / self.n
 
-    def is_scattered(self, numbers: np.ndarray) -> np.ndarray:
-        return is_scattered(numbers, self.share)
-
-    def _runs(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-        """Each row's run or else −1, its place in that run, and the length of a run."""
-        count = min(max(self._run_rows // _LEAST_RUN, 1), _MOST_RUNS)
-        period, length = max(self.n // count, 1), self._run_rows // count
+    def _runs(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's run or else −1, and its place in that run."""
+        period = self.n // max(self.n_runs, 1)
         run, place = np.divmod(numbers, period)
-        place -= (period - length) // 2
-        return np.where((place >= 0) & (place < length) & (run < count), run, -1), place, length
+        place -= (period - self.run_length) // 2
+        inside = (place >= 0) & (place < self.run_length) & (run < self.n_runs)
+        return np.where(inside, run, -1), place
 
-    def take(self, block: Block, tiles: Callable[[Block, np.ndarray], Iterator[Tile]]) -> RowSample:
+    def take(
+        self,
+        block: Block,
+        tiles: Callable[[Block, np.ndarray], Iterator[Tile]],
+        narrow: Callable[[Tile], Tile] | None = None,
+    ) -> RowSample:
         """Copies of a block's sampled rows. `tiles` gives the training rows among some of them."""
-        chosen = self.is_scattered(block.rows) | (self._runs(block.rows)[0] >= 0)
-        copies = [
-            replace(
-                tile,
-                x=tile.x.copy(),
-                y=tile.y.copy(),
-                at=block.rows[tile.at].copy(),
-                extras={name: values.copy() for name, values in tile.extras.items()},
-                mask=None,
-            )
-            for tile in (tiles(block, chosen) if chosen.any() else ())
-        ]
+        chosen = is_scattered(block.rows, self.share) | (self._runs(block.rows)[0] >= 0)
+        copies = []
+        for tile in tiles(block, chosen) if chosen.any() else ():
+            own = narrow(tile) if narrow else replace(tile, x=tile.x.copy(), y=tile.y.copy())
+            extras = {name: values.copy() for name, values in own.extras.items()}
+            copies.append(replace(own, at=block.rows[own.at].copy(), extras=extras, mask=None))
         return RowSample(copies, len(block.rows))
 
     def folds(self, numbers: np.ndarray, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -116,13 +137,27 @@ class RowSampler:
         Only the middle half of a run is judged, since its ends resemble the rows that stay. An
         update may have read no run, and its new rows are then taken out as they come.
         """
-        run, place, length = self._runs(numbers)
+        (run, place), length = self._runs(numbers), self.run_length
         judged = (place >= length // 4) & (place < length - length // 4)
-        fold = run // max(size // max(length, 1), 1)
+        fold = run if self.narrowed_width else run // max(size // max(length, 1), 1)
         if not (judged & (run >= 0)).any():
             fold, judged = np.arange(len(numbers)) // size, np.ones(len(numbers), bool)
         for number in np.unique(fold[judged & (fold >= 0)]):
             yield fold == number, judged
+
+
+@dataclass(frozen=True)
+class NarrowRows:
+    """Narrows the complete rows of a tile, which then has all of their columns in `x`."""
+
+    prepared: Prepared
+    narrowing: Narrowing
+
+    def __call__(self, tile: Tile) -> Tile:
+        rows = self.prepared.unweighted_rows(np.hstack([tile.x, tile.y]))
+        is_complete = np.isfinite(rows.sum(1))
+        narrowed = self.narrowing(rows)[is_complete]
+        return replace(tile.part(is_complete), x=narrowed, y=narrowed[:, :0])
 
 
 @dataclass(frozen=True)

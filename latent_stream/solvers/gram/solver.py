@@ -62,9 +62,9 @@ class GramSolver(Solver):
             kept=8 * n * (narrow + min(wide, n * len(set(sides)))),
         )
 
-    def sampler(self, shape: Shape) -> RowSampler | None:
+    def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """The dual form has every row. A fold can rescale only the features themselves."""
-        sampler = RowSampler(shape.n, shape.sample_rows)
+        sampler = RowSampler.of(shape.n, shape.sample_rows)
         return sampler if sampler.holds_all and shape.config.output.scores else None
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:

@@ -12,6 +12,7 @@ import numpy as np
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.krylov_basis import KrylovBasis
+from latent_stream.linalg.narrowing import SUBSET_COLUMNS
 from latent_stream.linalg.scaling import ratio
 from latent_stream.linalg.vector_products import KEPT_CELLS
 from latent_stream.matrix.data_matrix import vector_product_rows
@@ -22,7 +23,7 @@ from latent_stream.solvers.krylov.products import Centre
 from latent_stream.solvers.krylov.start_vectors import Q_VECTORS, first_vectors
 from latent_stream.solvers.problem import REST, Fit, Problem, Subset
 from latent_stream.solvers.row_moments import RowMoments, summarise_rows
-from latent_stream.solvers.row_sample import RowSample
+from latent_stream.solvers.row_sample import RowSample, RowSampler
 from latent_stream.solvers.shape import Shape
 
 
@@ -56,6 +57,13 @@ class StreamSolver(Solver):
         least = 3 * shape.search.width + shape.search.held_responses
         multiples = (64, 16, 8, 4, 2, 1.5, 1) if shape.is_fraction else (4, 2, 1.5, 1)
         return [int(least * multiple) for multiple in multiples]
+
+    def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
+        """Where few whole rows fit the sample, it holds narrowed ones."""
+        whole = RowSampler.of(shape.n, shape.sample_rows)
+        width = sum(min(side, SUBSET_COLUMNS + basis) for side in (shape.p, shape.m))
+        width += basis + shape.search.held_responses
+        return whole if whole.suffices else RowSampler.narrowed(shape.n, shape.p + shape.m, width)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """Its number of passes is only a guess."""
