@@ -115,6 +115,9 @@ def simulated_cases() -> Iterator[Case]:
     yield Case("skewed 30,000 × 40, no scores", simulated(30_000, 40, skew=True), settings=bare)
     yield Case("correlated 0.5, 100 × 300", simulated(100, 300, memory=0.5))
     yield Case("correlated 0.9, 500 × 40", simulated(500, 40, memory=0.9))
+    yield Case("correlated 0.8, 200 × 1,500", simulated(200, 1500, memory=0.8), count=8)
+    wide = simulated(1000, 3000, memory=0.8)
+    yield Case("correlated 0.8, 1,000 × 3,000, stream", wide, settings={"solver": "stream"})
     for solver in ("covariance", "stream"):
         settings = {"solver": solver}
         name = f"correlated 0.9, 4,000 × 500, {solver}"

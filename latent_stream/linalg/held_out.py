@@ -130,10 +130,13 @@ def cross_validate(
             excess.append(values[1].mean() - trained[1].mean())
     done = ~np.isnan(held[0])
     held[:, ~done] = trained[:, ~done] * inflation(held[:, done], trained[:, done])
-    if excess and not lag:
+    if excess:
         # A fold's model has fewer samples than the whole one. Its excess Q over all rows measures
-        # what that costs, which is the correction of K-fold cross-validation by Burman (1989).
-        held[1] *= np.clip(1 - ratio(np.mean(excess), held[1].mean()), 0.5, 1)
+        # what that costs, which is the correction of K-fold cross-validation by Burman (1989). It
+        # fades out as the margins grow to the length of a block: so short a record shows too
+        # little of its own tail, and the correction would leave the limit too low.
+        share = max(1 - lag * _N_BLOCK_FOLDS / (order.groups.max() + 1), 0)
+        held[1] *= np.clip(1 - share * ratio(np.mean(excess), held[1].mean()), 0.5, 1)
     return held
 
 
@@ -165,15 +168,20 @@ class SampleOrder:
         """
         rows = rows[np.unique(self.groups, return_index=True)[1]]
         projected, n = project(rows, model), len(rows)
-        parts = [projected.scores / np.sqrt(model.score_squares), projected.residuals(model)]
-        # Residuals that are only rounding say nothing of the samples.
-        parts = parts[: 1 + (np.linalg.norm(parts[1]) > 1e-10 * np.linalg.norm(rows))]
+        scores, residuals = projected.scores, projected.residuals(model)
+        standardised = scores / np.sqrt(model.score_squares)
+        if np.linalg.norm(residuals) < 1e-10 * np.linalg.norm(rows):  # they are only rounding
+            residuals = residuals[:, :0]
 
         def correlation(lag: int) -> float:
-            shares = (ratio(np.vdot(v[lag:], v[:-lag]), np.vdot(v, v)) for v in parts)
-            return float(max(shares)) * n / (n - lag)
+            """The fit picks slow noise for its weak components, so both weightings must agree."""
+            of_residuals, *of_scores = (
+                float(ratio(np.vdot(v[lag:], v[:-lag]), np.vdot(v, v)))
+                for v in (residuals, scores, standardised)
+            )
+            return max(of_residuals, min(of_scores)) * n / (n - lag)
 
-        if n < 2 or correlation(1) < (2 if self.is_time_series else 3.5) / math.sqrt(n):
+        if correlation(1) < (2 if self.is_time_series else 3.5) / math.sqrt(n):
             return 0
         lag = 1
         while (longer := math.ceil(1.25 * lag)) <= n // _N_BLOCK_FOLDS and (

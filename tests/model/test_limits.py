@@ -96,6 +96,17 @@ def test_data_of_which_only_a_sample_is_held(solver, scores, tune):
     assert_nominal(found)
 
 
+@pytest.mark.parametrize("estimator", [PCA, PLS])
+def test_wide_streamed_data_is_held_out_in_narrowed_runs(estimator, tune):
+    tune(sample_cells=2**12)
+    x, y = process(400, 1500, 0, memory=0.8)
+    gram, stream, classical = (
+        estimator(4, **settings).fit(x, y).result_.q_limit
+        for settings in ({"solver": "gram"}, {"solver": "stream"}, {"limits_method": "classical"})
+    )
+    assert abs(stream - gram) < 0.25 * (gram - classical)
+
+
 def test_a_climatology_and_a_trend_are_learned_again(solver):
     time, found = pd.date_range("2000-01", periods=360, freq="MS"), []
     for seed in range(8):
