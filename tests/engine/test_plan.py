@@ -36,8 +36,12 @@ def plan(monkeypatch):
         "psutil.Process.memory_info", lambda _: type("Info", (), {"rss": 160 * MIB})
     )
 
-    def planned(store, memory="1GiB", **model):
-        values = {"x": {"store": store, "variables": "x"}, "model": model}
+    def planned(store, memory="1GiB", limits="held-out", **model):
+        values = {
+            "x": {"store": store, "variables": "x"},
+            "model": model,
+            "limits": {"method": limits},
+        }
         values |= {"compute": {"memory": memory, "threads": 2}, "output": {"scores": False}}
         return plan_fit(load_config(values | ({"y": {}} if model.get("method") == "pls" else {})))
 
@@ -68,8 +72,12 @@ def test_tall_data_is_read_once(plan, tmp_path):
 
 @pytest.mark.parametrize("memory", ["880MiB", "930MiB", "1GiB"])
 def test_a_tight_budget_gives_up_other_room_before_it_copies(plan, tmp_path, memory):
-    found = plan(empty_store(tmp_path / "x.zarr", (2_000, 200_000), (40, 200_000)), memory=memory)
+    store = empty_store(tmp_path / "x.zarr", (2_000, 200_000), (40, 200_000))
+    found = plan(store, memory, "classical")
     assert (found["threads"], found["scratch_bytes"]) == (2, 0)
+    # Held-out limits need the scores of data this wide, and with one more pass a copy may pay.
+    held_out = plan(store, memory)
+    assert (held_out["threads"], held_out["passes"]) == (2, found["passes"] + 1)
 
 
 def test_memory_does_not_follow_the_samples(plan, tmp_path):
