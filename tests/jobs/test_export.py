@@ -293,6 +293,8 @@ def test_a_failed_export_leaves_the_earlier_file(tmp_path):
     before = path.read_bytes()
     with pytest.raises(InputError, match="40,000 characters"):
         export(PCA(1).fit(x.assign_coords(sample=[*"abc", "d" * 40_000])), path)
+    with pytest.raises(InputError, match="cannot hold the name '#'"):
+        export(PCA(1).fit(x.rename(feature="#")), tmp_path / "model.nc")
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
@@ -327,6 +329,19 @@ def test_maps_as_geotiff(tmp_path, dims, name):
     export(model, tmp_path / "maps.nc")
     maps = xr.load_dataset(tmp_path / "maps.nc", decode_coords="all")
     assert maps[name].encoding["grid_mapping"] == "spatial_ref"
+    assert (maps.x.standard_name, maps.x.units) == ("projection_x_coordinate", "m")
+    assert "standard_name" not in model.result_.x.attrs
+
+
+def test_a_model_of_a_geographic_image_goes_through_netcdf(tmp_path):
+    data = image().assign_coords(y=50 - np.arange(6.0), x=np.arange(8.0) - 4)
+    data.rio.write_crs(4326).rio.to_raster(source := str(tmp_path / "in.tif"))
+    result = fit_to(source, model := str(tmp_path / "model.nc"), x={"sample_dims": ["y", "x"]})
+    assert result.y.units == "degrees_north"
+    run_apply(model, source, str(tmp_path / "scores.tif"))
+    with rasterio.open(tmp_path / "scores.tif") as file, rasterio.open(source) as given:
+        assert (file.crs, file.transform) == (given.crs, given.transform)
+        assert_allclose(file.read(file.descriptions.index("q") + 1), result.q)
 
 
 def test_a_map_of_classes_and_what_is_no_map(tmp_path, calibration):

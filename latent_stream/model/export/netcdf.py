@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tempfile
 import weakref
@@ -23,7 +24,7 @@ from latent_stream.coords.georeference import is_grid_mapping
 from latent_stream.coords.labels import is_time
 from latent_stream.errors import InputError
 from latent_stream.model.export.blocks import TIME_UNITS, as_numpy_times, blocks, text, time_unit
-from latent_stream.model.export.grids import with_monotonic_longitudes
+from latent_stream.model.export.grids import with_map_axes, with_monotonic_longitudes
 from latent_stream.storage.location import Location
 from latent_stream.storage.result_files import signature
 
@@ -32,6 +33,7 @@ _REFERENCES = (
 )  # fmt: skip
 """The attributes that name other variables, which a result need not hold."""
 _OUTDATED = ("_FillValue", "actual_range", "coordinates", "missing_value")
+_NAME = re.compile(r"[\w\x80-\U0010ffff][^/\x00-\x1f\x7f]*(?<! )")
 _NOT_A_TIME = np.iinfo(np.int64).min
 
 
@@ -46,7 +48,8 @@ class _Encoding(NamedTuple):
 
 
 def write(result: xr.Dataset, path: str) -> None:
-    header, result = result.attrs["latent_stream"], with_monotonic_longitudes(result)
+    header, result = result.attrs["latent_stream"], with_map_axes(with_monotonic_longitudes(result))
+    _check_names(result)
     # The library is not thread-safe, and this is the lock that xarray's own calls to it take.
     file = xr.backends.NetCDF4DataStore.open(path, "w")
     try:
@@ -66,12 +69,21 @@ def write(result: xr.Dataset, path: str) -> None:
                 values = encoding.encode(values)
                 with lock:
                     stored[(*region.values(), ...)] = values
-    except RuntimeError as error:  # the library's way to report a full disk or an illegal name
+    except RuntimeError as error:  # the library's way to report a full disk
         if not str(error).startswith("NetCDF:"):
             raise
         raise OSError(f"Cannot write {os.path.basename(path)}: {error}") from error
     finally:
         file.close()
+
+
+def _check_names(result: xr.Dataset) -> None:
+    for name in map(str, (*result.dims, *result.variables)):
+        if not _NAME.fullmatch(name):
+            raise InputError(
+                f"NetCDF cannot hold the name '{name}': a name starts with a letter, a digit or _, "
+                "and has no /. Rename it in the input, or write Zarr or a table."
+            )
 
 
 def _file_attrs(result: xr.Dataset) -> dict[str, Any]:
@@ -84,7 +96,9 @@ def _file_attrs(result: xr.Dataset) -> dict[str, Any]:
     }
     attrs.pop("source", None)
     used = {name for v in result.data_vars.values() for name in _auxiliary(result, v.variable)}
-    if others := [str(n) for n in result.coords if n not in {*used, *result.dims}]:
+    if others := [
+        n for n in map(str, result.coords) if n not in {*used, *result.dims} and " " not in n
+    ]:
         attrs["coordinates"] = " ".join(others)  # xarray's way to mark those that no variable uses
     return _storable(attrs)
 
@@ -95,7 +109,7 @@ def _auxiliary(result: xr.Dataset, variable: xr.Variable) -> list[str]:
         str(name)
         for name, coord in result.coords.variables.items()
         if name not in result.dims and set(coord.dims) <= set(variable.dims)
-        if not is_grid_mapping(coord)
+        if not is_grid_mapping(coord) and " " not in str(name)  # spaces part the names in the list
     ]
 
 
@@ -103,7 +117,10 @@ def _create(root: Any, result: xr.Dataset, name: Hashable, encoding: _Encoding) 
     variable = result.variables[name]
     stored = root.createVariable(name, encoding.dtype, variable.dims, fill_value=encoding.fill)
     stored.set_auto_maskandscale(False)
-    stored.setncatts(_storable(_attrs(result, name) | encoding.attrs))
+    attrs = _attrs(result, name) | encoding.attrs
+    if _bounded_by(result, name) is not None and is_time(variable):
+        attrs = {}  # CF: the units and the calendar are those of the coordinate
+    stored.setncatts(_storable(attrs))
     return stored
 
 
