@@ -149,7 +149,7 @@ HEADER = "time,flow,temp\n"
 AROUND_THE_HEADER = {
     "comments above": '# site: A, B, C\n# a 5" pipe,"x\n#\n#made,by,hand\n' + HEADER + BODY,
     "comments below": HEADER + "# units: s, kg, K\n#-----\n" + BODY + "# end, of, file\n",
-    "comment among the rows": HEADER + BODY.replace("5\n", '5\n% cleaned, "twice\n'),
+    "comment among the rows": HEADER + BODY.replace("5\n", '5\n# cleaned, "twice\n% by hand\n'),
     "header in a comment": "# made by NumPy\n# " + HEADER + BODY,
     "title as wide as the table": "Plant,Unit 4,March\n\n" + HEADER + BODY,
     "settings in comments": "#Meter,A,B\n#Range,4,5\n" + HEADER + BODY,
@@ -194,8 +194,8 @@ def test_a_row_of_wavelengths_under_the_names():
 
 
 def test_ids_that_start_like_comments_are_samples():
-    store = load("#,% fat,b\n#1,1.5,2\n#A2,3,4\n", index="#")
-    assert store["sample"].values.tolist() == ["#1", "#A2"]
+    store = load("#,% fat,b\n#1,1.5,2\n#A2,3,4\n% B,5,6\n", index="#")
+    assert store["sample"].values.tolist() == ["#1", "#A2", "% B"]
     assert store.feature.values.tolist() == ["% fat", "b"]
 
 

@@ -142,6 +142,7 @@ def _find_header(
         if named <= set(map(name_key, row.cells)):
             return row
     first, *others = full or rows
+    # Titles can be full rows too. The header is then a later row of words above numbers.
     for row in others[:_MOST_DESCRIBING_ROWS]:
         later = [other for other in rows if other.line > row.line]
         if later and _is_title(first, row, later[0], head) and _names_numbers(row, later[:5]):
@@ -202,8 +203,8 @@ def _reads_as_header(row: Row, below: list[Row], *, surely: bool) -> bool:
         return False
     if _names_numbers(row, below):
         return True
-    if not _runs_one_way(row.numbers) or (surely and len(row.numbers) < 4 * _FEWEST_WAVELENGTHS):
-        return False
+    if surely or not _runs_one_way(row.numbers):
+        return _is_axis(row, below)
     # If the next row runs one way too, with numbers of the same order of size, both are data.
     data, largest = below[0].numbers, abs(row.numbers).max()
     return not (_runs_one_way(data) and 0.1 * abs(data).max() < largest < 10 * abs(data).max())

@@ -14,8 +14,8 @@ from latent_stream.io.tables.numbers import as_text, matches
 
 COMMENT_MARK = re.compile(r"(?:#|%|//|!)(?!\d|N/A|[A-Z/0]+[!?]|#*$(?<=###))")
 """What begins a comment, but not an id such as #12 or a spreadsheet's error such as #DIV/0!."""
-SENTENCE = r"(?:(?:#+|%|//|!) +[^\s,;|]|##\w)"
-"""The start of a comment that cannot be a cell of data."""
+SENTENCE = r"(?:#+ +[^\s,;|]|##\w)"
+"""The start of a comment that cannot be a cell of data, as "% fat" can."""
 _TOTAL = r"((grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert):?"
 _STATISTIC = rf"{_TOTAL}|(r?sd|st(an)?d(ard)?\.? ?(dev(iation)?)?|min\w*|max\w*|median|count|cv):?"
 
@@ -29,7 +29,7 @@ def filled(cells: Iterable[str]) -> list[str]:
 
 
 def is_comment(cells: list[str], width: int) -> bool:
-    """Whether a row has a comment's mark, and then a sentence or another width than the table's.
+    """Whether a row starts with "# ", or with a comment's mark and is not as wide as the table.
 
     So a full row that starts with an id such as #A1 is a sample.
     """

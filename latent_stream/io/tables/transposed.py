@@ -92,7 +92,7 @@ def _stem(path: str) -> str:
 
 
 def _axis(file: TableFile, first: Block) -> int:
-    """The column that is named like an axis, or else the first that is named or holds anything."""
+    """The column that is named like an axis, or else the first that holds anything."""
     named = [n for n, name in enumerate(file.names) if AXIS_NAME.fullmatch(name_key(name))]
     if named and (len({file.names[n] for n in named}) == 1 or named[0] == 0):
         return named[0]
@@ -111,19 +111,16 @@ def _sample_columns(
 ) -> tuple[list[int], list[int]]:
     """The columns of samples, and those with no numbers that hold remarks or have no name."""
     dropped, axes = set(map(name_key, options.drop)), {axis, *_repeated_axes(file, axis)}
-    own = [
-        n for n, name in enumerate(file.names) if n not in axes and name_key(name) not in dropped
-    ]
-    kinds = (
-        read_numbers(_text(first, own), ".")[1].reshape(len(own), -1) if own else np.empty((0, 0))
-    )
-    is_remark = ~(kinds == Kind.NUMBER).any(axis=1)
-    is_remark &= (
-        (kinds == Kind.TEXT).any(axis=1) | [not file.names[n] for n in own] if own else True
-    )
-    if is_remark.all():
+    own = [n for n, name in enumerate(file.names) if name_key(name) not in dropped]
+    samples, others = list[int](), list[int]()
+    if own := [n for n in own if n not in axes]:
+        kinds = read_numbers(_text(first, own), ".")[1].reshape(len(own), -1)
+        has_numbers, has_text = ((kinds == kind).any(axis=1) for kind in (Kind.NUMBER, Kind.TEXT))
+        for n, numbers, text in zip(own, has_numbers, has_text, strict=True):
+            (samples if numbers or (file.names[n] and not text) else others).append(n)
+    if not samples:
         raise InputError(f"{file.origin.file} has no column of numbers. Check --delimiter.")
-    return np.array(own)[~is_remark].tolist(), np.array(own)[is_remark].tolist()
+    return samples, others
 
 
 def _feature_names(file: TableFile, block: Block, axis: int) -> pa.Array:
@@ -138,7 +135,10 @@ def _feature_names(file: TableFile, block: Block, axis: int) -> pa.Array:
     text = as_text(block.columns[axis])
     if (row := pc.index(text, "").as_py()) >= 0:
         place = block.origin.at(block.lines[row])
-        raise InputError(f"{place} has no name or position in its first column. Fill it in.")
+        raise InputError(
+            f"{place} has no name or position in its first column. Fill it in, or "
+            "leave the row out with --first-line or --last-line."
+        )
     values = read_numbers(block.columns[axis], block.origin.decimal)[0]
     unit = re.search(rf"(?<![a-z])({UNIT})[)\]]?$", name, re.IGNORECASE)
     numbers = pa.array(values).cast(pa.string())
