@@ -140,6 +140,7 @@ def test_codes_for_gaps(code, kind):
 
 
 def test_readings_that_equal_a_code():
+    assert_array_equal(load("a,b\n1,-1e7\n1e6,2\n3,-100\n").x, [[1, -1e7], [1e6, 2], [3, -100]])
     values = [[99.9, 999, -99.9], [99.2, 1013, 80.5], [98.7, 1002, -85.25]]
     assert_array_equal(load(pd.DataFrame(values, columns=[*"abc"]).to_csv(index=False)).x, values)
 

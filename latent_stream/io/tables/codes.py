@@ -8,7 +8,8 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block
 from latent_stream.io.tables.numbers import given_numbers
 
-_NINES = [float(f"{'9' * a}.{'9' * b}") for a in range(1, 10) for b in range(6)]
+_NINES = [float(f"{'9' * a}.{'9' * b}") for a in range(1, 8) for b in range(8 - a)]
+"""Of up to seven digits, since float32 would round longer ones to a power of ten."""
 _CODES = np.array(
     [-n for n in _NINES if n > 9]
     + [n for n in _NINES if n > 99]
