@@ -23,6 +23,8 @@ from latent_stream import CCA, MCA, PCA, PLS, PLSDA
 Generator = np.random.Generator
 Split = Callable[[Generator], tuple[xr.Dataset, xr.Dataset]]
 CONFIDENCES = (0.95, 0.99)
+LARGE_CELLS = 10**6
+"""Training data with more values varies less between splits, and gets an eighth of them."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,8 @@ def main() -> None:
     print("| Data and model | T², 0.95 | Q, 0.95 | T², 0.99 | Q, 0.99 |\n|---|---|---|---|---|")
     for case in (*real_cases(args.folder), *simulated_cases()):
         if args.only in case.name:
-            rngs = map(np.random.default_rng, range(args.splits))
+            is_large = case.split(np.random.default_rng(0))[0].x.size > LARGE_CELLS
+            rngs = map(np.random.default_rng, range(max(args.splits // (1 + 7 * is_large), 1)))
             rates = 100 * np.mean([shares(case, rng, args.limits, args.gaps) for rng in rngs], 0)
             print(f"| {case.name} | {' | '.join(f'{rate:.1f}' for rate in rates)} |", flush=True)
 

@@ -25,7 +25,7 @@ from latent_stream.linalg.gaps import distinct_rows
 _SYSTEM_CELLS = 2**17
 """The matrices M that are held at a time have this many cells, which is 1 MiB."""
 _LEAST_NOISE = 1e-14
-"""σ² is at least this share of |B|², so that rounding cannot make M singular."""
+"""σ² is at least this share of the explained variance, so that rounding cannot make M singular."""
 _LEAST_SHARE = 1e-3
 """The lowest share of T² or Q that a row is expected to keep. With no more features than components
 its Q is close to rounding, which must raise no alarm. The value is a rule of thumb."""
@@ -39,23 +39,28 @@ class MissingFeatures:
     """B (p, A)."""
     residual_variance: np.ndarray
     """ψ (p,), which is 0 for a masked or constant feature."""
+    noise: float
+    """σ², the residual variance for each direction that the model leaves."""
 
     @classmethod
     def of(cls, model: Components, n: int, residual_variance: np.ndarray) -> MissingFeatures:
-        """For a model of n samples. With LLᵀ = cov(t)⁻¹, B is PL⁻ᵀ."""
+        """For a model of n samples. With LLᵀ = cov(t)⁻¹, B is PL⁻ᵀ, less what noise accounts for.
+
+        Noise alone gives components with variances up to σ²(1 + √(p/n))², the edge of the
+        Marchenko-Pastur law. Only what a component has beyond that can fill a gap.
+        """
+        p, variances = np.count_nonzero(residual_variance), model.x_explained / (n - 1)
+        noise = max(
+            residual_variance.sum() / max(p - len(model), 1), _LEAST_NOISE * variances.sum()
+        )
+        real = (1 - noise * (1 + np.sqrt(p / n)) ** 2 / variances).clip(_LEAST_SHARE)
         root = np.linalg.cholesky(model.whitened(np.eye(len(model))) * (n - 1))
-        return cls(model.loadings @ np.linalg.inv(root).T, residual_variance)
+        basis = model.loadings * np.sqrt(real) @ np.linalg.inv(root).T
+        return cls(basis, residual_variance, float(noise))
 
     @cached_property
     def _varies(self) -> np.ndarray:
         return self.residual_variance > 0
-
-    @cached_property
-    def _noise(self) -> float:
-        """σ², the residual variance for each direction that the model leaves."""
-        directions = max(np.count_nonzero(self._varies) - self.basis.shape[1], 1)
-        least = _LEAST_NOISE * np.vdot(self.basis, self.basis)
-        return float(max(self.residual_variance.sum() / directions, least))
 
     def _products(self, weights: np.ndarray) -> np.ndarray:
         """Bᵀ·diag(w)·B (k, A, A) for each row w of `weights` (k, p)."""
@@ -63,7 +68,7 @@ class MissingFeatures:
 
     def _inverses(self, seen: np.ndarray) -> np.ndarray:
         """M⁻¹ (k, A, A) for the k patterns of observed features in `seen` (k, p)."""
-        return np.linalg.inv(self._products(seen) + self._noise * np.eye(self.basis.shape[1]))
+        return np.linalg.inv(self._products(seen) + self.noise * np.eye(self.basis.shape[1]))
 
     def _batches(self, gaps: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Some rows at a time, their distinct patterns of observed features, and each row's."""
@@ -125,6 +130,6 @@ class MissingFeatures:
         Σ(1 − hⱼ) times each feature's noise variance.
         """
         inverses, noise = self._inverses(seen), seen * self._feature_noise
-        scores = self.basis.shape[1] - self._noise * np.trace(inverses, axis1=1, axis2=2)
+        scores = self.basis.shape[1] - self.noise * np.trace(inverses, axis1=1, axis2=2)
         directions = (np.count_nonzero(seen & self._varies, axis=1) - scores).clip(1)
         return scores, directions, noise.sum(1) - (inverses * self._products(noise)).sum((1, 2))

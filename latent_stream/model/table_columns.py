@@ -13,7 +13,8 @@ from latent_stream.model.fitted import Model
 def wanted_as_x(model: Model, memory: int | None = None, *, holds_y: bool = False) -> Wanted:
     """`holds_y` says that the responses are in the same table."""
     wanted, y = _columns(model.stacker.features), wanted_as_y(model, None).columns
-    return replace(wanted, columns=wanted.columns + y * holds_y, memory=memory)
+    weights = tuple(filter(None, [model.config.x.sample_weights]))
+    return replace(wanted, columns=wanted.columns + y * holds_y, labels=weights, memory=memory)
 
 
 def wanted_as_y(model: Model, x: Source | None, memory: int | None = None) -> Wanted:

@@ -51,6 +51,8 @@ def process(n, p, seed, *, memory=0.0, skew=False):
 def test_noise_that_is_wider_than_it_is_long():
     draws = [np.random.default_rng(seed).standard_normal((440, 1000)) for seed in range(6)]
     assert_nominal([shares(PCA(5).fit(x[:140]).monitor(x[140:])) for x in draws])
+    halves = np.where(np.arange(1000) % 2, np.nan, draws[0][140:])
+    assert PCA(5).fit(draws[0][:140]).monitor(halves).alarm.mean() < 0.15
     classical = PCA(5, limits_method="classical").fit(draws[0][:140])
     assert shares(classical.monitor(draws[0][140:]))[1] > 0.4
 
