@@ -92,6 +92,9 @@ def real_cases(folder: Path) -> Iterator[Case]:
     yield Case("airquality, PCA, with gaps", air, count=2, settings=std)
     sst = load("sst_ndjfm_anom", "sst")
     yield Case("sst_ndjfm_anom, PCA", in_a_block(sst), settings=area)
+    yield Case(
+        "sst_ndjfm_anom, PCA, at random", at_random(sst.rename(time="sample")), settings=area
+    )
     ostia = in_a_block(load("ostia_monthly", "surface_temperature"))
     yield Case("ostia_monthly, PCA", ostia)
     era5 = in_a_block(load("era5_t2m_uk", "t2m"))

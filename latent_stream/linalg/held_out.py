@@ -163,8 +163,8 @@ class SampleOrder:
     def correlated_lags(self, model: Components, rows: np.ndarray) -> int:
         """The largest lag at which the scores or the residuals of the groups are correlated.
 
-        It is 0 unless the correlation at lag 1 passes 2/√n in a time series, and 3.5/√n otherwise.
-        Samples in a table are often sorted, and a slight trend there says little about new ones.
+        It is 0 unless one of the two passes 2/√n at lag 1. Samples without dates need 4.5/√n in the
+        scores or 3/√n in the residuals: a table is often sorted, which says little of new samples.
         """
         rows = rows[np.unique(self.groups, return_index=True)[1]]
         projected, n = project(rows, model), len(rows)
@@ -173,19 +173,23 @@ class SampleOrder:
         if np.linalg.norm(residuals) < 1e-10 * np.linalg.norm(rows):  # they are only rounding
             residuals = residuals[:, :0]
 
-        def correlation(lag: int) -> float:
-            """The fit picks slow noise for its weak components, so both weightings must agree."""
+        def correlations(lag: int) -> np.ndarray:
+            """Those of the scores and of the residuals.
+
+            The fit picks slow noise for its weak components, so the scores count only as far as
+            they are correlated both as they are and standardised.
+            """
             of_residuals, *of_scores = (
                 float(ratio(np.vdot(v[lag:], v[:-lag]), np.vdot(v, v)))
                 for v in (residuals, scores, standardised)
             )
-            return max(of_residuals, min(of_scores)) * n / (n - lag)
+            return np.array([min(of_scores), of_residuals]) * n / (n - lag)
 
-        if correlation(1) < (2 if self.is_time_series else 3.5) / math.sqrt(n):
+        if (correlations(1) * math.sqrt(n) < ((2, 2) if self.is_time_series else (4.5, 3))).all():
             return 0
         lag = 1
         while (longer := math.ceil(1.25 * lag)) <= n // _N_BLOCK_FOLDS and (
-            correlation(longer) > _FADED
+            correlations(longer).max() > _FADED
         ):
             lag = longer
         return lag
