@@ -12,7 +12,7 @@ from latent_stream.config import Config
 from latent_stream.config_file import ConfigSource, load_config, plain_values
 from latent_stream.errors import InputError
 from latent_stream.jobs.export import export
-from latent_stream.jobs.fit import fit_in_memory, run_fit
+from latent_stream.jobs.fit import fit_in_memory, plan_fit, run_fit
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.opening import open_result
 from latent_stream.storage.location import Location
@@ -60,6 +60,7 @@ def fit(
     if settings.output.store is None and settings.x.store is not None:
         return indexed(fit_in_memory(settings, None).load())
     if settings.output.store and not holds_result(output := Location.parse(settings.output.store)):
+        plan_fit(settings)  # refuses an unsuitable output before the data is read
         result = indexed(fit_in_memory(settings, None).load())
         export(result, output.url, memory=settings.compute.memory)
         return result

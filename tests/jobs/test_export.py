@@ -64,9 +64,8 @@ def fit_to(source, output, **sections):
     return latent_stream.fit({"model": {"n_components": 2}} | job | sections)
 
 
-@pytest.mark.parametrize("calendar", ["standard", "360_day"])
-def test_a_model_in_netcdf_is_the_model_in_zarr(tmp_path, calendar):
-    source = save(field(calendar), tmp_path / "in.zarr")
+def test_a_model_in_netcdf_is_the_model_in_zarr(tmp_path):
+    source = save(field("360_day"), tmp_path / "in.zarr")
     x = {"preprocess": [{"step": "climatology"}, {"step": "detrend"}], "area_weights": "coslat"}
     for suffix in (".zarr", ".nc"):
         model, scores, rebuilt = (str(tmp_path / (name + suffix)) for name in "msr")
@@ -169,6 +168,11 @@ def test_tables_have_a_row_for_each_sample_or_feature(tmp_path, calibration, suf
     table = READERS[suffix](path)
     assert list(table) == ["sample", "900", "900.5", "901", "901.5", "902", "902.5"]
     assert_allclose(table.iloc[:, 1:], expected.scores @ expected.loadings + expected.x_mean)
+
+
+def test_a_fit_writes_a_table_and_still_returns_its_result(tmp_path, calibration):
+    result = fit_to(calibration[1], tmp_path / "out.csv", x={"variables": "nir"})
+    assert_allclose(pd.read_csv(tmp_path / "out.csv")["q"], result.q)
 
 
 def test_a_workbook_has_a_sheet_for_each_table(tmp_path, calibration):

@@ -192,7 +192,9 @@ def _time_encoding(variable: xr.Variable, unit: str, may_lack: bool) -> _Encodin
         values = as_numpy_times(values)
         return values.astype(f"{values.dtype.kind}8[{unit}]").view(np.int64)
 
-    return _Encoding("i8", encode, attrs, _NOT_A_TIME if may_lack else False)
+    # `ncdump -t` complains of this fill value, so it is declared only where it occurs.
+    lacks = may_lack and any(np.isnat(as_numpy_times(part)).any() for _, part in blocks(variable))
+    return _Encoding("i8", encode, attrs, _NOT_A_TIME if lacks else False)
 
 
 def read(location: Location) -> xr.Dataset:
