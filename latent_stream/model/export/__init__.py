@@ -22,6 +22,8 @@ from latent_stream.storage.result_files import file_format
 
 _COPIES = 8
 """A block is in memory as its chunks, as read, transposed and encoded, and so is the one before."""
+_KEPT_BYTES = 48 * 2**20
+"""What the libraries and their threads keep. Up to 30 MiB was measured, in writing tall tables."""
 
 
 def writer_for(output: Location) -> ModuleType | None:
@@ -37,11 +39,11 @@ def check_room(output: Location, stacker: Stacker) -> None:
 
 
 def needed_bytes(result: xr.Dataset, output: Location, table: str | None) -> int:
-    """The most memory that writing the file takes, beside the libraries."""
+    """The most memory that writing the file takes, once the libraries are imported."""
     block = block_bytes(list(result.variables.values()))
     if least := getattr(writer_for(output), "least_block_bytes", None):
         block = max(block, least(result, table))
-    return _COPIES * block
+    return _COPIES * block + _KEPT_BYTES
 
 
 def publish_file(result: xr.Dataset, workspace: Workspace, table: str | None = None) -> None:
