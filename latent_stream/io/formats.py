@@ -22,6 +22,8 @@ from latent_stream.errors import InputError
 if TYPE_CHECKING:
     import xarray as xr
 
+    from latent_stream.storage.location import Location
+
 SIGNATURE_BYTES = 4
 
 
@@ -68,6 +70,13 @@ def open_file(path: str) -> tuple[xr.Dataset, Callable[[], None] | None]:
 def is_references(url: str) -> bool:
     """Whether a path or a URL names kerchunk references in JSON."""
     return url.startswith("reference:") or bool(_JSON.search(url))
+
+
+def holds_parquet_references(folder: Location) -> bool:
+    """Their folder looks like a Zarr store, but has no metadata beside the consolidated file."""
+    is_named = folder.name.endswith((".parq", ".parquet"))
+    names = folder.names() if folder.is_local or is_named else set()
+    return ".zmetadata" in names and not names & {".zgroup", ".zarray"}
 
 
 def envi_headers(path: str) -> list[str]:

@@ -12,7 +12,6 @@ import xarray as xr
 
 from latent_stream.coords.headroom import SMALL_BYTES
 from latent_stream.errors import InputError
-from latent_stream.io.archive import combine
 from latent_stream.io.files import file_source
 from latent_stream.io.formats import expand_glob, is_references
 from latent_stream.io.source import Source
@@ -39,6 +38,8 @@ def open_source(
     sources = _open_all(locations, wanted.memory if wanted else None)
     if len(sources) == 1 and not _is_file(locations[0]):
         return sources[0]
+    from latent_stream.io.archive import combine  # a fit of one store starts sooner without it
+
     others = f" and {len(entries) - 1} more" if len(entries) > 1 else ""
     return combine(f"{Location.parse(entries[0])}{others}", sources, sample_dims)
 
