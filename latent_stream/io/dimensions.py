@@ -94,7 +94,8 @@ def _is_place(files: Sequence[Source], name: str) -> bool:
     """Whether a coordinate says where features are, in space or in a spectrum."""
     coord = _variable(files, name)
     is_marked = coord is not None and bool({"axis", "positive"} & coord.attrs.keys())
-    return is_marked or name in _PLACES or kind_of(name, coord) in (*_PLACES, *_SPECTRA)
+    is_named = name in _PLACES or kind_of(name, coord) in (*_PLACES, *_SPECTRA)
+    return (is_marked or is_named) and not _is_member(files, name)
 
 
 def _key(file: Source, name: str) -> str | int | None:
