@@ -139,6 +139,12 @@ def _parser() -> argparse.ArgumentParser:
     reconstruct.add_argument("output", metavar="OUTPUT")
     reconstruct.add_argument("--n-components", type=int, metavar="K", help="use only the first K")
 
+    text = "write the input with its gaps filled, and the standard error of each fill"
+    fill = add("fill", commands.fill, text, "--set")
+    fill.add_argument("model", metavar="MODEL")
+    fill.add_argument("input", nargs="+", metavar="INPUT", help="stores, files or globs")
+    fill.add_argument("output", metavar="OUTPUT")
+
     text = "write a result as NetCDF, CSV, Parquet, a workbook or GeoTIFF"
     export = add("export", commands.export, text, "--set")
     export.add_argument("result", metavar="RESULT")

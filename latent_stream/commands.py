@@ -60,6 +60,13 @@ def reconstruct(args: argparse.Namespace) -> int:
     return _finish(outcome, args)
 
 
+def fill(args: argparse.Namespace) -> int:
+    with _importing():
+        from latent_stream.jobs.fill import run_fill
+
+    return _finish(run_fill(args.model, args.input, args.output, compute=_compute(args)), args)
+
+
 def export(args: argparse.Namespace) -> int:
     with _importing():
         from latent_stream.jobs.export import export as export_result
@@ -83,6 +90,8 @@ def plan(args: argparse.Namespace) -> int:
     print(f"Shape:   {shape.format(**planned)}")
     print_lines(f"Solver:  {planned['solver']} ({planned['reason']})")
     print(f"Passes:  {planned['passes']}, decoding {size['bytes_to_read']}")
+    if most := planned["most_passes_with_gaps"]:
+        print(f"         At most {most}, if the data turns out to have gaps to fill")
     if planned["scratch_bytes"]:
         print(f"Scratch: {size['scratch_bytes']}, because the chunks lie across the passes")
     print(f"Memory:  about {size['peak_memory']} of {size['memory_budget']}")

@@ -244,9 +244,9 @@ class Model(Section):
     solver: Literal["auto", Solver] = Field(
         "auto", description="`auto` takes the cheapest that fits the memory budget."
     )
-    missing: Literal["nipals", "drop", "error"] = Field(
-        "nipals",
-        description="Scattered gaps: skip the cells, drop the samples, or refuse. "
+    missing: Literal["impute", "nipals", "drop", "error"] = Field(
+        "impute",
+        description="Scattered gaps: fill the cells, skip them, drop their samples, or refuse. "
         "`mca` and `cca` cannot skip.",
     )
     rotation: Literal["none", "varimax"] = Field("none", description="For `pca`.")
@@ -278,15 +278,12 @@ class Model(Section):
 
     @property
     def skips_gaps(self) -> bool:
-        """Whether samples with scattered gaps train on their other cells."""
-        return self.missing == "nipals" and self.takes("gaps")
+        """Whether samples with gaps that are not filled train on their other cells."""
+        return self.missing in ("impute", "nipals") and self.takes("gaps")
 
     @property
     def drops_gaps(self) -> bool:
-        """Whether samples with scattered gaps are left out.
-
-        A fit that neither skips gaps nor drops them refuses them.
-        """
+        """Whether samples with scattered gaps are left out."""
         return self.missing == "drop"
 
     @model_validator(mode="after")

@@ -40,6 +40,11 @@ class Tuning:
     data whose rounding is worse than expected."""
     max_sweeps: int = 20_000
     """The most iterations for one component of NIPALS with gaps, where the rows are in memory."""
+    cells_for_few_gaps: int = 2**19
+    """From this many cells on, a few gaps are filled from a sample of the chunks. Smaller data is
+    quick to read again, and its fill then does not depend on the chunks."""
+    fill_holds_rows: bool = True
+    """Whether a fill keeps the rows that it learns from in memory, where they fit."""
     batch_seconds: float = 8.0
     """How long a task batch should take. Threads idle at the end of each, and only then is a
     checkpoint saved."""

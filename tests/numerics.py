@@ -33,14 +33,14 @@ def with_gaps(values, count, seed=0):
 
 
 def fit_both(x, y, *, method, solver, n_components, scale="none", y_scale="none", weights=None):
-    """The package's result and the textbook's model. PCA leaves out `y`."""
+    """The package's result and the textbook's model. PCA leaves out `y`, and both skip gaps."""
     y, data, settings = None if method == "pca" else y, fitting.labelled(x), {"scale": scale}
     if weights is not None:
         data = data.to_dataset().assign(weight=("sample", weights))
         settings |= {"variables": "x", "sample_weights": "weight"}
     shared = {"method": method, "n_components": n_components}
     of_y = None if y is None else {"scale": y_scale}
-    result = fitting.fit(data, y, x=settings, y=of_y, solver=solver, **shared)
+    result = fitting.fit(data, y, x=settings, y=of_y, solver=solver, missing="nipals", **shared)
     return result, textbook.fit(x, y, scale=scale, y_scale=y_scale, weights=weights, **shared)
 
 

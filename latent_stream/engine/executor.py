@@ -85,13 +85,17 @@ class Executor:
         self.tuning, self.bytes_read = current_tuning(), 0
         self._passes = 0.0
         self._fingerprint = cache(matrix.fingerprint)
+        self._copies: dict[int | None, DataMatrix] = {}
+        """The scratch copies by `Reduction.along`, and the copy in memory under None."""
+        self.layout = layout
         self.follow(layout)
 
     def follow(self, layout: Layout) -> None:
-        """Use another layout from now on, and drop the copies that the last one made."""
+        """Use another layout from now on, and drop the copies that it has no use for."""
+        held = self._copies.get(None)
+        is_kept = held is not None and layout.hold.keys() == self.layout.hold.keys()
+        self._copies = {None: held} if held and is_kept else {}
         self.layout = layout
-        self._copies: dict[int | None, DataMatrix] = {}
-        """The scratch copies by `Reduction.along`, and the copy in memory under None."""
         self._batch_blocks: dict[tuple[str, int], int] = {}
         """The number of blocks for the next batch, by the label and `along` of the pass."""
         self._threads = Threads(layout.n_threads, _blas_threads(self.matrix, self.resources))

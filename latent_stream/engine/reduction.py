@@ -108,6 +108,13 @@ class Fused(Reduction[list[Any]]):
     def along(self) -> int:
         return self.parts[0].along
 
+    @property
+    def options(self) -> PassOptions:
+        return PassOptions(
+            counts_as_pass=any(part.options.counts_as_pass for part in self.parts),
+            resumable=all(part.options.resumable for part in self.parts),
+        )
+
     def start(self, matrix: DataMatrix) -> list[Any]:
         return [part.start(matrix) for part in self.parts]
 

@@ -39,7 +39,7 @@ class PairedModel(LatentModel):
         y_preprocess: _Steps = None,
         match: str = "exact",
         solver: str = "auto",
-        missing: str = "nipals",
+        missing: str = "impute",
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,
@@ -103,7 +103,10 @@ class PairedModel(LatentModel):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.target_tags.required, tags.input_tags.allow_nan = True, self.missing == "drop"
+        tags.target_tags.required, tags.input_tags.allow_nan = (
+            True,
+            self.missing in ("impute", "drop"),
+        )
         return tags
 
 
@@ -198,7 +201,7 @@ class CCA(PairedModel):
         y_preprocess: _Steps = None,
         match: str = "exact",
         solver: str = "auto",
-        missing: str = "nipals",
+        missing: str = "impute",
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,

@@ -66,8 +66,8 @@ choose : {"one-sigma", "min"}, optional
     "{rest}": """\
 solver : {"auto", "covariance", "gram", "stream"}
     "auto" takes the cheapest that fits in `memory`. All give the same model.
-missing : {"nipals", "drop", "error"}
-    For scattered gaps: skip the cells, leave out the samples, or refuse.
+missing : {"impute", "nipals", "drop", "error"}
+    For scattered gaps: fill the cells, skip them, leave out the samples, or refuse.
 confidence : float, default 0.95
     Of the T² and Q limits.
 limits_method : {"held-out", "classical"}

@@ -67,7 +67,7 @@ class PCA(LatentModel):
         stratify: bool = True,
         choose: str | None = None,
         solver: str = "auto",
-        missing: str = "nipals",
+        missing: str = "impute",
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,

@@ -43,7 +43,7 @@ class SupervisedModel(LatentModel):
         stratify: bool = True,
         choose: str | None = None,
         solver: str = "auto",
-        missing: str = "nipals",
+        missing: str = "impute",
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,

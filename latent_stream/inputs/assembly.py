@@ -85,7 +85,7 @@ class Inputs:
         except GapFound as found:
             raise InputError(
                 f'{self.describe(*found.args)} is missing, and the model has missing = "error". '
-                'Fill the gap, or fit with "nipals" or "drop".'
+                'Fill the gap, or fit with "impute" or "drop".'
             ) from None
 
 

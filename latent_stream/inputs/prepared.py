@@ -10,23 +10,10 @@ import numpy as np
 from latent_stream.config import Config
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.gaps import Counts, check_gaps
 from latent_stream.linalg.scaling import EPS, ColumnStats, Scaling
-from latent_stream.preprocessing.steps import Step, leftover
-
-
-@dataclass(frozen=True)
-class Counts:
-    """Who trained the model, and who did not."""
-
-    n_samples: int
-    weight: float
-    n_empty: int = 0
-    n_without_y: int = 0
-    n_zero_weight: int = 0
-    n_gappy: int = 0
-    """Samples with scattered gaps, whether they trained or were dropped."""
-    n_gaps: int = 0
-    first_gap: tuple[int, int] | None = None
+from latent_stream.preprocessing.fill import fill_of
+from latent_stream.preprocessing.steps import Step, last_without_inverse, leftover
 
 
 @dataclass(frozen=True)
@@ -62,7 +49,8 @@ class Prepared:
         p, m, n = inputs.matrix.n_features, inputs.matrix.n_responses, counts.n_samples
         of_x, of_y = np.zeros(p) + leftover(steps), np.zeros(m) + leftover(steps, side="y")
         stats = stats.above(np.concatenate([of_x, of_y]))
-        check_counts(inputs, config, counts)
+        check_gaps(inputs, config, steps, counts, stats.count)
+        check_counts(config, counts)
         _check_values(stats, p)
         x = Scaling.of(stats[:p], config.x.scale, inputs.area, list(inputs.features.spans.values()))
         y = Scaling.of(stats[p:], config.y.scale if config.y else "none", inputs.y_area)
@@ -106,6 +94,24 @@ class Prepared:
         return float(self.observed[self.p :].sum()) * self.counts.weight / self.counts.n_samples
 
     @property
+    def unfilled_variance(self) -> np.ndarray:
+        """(p,): the variance that filling has left out of each column of X.
+
+        A filled cell lacks the part of its value that the fill cannot predict, which a complete
+        sample has. Held-out cells have measured that part.
+        """
+        if (fill := fill_of(self.steps)) is None:
+            return np.zeros(self.p)
+        model, varies = fill.model, self.factor[: self.p] > 0
+        share_filled = varies * (1 - self.n_observed[: self.p] / self.counts.n_samples)
+        # The fill's noise is a share of the variance of the values that it sees. A step without an
+        # inverse changes their units, and is taken to keep that share.
+        variance = self.variance[: self.p]
+        if not last_without_inverse(self.steps):
+            variance = np.nan_to_num(model.scale * self.x.factor) ** 2
+        return share_filled * (model.noise * model.error_factor**2).clip(max=1) * variance
+
+    @property
     def x_rank(self) -> int:
         """The most components that X can have."""
         return min(self.counts.n_samples - 1, int(np.count_nonzero(self.factor[: self.p])))
@@ -130,16 +136,9 @@ class Prepared:
         return self.rows(values, np.full(len(values), self.counts.weight / self.counts.n_samples))
 
 
-def check_counts(inputs: Inputs, config: Config, counts: Counts) -> None:
-    settings = config.model
-    if counts.first_gap and not (settings.skips_gaps or settings.drops_gaps):
-        choices = '"nipals" or "drop"' if settings.takes("gaps") else '"drop"'
-        raise InputError(
-            f"The data has {counts.n_gaps:,} scattered gap(s); the first is "
-            f"{inputs.describe(*counts.first_gap)}. Fill them, or set model.missing to {choices}."
-        )
+def check_counts(config: Config, counts: Counts) -> None:
     if counts.n_samples < 2:
-        dropped = counts.n_gappy if settings.drops_gaps else 0
+        dropped = counts.n_gappy if config.model.drops_gaps else 0
         raise InputError(
             f"A fit needs at least two usable samples, and there are {counts.n_samples} "
             f"({counts.n_empty} empty, {counts.n_without_y} without a response, "

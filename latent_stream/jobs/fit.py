@@ -124,7 +124,8 @@ def plan_fit(config: Config) -> dict[str, Any]:
     with cluster_client(config.compute) as client:
         problem, resources = _plan(config, Sources.of(config), client, output)
         _check_room(output, problem)
-        return problem.plan.describe(problem.inputs.matrix, resources)
+        fills_gaps = config.model.missing == "impute"
+        return problem.plan.describe(problem.inputs.matrix, resources, fills_gaps=fills_gaps)
 
 
 def run_fit(config: Config, *, full: bool = False, runner: Runner | None = None) -> Outcome:
@@ -171,9 +172,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     )
     previous = partial(_previous_model, output) if header else None
     fitted = runner.stage("fit", lambda: train(problem, executor, previous))
-    trained = runner.stage(
-        "score", lambda: score(problem, executor, fitted, workspace.checkpoints, header)
-    )
+    trained = runner.stage("score", lambda: score(executor, fitted, workspace.checkpoints, header))
     header = runner.stage(
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )
@@ -265,6 +264,6 @@ def fit_in_memory(config: Config, x: Any, y: Any = None) -> xr.Dataset:
             config, Sources.of(config, x, y), client, Location(folder), gathers=True
         )
         executor = Executor(problem.inputs.matrix, problem.plan.layout, resources, Location(folder))
-        trained = score(problem, executor, train(problem, executor), None)
+        trained = score(executor, train(problem, executor), None)
         check_not_rewritten(problem.inputs.matrix)
         return labelled_result(problem, executor, trained)

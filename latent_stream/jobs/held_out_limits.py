@@ -98,7 +98,7 @@ class HeldOut:
             return np.zeros((3, 0))
         numbers = self._numbers
         x = model.x.prepare(rows.x[is_scattered(numbers, sampler.share) & (numbers >= first_row)])
-        found = distances(model.components, model.n_samples, x)
+        found = distances(model.components, model.n_samples, x) + self._unfilled
         return np.vstack([found, np.isnan(x).sum(1)])
 
     @cached_property
@@ -121,6 +121,11 @@ class HeldOut:
             if self.narrow
             else self.fit.prepared.unweighted_rows(np.hstack([rows.x, rows.y]))
         )
+
+    @property
+    def _unfilled(self) -> np.ndarray:
+        """(2, 1): by how much a filled row's T² and Q fall short of a complete one's."""
+        return np.array([[0], [self.fit.prepared.unfilled_variance.sum()]])
 
     def _as_if_complete(self, values: np.ndarray, n_gaps: np.ndarray) -> np.ndarray:
         p = int(np.count_nonzero(self.fit.prepared.factor[: self.problem.shape.p]))
@@ -172,7 +177,7 @@ class HeldOut:
         most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
         weights = rows.weights / rows.weights.mean()
         values = cross_validate(side("x", rows.x), side("y", rows.y), weights, order, refit, most)
-        return self._as_if_complete(values, np.isnan(rows.x).sum(1))
+        return self._as_if_complete(values + self._unfilled, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:
         """(2, 1): held-out over training T² and Q, for data of which only a sample is held."""

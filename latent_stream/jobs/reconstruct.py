@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import xarray as xr
 
 from latent_stream.config import Compute
 from latent_stream.engine.executor import Executor
-from latent_stream.engine.reduction import ROWS, PassOptions, Reduction, single
+from latent_stream.engine.reduction import ROWS, single
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import LazyArray
 from latent_stream.io.packing import Packing
+from latent_stream.jobs.data_output import KIND, Writing, blank_samples, publish_data
 from latent_stream.jobs.running import Outcome, check_file_output
 from latent_stream.matrix.chunk_grid import cut
 from latent_stream.matrix.data_matrix import Block, DataMatrix, tile_rows
@@ -22,7 +21,6 @@ from latent_stream.matrix.field import Field, Indexer
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.fitted import Model
 from latent_stream.model.opening import open_model
-from latent_stream.model.writing import new_header, publish_dataset
 from latent_stream.planning.one_pass import OnePass
 from latent_stream.preprocessing.building import step_times
 from latent_stream.storage.location import Location
@@ -56,26 +54,15 @@ def _run(source: Location, output: Location, count: int | None, compute: Compute
     if step := model.irreversible_step:
         notes.append(f"The {step} step has no inverse, so the values are as they were after it.")
         log.warning("%s", notes[0])
-    blanks = _blanks(model, trained_header["stored_as_float32"])
-    with claim(output, [source], "reconstruction") as workspace, cluster_client(compute) as client:
+    blanks = blank_samples(
+        stacker.samples, model.rebuilt_features, trained_header["stored_as_float32"]
+    )
+    with claim(output, [source], KIND) as workspace, cluster_client(compute) as client:
         check_file_output(workspace.output, stacker, trained_header)
         _write_values(model, matrix, blanks, workspace, Resources.of(compute, client))
-        all_axes = [stacker.samples, *stacker.features.by_variable.values()]
-        coords = xr.Coordinates(
-            {name: coord for axes in all_axes for name, coord in axes.with_bounds.items()},
-            indexes={},
+        header = publish_data(
+            model, stacker.samples, workspace, model_id=trained_header["model_id"], notes=notes
         )
-        header = new_header(
-            "reconstruction",
-            method=model.method.name,
-            n_components=len(model.components),
-            n_samples=matrix.n_samples,
-            n_features=stacker.features.size,
-            sample_dims=stacker.samples.dims,
-            model_id=trained_header["model_id"],
-            notes=notes,
-        )
-        publish_dataset(xr.Dataset(coords=coords, attrs={"latent_stream": header}), workspace)
     return Outcome(output, header)
 
 
@@ -93,17 +80,7 @@ def _write_values(
     rows = max(min(_CHUNK_BYTES // sample_bytes, layout.read_plans[ROWS].grid.cells), 1)
     steps = cut(scores.samples, [], rows, rows).steps
     arrays = SampleArrays.create(workspace.staging, blanks, scores.samples, steps)
-    Executor(scores, layout, resources, workspace.scratch).run(single(Rebuilding(model, arrays)))
-
-
-def _blanks(model: Model, single_precision: list[str]) -> dict[str, xr.Variable]:
-    """One sample of NaN for each variable."""
-    samples, blanks = model.stacker.samples.dims, {}
-    for name, axes in model.rebuilt_features.by_variable.items():
-        shape = (1,) * len(samples) + axes.shape
-        values = np.full(shape, np.nan, "f4" if name in single_precision else "f8")
-        blanks[name] = xr.Variable((*samples, *axes.dims), values, axes.attrs)
-    return blanks
+    Executor(scores, layout, resources, workspace.scratch).run(single(Rebuilding(arrays, model)))
 
 
 def _scores_matrix(model: Model, result: xr.Dataset) -> DataMatrix:
@@ -117,32 +94,17 @@ def _scores_matrix(model: Model, result: xr.Dataset) -> DataMatrix:
 
 
 @dataclass(frozen=True)
-class Rebuilding(Reduction[None]):
-    """The pass that turns each block of scores into a chunk of the output. It sums nothing."""
+class Rebuilding(Writing):
+    """Rebuilds each block of scores. It counts nothing."""
 
     model: Model
-    target: SampleArrays
     label = "rebuilding"
 
-    @property
-    def options(self) -> PassOptions:
-        is_written = partial(self.target.has_chunks, self.target.arrays, 0)
-        return PassOptions(self.target.grid, resumable=False, is_written=is_written)
-
-    def start(self, matrix: DataMatrix) -> None:
-        return None
-
-    def add(self, summary: None, block: Block) -> None:
-        features = self.model.stacker.features
-        out = {
-            name: np.empty((len(block.rows), axes.size), self.target.arrays[name].dtype)
-            for name, axes in features.by_variable.items()
-        }
+    def add(self, summary: int, block: Block) -> int:
+        features, out = self.model.stacker.features, self.empty_chunk(block)
         for tile in block.tiles(rows=tile_rows(features.size)):
             values = self.model.rebuild(tile.x, tile.extras)
             for name, span in features.spans.items():
                 out[name][tile.at] = values[:, span]
         self.target.write(block.region, out)
-
-    def merge(self, first: None, second: None) -> None:
-        return None
+        return summary

@@ -13,11 +13,13 @@ from latent_stream.engine.budget import OverBudget
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.heap import keep_under
 from latent_stream.errors import AccuracyError, InputError
+from latent_stream.inputs.gaps import GapsFound
 from latent_stream.linalg.components import signs_of
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.continuity import follow_signs, is_comparable, varimax_rotation
 from latent_stream.model.fitted import Model
 from latent_stream.model.stacker import Stacker
+from latent_stream.planning.filling import fill_notes, plan_with_fill
 from latent_stream.solvers.cross_validation import CrossValidation
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.problem import Fallback, Fit, Problem, TooManyComponents
@@ -31,6 +33,8 @@ log = get_logger(__name__)
 class Trained:
     """What a fit has made so far. The scoring stage adds the Q limit and the per-sample results."""
 
+    problem: Problem
+    """With the plan and the steps that the fit ended up with."""
     model: Model
     fit: Fit
     """The solver's own result. It has more components than `model` if validation chose fewer."""
@@ -54,7 +58,7 @@ def train(
     called only once the solver has given back its memory.
     """
     with problem.inputs.naming_cells():
-        fit, validation = _solve(problem, executor)
+        problem, fit, validation = _solve(problem, executor)
     facts: dict[str, Any] = {"notes": _notes(problem, fit, validation)}
     # The fit and the model share one set of vectors, since on wide data those fill the budget.
     fit = replace(fit, components=fit.components.flipped(signs_of(fit.components.weights)))
@@ -76,7 +80,7 @@ def train(
         previous = None
     if problem.config.model.rotation == "varimax":
         model = replace(model, rotation=varimax_rotation(model, previous))
-    return Trained(model, fit, validation, drift, facts)
+    return Trained(problem, model, fit, validation, drift, facts)
 
 
 def _model_of(problem: Problem, fit: Fit, count: int) -> Model:
@@ -93,12 +97,25 @@ def _model_of(problem: Problem, fit: Fit, count: int) -> Model:
     )
 
 
-def _solve(problem: Problem, executor: Executor) -> tuple[Fit, CrossValidation | None]:
-    """Fit, and start again with another plan whenever the data proves to need one."""
-    first = problem.plan
+def _solve(problem: Problem, executor: Executor) -> tuple[Problem, Fit, CrossValidation | None]:
+    """Fit, and start again with another plan whenever the data proves to need one.
+
+    The problem comes back as it was solved in the end.
+    """
+    first, gaps = problem.plan, None
     while True:
         try:
-            return executor.run(fit_model(problem))
+            fit, validation = executor.run(fit_model(problem))
+            return replace(problem, first_pass=None), _counting(fit, gaps), validation
+        except GapsFound as found:
+            log.info("The data has %s gap(s), which are filled first.", f"{found.counts.n_gaps:,}")
+            problem, gaps = (
+                plan_with_fill(problem, found, executor.passes),
+                replace(found, first_pass=None),
+            )
+            first = problem.plan
+            executor.follow(first.layout)
+            continue
         except Fallback as request:
             log.info("%s", request)
             plan = request.plan
@@ -107,7 +124,15 @@ def _solve(problem: Problem, executor: Executor) -> tuple[Fit, CrossValidation |
             log.info("The variance fraction takes more components than planned. Starting again.")
         executor.follow(plan.layout)
         keep_under(executor.resources.baseline)
-        problem = replace(problem, plan=plan)
+        problem = replace(problem, plan=plan, first_pass=None)
+
+
+def _counting(fit: Fit, gaps: GapsFound | None) -> Fit:
+    """The fit with the counts of the gaps that were filled before its solver saw the data."""
+    if gaps is None:
+        return fit
+    counts = replace(fit.prepared.counts, n_gappy=gaps.counts.n_gappy, n_gaps=gaps.counts.n_gaps)
+    return replace(fit, prepared=replace(fit.prepared, counts=counts, n_observed=gaps.n_observed))
 
 
 def _plan_for(first: Plan, counts: TooManyComponents) -> Plan:
@@ -127,6 +152,7 @@ def _plan_for(first: Plan, counts: TooManyComponents) -> Plan:
 def _notes(problem: Problem, fit: Fit, validation: CrossValidation | None) -> list[str]:
     """What a reader of the result should know. Each note is also logged as a warning."""
     notes = _shortfall_notes(problem, fit) + problem.method.notes(fit.components, fit.prepared)
+    notes += fill_notes(fit.prepared.steps)
     if validation:
         notes += validation.notes()
     for note in notes:

@@ -17,6 +17,7 @@ from latent_stream.matrix.data_matrix import Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.samples import Scorer
 from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates, verdicts
+from latent_stream.preprocessing.fill import fill_of
 from latent_stream.solvers.problem import Problem
 from latent_stream.solvers.row_sample import DualRows
 from latent_stream.storage.location import Location
@@ -28,7 +29,6 @@ _FEWEST_OVER_LIMIT = 10
 
 
 def score(
-    problem: Problem,
     executor: Executor,
     trained: Trained,
     folder: Location | None,
@@ -38,6 +38,7 @@ def score(
 
     `replaced` is the header of the result that this one replaces.
     """
+    problem = trained.problem
     config, matrix = problem.config, problem.inputs.matrix
     rounding, floor = _q_limit_floors(problem, trained)
     model = replace(trained.model, residual_variance=_residual_variance(trained, rounding))
@@ -143,11 +144,12 @@ def _residual_variance(trained: Trained, rounding: float) -> np.ndarray:
     prepared, model = trained.fit.prepared, trained.model
     varies = prepared.factor[: prepared.p] > 0
     squares = prepared.squares[: prepared.p] - model.components.explained_squares()
-    if prepared.counts.n_gappy and model.config.model.skips_gaps:
+    if prepared.counts.n_gappy and model.config.model.skips_gaps and not fill_of(model.steps):
         # The first sum covers the observed cells and the second all, so only the total is known.
         left = prepared.x_total - model.components.x_explained.sum()
         squares = varies * left / (prepared.observed[: prepared.p] @ varies) * model.n_samples
-    return varies * (squares.clip(0) / (model.n_samples - 1) + rounding / varies.sum())
+    variance = squares.clip(0) / (model.n_samples - 1) + prepared.unfilled_variance
+    return varies * (variance + rounding / varies.sum())
 
 
 def _with_classical_limits(problem: Problem, trained: Trained, q: QMoments) -> Trained:

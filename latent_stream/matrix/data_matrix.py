@@ -22,6 +22,8 @@ BLAS, and smaller ones stay in the processor's cache."""
 
 WEIGHT, FOLD = "weight", "fold"
 """The names of the sample weights and of the fold numbers among the extras."""
+ROW = "row"
+"""The name under which a block adds the numbers of its rows to the extras."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,15 @@ class DataMatrix:
     def lead(self) -> str:
         """The dimension along which a store may grow."""
         return next(iter(self.samples))
+
+    def chunk_rows(self) -> np.ndarray:
+        """The number of the first row of each of X's chunks along `lead`, and then the end.
+
+        Data without chunks counts as cut every 16 positions.
+        """
+        length, edges = self.samples[self.lead], self.x[0].edges(self.lead)
+        edges = np.append(np.arange(0, length, 16), length) if edges is None else edges
+        return edges * (self.n_samples // length)
 
     def with_fields(self, fields: Sequence[Field]) -> DataMatrix:
         """The matrix with these in the place of its `fields`."""
@@ -118,6 +129,8 @@ class Tile:
 
     It is None if any other cell is NaN too. With a mask, nothing needs to search for gaps.
     """
+    filled: np.ndarray | None = None
+    """Which cells of `x` were gaps that a step has filled. None if there are no such cells."""
 
     def part(self, rows: np.ndarray) -> Tile:
         """The tile of those rows for which `rows` is true."""
@@ -125,7 +138,8 @@ class Tile:
             return self
         places = np.r_[self.at][rows]
         extras = {name: values[rows] for name, values in self.extras.items()}
-        return Tile(self.x[rows], self.y[rows], places, extras, self.mask)
+        filled = None if self.filled is None else self.filled[rows]
+        return Tile(self.x[rows], self.y[rows], places, extras, self.mask, filled)
 
     def split_mask(self) -> list[np.ndarray]:
         """X's part of the mask, and Y's. The tile must have a mask."""
@@ -146,6 +160,7 @@ class Block:
     def __init__(self, matrix: DataMatrix, region: Region) -> None:
         self.matrix, self.region = matrix, region
         self._stored: dict[int, np.ndarray] = {}
+        self._parts: dict[tuple[int, int], Block] = {}
         self.bytes_read = 0
 
     @cached_property
@@ -156,7 +171,7 @@ class Block:
     @cached_property
     def extras(self) -> dict[str, np.ndarray]:
         """The matrix's extras, as a vector each over the block's rows."""
-        return {
+        return {ROW: self.rows} | {
             name: extra.packing.decode(extra.read(self.region))[:, 0]
             for name, extra in self.matrix.extras.items()
         }
@@ -166,6 +181,20 @@ class Block:
         for region in regions:
             yield (other := type(self)(self.matrix, region))
             self.bytes_read += other.bytes_read
+
+    def chunks_holding(self, rows: np.ndarray) -> Iterator[Block]:
+        """The parts of the block that reach from the first to the last of these rows in each chunk.
+
+        Reductions that share a pass and ask for the same rows share the reading of them too.
+        """
+        matrix, rows = self.matrix, rows[np.isin(rows, self.rows)]
+        chunks = np.searchsorted(matrix.chunk_rows(), rows, side="right")
+        places = rows // (matrix.n_samples // matrix.samples[matrix.lead])
+        for own in np.split(places, np.flatnonzero(np.diff(chunks)) + 1) if rows.size else ():
+            span = int(own[0]), int(own[-1]) + 1
+            new = next(self.others([{**self.region, matrix.lead: slice(*span)}]))
+            yield (part := self._parts.setdefault(span, new))
+            self.bytes_read, part.bytes_read = self.bytes_read + part.bytes_read, 0
 
     def columns(self, index: int) -> np.ndarray:
         """Where a field's features in this region lie in [X Y]."""

@@ -22,7 +22,9 @@ from latent_stream.methods.base import Method
 from latent_stream.methods.registry import method_of
 from latent_stream.model.stacker import Stacker, flat_values, read_stacker
 from latent_stream.preprocessing.building import build_steps
+from latent_stream.preprocessing.fill import Fill, with_fill
 from latent_stream.preprocessing.steps import (
+    PREFIXES,
     Extras,
     Step,
     final_baselines,
@@ -226,7 +228,12 @@ def read_model(result: xr.Dataset) -> Model:
 
 
 def _read_steps(result: xr.Dataset, stacker: Stacker, steps: tuple[Step, ...]) -> tuple[Step, ...]:
-    """The unfitted steps, with what the result has stored of them."""
+    """The config's steps and any fills, with what the result has stored of them."""
+    for side in PREFIXES:
+        if (term := result.coords.get(f"{Fill.of_side(side).name}_term")) is not None:
+            steps = with_fill(
+                steps, Fill.of_side(side, comes_first=bool(term.attrs["comes_first"]))
+            )
     fitted = []
     for step in steps:
         if step.stored_form:

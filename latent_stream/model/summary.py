@@ -21,6 +21,7 @@ COUNTS = {
     "n_dropped_samples": "samples dropped for gaps",
     "n_skipped_samples": "samples not scored",
     "n_missing_cells": "missing cells",
+    "n_filled_cells": "cells filled",
     "n_absent_chunks": "absent chunks",
 }
 """The header's counts of whatever was masked, skipped or missing."""

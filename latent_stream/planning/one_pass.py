@@ -1,4 +1,4 @@
-"""The plan of a job that reads its rows once, as `apply` and `reconstruct` do."""
+"""The plan of a job that reads its rows once, as `apply`, `fill` and `reconstruct` do."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ class OnePass:
     """The bytes that the pass holds for each sample of a block, besides the block itself."""
     afterwards: int = 0
     """The memory that the job takes once the pass is over."""
+    per_thread: int = 0
+    """What each thread needs besides its block and its tiles."""
 
     def layout(self, resources: Resources, scratch_room: float) -> Layout | None:
         """The blocks for as many threads as fit the budget, or None if not even one does."""
@@ -34,7 +36,7 @@ class OnePass:
             return None
         tiles = 8 * _TILE_COPIES * tile_rows(self.width) * self.width
         for n_threads in thread_counts(self.matrix, resources):
-            room = room_for(resources, n_threads) // n_threads - tiles
+            room = room_for(resources, n_threads) // n_threads - tiles - self.per_thread
             reader = ReadPlanner(self.matrix, room, n_threads, scratch_room)
             if room > 0 and (read_plan := reader.read_plan(ROWS, 1, self.row_bytes)):
                 return Layout({ROWS: read_plan}, n_threads)

@@ -12,15 +12,17 @@ from __future__ import annotations
 
 import bisect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from latent_stream.engine.budget import enough_memory, refuse, room_for, thread_counts
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
+from latent_stream.inputs.assembly import Inputs
 from latent_stream.matrix.data_matrix import tile_rows
 from latent_stream.planning import result_memory
+from latent_stream.planning.fill_needs import with_fills
 from latent_stream.planning.reading import Reading, ReadingPlanner
 from latent_stream.solvers.base import SWEEP_RATE, Needs, Solver
 from latent_stream.solvers.plan import Plan
@@ -61,7 +63,19 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
         reason="; ".join(others) or "set by model.solver",
         others=(*ranked[1:],),
         for_count=lambda count: make_plan(replace(shape, found=count), resources, scratch_room),
+        for_inputs=partial(_first_that_fits, shape, resources, scratch_room),
     )
+
+
+def _first_that_fits(
+    shape: Shape, resources: Resources, scratch_room: float, choices: Sequence[Inputs], held: int
+) -> tuple[int, Plan]:
+    """`Plan.for_inputs`. If none fits, the error names the budget that the last one needs."""
+    resources = replace(resources, baseline=resources.baseline + held)
+    shapes = [replace(shape, inputs=inputs) for inputs in choices]
+    fitting = (i for i, own in enumerate(shapes) if has_plan(own, resources, scratch_room))
+    best = next(fitting, len(shapes) - 1)
+    return best, make_plan(shapes[best], resources, scratch_room)
 
 
 def has_plan(shape: Shape, resources: Resources, scratch_room: float = 0) -> bool:
@@ -249,7 +263,9 @@ class _Planner:
     def _needs(self, choice: _Choice) -> Needs:
         """The solver's needs, plus learning the steps before its passes and scoring after them."""
         shape, batch, scores = self.shape, choice.batch, self.shape.config.output.scores
-        needs = choice.solver.needs(shape, batch, choice.basis)
+        needs = with_fills(
+            choice.solver.needs(shape, batch, choice.basis), shape, self._fits(batch)
+        )
         fits, sums = self._fits(batch), shape.step_sums_bytes
         sampler, collected = self._sampler(choice), result_memory.collected_bytes(shape)
         scores = scores or (sampler is not None and not sampler.suffices)

@@ -13,13 +13,14 @@ from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.field import Field
 from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.detrend import Detrend
+from latent_stream.preprocessing.fill import Fill
 from latent_stream.preprocessing.msc import Msc
 from latent_stream.preprocessing.savgol import Savgol
 from latent_stream.preprocessing.snv import Snv
 from latent_stream.preprocessing.steps import PREFIXES, Side, Step
 
 STEPS: dict[str, type[Step]] = {
-    step.kind: step for step in (Climatology, Detrend, Snv, Msc, Savgol)
+    step.kind: step for step in (Climatology, Detrend, Snv, Msc, Savgol, Fill)
 }
 
 

@@ -23,7 +23,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.matrix.coordinates import Columns, Coordinates
-from latent_stream.matrix.data_matrix import Tile, finite_columns
+from latent_stream.matrix.data_matrix import Tile, finite_columns, mask_of
 from latent_stream.matrix.field import Field
 
 Extras = Mapping[str, np.ndarray]
@@ -72,6 +72,8 @@ class Step(ABC):
     needs_whole_rows: ClassVar[bool] = True
     """Whether the result in one column depends on other columns."""
     has_inverse: ClassVar[bool] = False
+    fills_gaps: ClassVar[bool] = False
+    """Whether the step gives values to gaps, and leaves all other cells as they are."""
 
     @classmethod
     @abstractmethod
@@ -114,7 +116,7 @@ class Step(ABC):
     def apply(
         self, x: np.ndarray, extras: Extras, columns: ColumnIndex = slice(None)
     ) -> np.ndarray:
-        """The transformed rows, as a new float64 array.
+        """The transformed rows, as a new float64 array. `x` is never written to.
 
         `x` holds whole rows if the step needs them, and otherwise these `columns`.
         """
@@ -199,15 +201,31 @@ def preprocess(tile: Tile, steps: Sequence[Step]) -> Tile:
     """The tile after these fitted steps. Y's steps are skipped if the tile has no Y."""
     if not steps:
         return tile
-    values, masks = [tile.x, tile.y], None if tile.mask is None else tile.split_mask()
-    for i, own in enumerate((steps_of(steps, "x"), steps_of(steps, "y"))):
-        if own and values[i].shape[1]:
-            for step in own:
-                values[i] = step.apply(values[i], tile.extras)
-            # No step fills a gap, so the mask still holds unless a step has made new gaps.
-            if masks is not None and not np.array_equal(masks[i], ~finite_columns(values[i])):
-                masks = None
-    return replace(tile, x=values[0], y=values[1], mask=None if masks is None else tile.mask)
+    values, filled = {"x": tile.x, "y": tile.y}, None
+    for step in steps:
+        if (before := values[step.side]).shape[1]:
+            values[step.side] = after = step.apply(before, tile.extras)
+            if step.fills_gaps and step.side == "x" and after is not before:
+                filled = np.isnan(before) & ~np.isnan(after)
+    x, y = values.values()
+    if x is tile.x and y is tile.y:
+        return tile
+    return replace(tile, x=x, y=y, mask=_mask_after(tile, x, y, steps), filled=filled)
+
+
+def _mask_after(
+    tile: Tile, x: np.ndarray, y: np.ndarray, steps: Sequence[Step]
+) -> np.ndarray | None:
+    """`Tile.mask` for the preprocessed x and y."""
+    if any(step.fills_gaps for step in steps):
+        of_x, of_y = mask_of(x), mask_of(y)
+        return None if of_x is None or of_y is None else np.concatenate([of_x, of_y])
+    # Where no gap was filled, the mask still holds unless a step has made new gaps.
+    if tile.mask is not None:
+        for before, after, mask in zip((tile.x, tile.y), (x, y), tile.split_mask(), strict=True):
+            if after is not before and not np.array_equal(mask, ~finite_columns(after)):
+                return None
+    return tile.mask
 
 
 def last_without_inverse(steps: Sequence[Step]) -> Step | None:
@@ -225,10 +243,11 @@ def invert(x: np.ndarray, steps: Sequence[Step], extras: Extras) -> np.ndarray:
 
 
 def final_baselines(steps: Sequence[Step], side: Side = "x") -> list[Baseline]:
-    """The unbroken run of baselines with which one side's steps end."""
+    """The unbroken run of baselines with which one side's steps end, but for a fill."""
     baselines: list[Baseline] = []
     for step in steps_of(steps, side):
-        baselines = [*baselines, step] if isinstance(step, Baseline) else []
+        if not step.fills_gaps:
+            baselines = [*baselines, step] if isinstance(step, Baseline) else []
     return baselines
 
 

@@ -103,9 +103,10 @@ class Solver(ABC):
             main = yield from self.fit(problem)
         for folds in batches:
             each = problem if main is None else problem.as_many_as(main)
-            held_out = [*folds, *([None] if main is None else [])]
+            # The model of all samples goes first, so that it is the one to report any gaps.
+            held_out = [*([None] if main is None else []), *folds]
             fits = yield from together([self.fit(each, fold) for fold in held_out])
-            main = main or fits.pop()
+            main = main or fits.pop(0)
             models = {fold: _no_longer_than(main, fits.pop(0)) for fold in folds}
             yield from collect(Batch(main, models, {}))
         assert main is not None

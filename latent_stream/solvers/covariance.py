@@ -18,6 +18,7 @@ from latent_stream.linalg.projector import project
 from latent_stream.linalg.scatter import MAX_AMPLIFICATION, ScatterMatrix
 from latent_stream.matrix.data_matrix import product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Collect, Needs, Solver, count_rounds
+from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
 from latent_stream.solvers.held_out import errors_from_moments
 from latent_stream.solvers.nipals import refine
 from latent_stream.solvers.problem import REST, Batch, Fit, Problem, Subset
@@ -154,12 +155,17 @@ def with_moments(
         sampler=problem.sampler_in_fit,
         allows_single=partial(_allows_single, problem, subset),
     )
+    filled = filled_pass(problem, subset)
     while True:
-        request, groups = yield from summarise_rows(request)
+        if filled:
+            request, groups, filled = filled.request, filled.groups, None
+        else:
+            request, groups = yield from summarise_rows(request)
         if not problem.config.model.drops_gaps:
             yield from restore_incomplete_rows(request, groups)
         try:
-            return use(request, groups)
+            with offering(RowPass(request, groups).if_whole()):
+                return use(request, groups)
         except Imprecise as imprecise:
             request = replace(request, precision=imprecise.args[0])
         del groups

@@ -80,7 +80,8 @@ def projected_rows(
     """The rows that a model can score, and their projection. `fill` is as in `project`."""
     if not (complete := tile.is_complete(x.masked, y.masked)):
         tile = tile.part(scorable(tile, x, y, drop=drop))
-    return tile, project(x.prepare(tile.x), model, complete=complete, fill=fill)
+    filled = None if tile.filled is None else tile.filled & ~x.masked
+    return tile, project(x.prepare(tile.x), model, complete=complete, fill=fill, filled=filled)
 
 
 def scorable(tile: Tile, x: Scaling, y: Scaling, *, drop: bool) -> np.ndarray:

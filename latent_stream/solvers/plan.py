@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from latent_stream.config import Solver
 from latent_stream.engine.executor import Layout
 from latent_stream.engine.resources import Resources
+from latent_stream.inputs.assembly import Inputs
 from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.solvers.row_sample import RowSampler
+
+MOST_PASSES_WITH_GAPS = 20
+"""The bound on the passes of a fit that fills gaps. The fill gets what the rest leaves over."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,8 @@ class Plan:
     """For a variance fraction, how many components there is room for."""
     for_count: Callable[[int], Plan] | None = None
     """Plans again, for a variance fraction that has turned out to take this many components."""
+    for_inputs: Callable[[Sequence[Inputs], int], tuple[int, Plan]] | None = None
+    """Plans again for the first of these inputs that fits beside so many bytes, and says which."""
     reason: str = ""
     others: tuple[Plan, ...] = ()
     """The other solvers that fit, from the best: one takes over if the data proves to suit it."""
@@ -46,7 +52,9 @@ class Plan:
         """How many more passes are quicker than starting again with the next solver."""
         return self.others[0].seconds / self.seconds * self.passes if self.others else math.inf
 
-    def describe(self, matrix: DataMatrix, resources: Resources) -> dict[str, Any]:
+    def describe(
+        self, matrix: DataMatrix, resources: Resources, *, fills_gaps: bool
+    ) -> dict[str, Any]:
         copies = any(read_plan.copy_grids for read_plan in self.layout.read_plans.values())
         return {
             "n_samples": matrix.n_samples,
@@ -55,6 +63,7 @@ class Plan:
             "solver": self.solver,
             "reason": self.reason,
             "passes": self.passes,
+            "most_passes_with_gaps": MOST_PASSES_WITH_GAPS if fills_gaps else None,
             "bytes_to_read": self.bytes_to_read,
             "scratch_bytes": sum(f.nbytes for f in matrix.x) if copies else 0,
             "peak_memory": self.peak_memory,

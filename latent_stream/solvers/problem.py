@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import is_
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class Problem:
     inputs: Inputs
     config: Config
     plan: Plan
+    first_pass: Any = None
+    """`GapsFound.first_pass`, where the solver is to go on from it."""
 
     @cached_property
     def shape(self) -> Shape:

@@ -24,6 +24,7 @@ from latent_stream.matrix.data_matrix import (
     WEIGHT,
     Block,
     DataMatrix,
+    Tile,
     product_rows,
     tile_rows,
     vector_product_rows,
@@ -46,6 +47,8 @@ _AUDIT_EVERY = 40
 """One float32 tile in this many is repeated in float64 to measure the error, at 5% of the time."""
 _PILOT_AUDIT_ROWS = 2**14
 """The rows of a pilot that are computed both ways. A rule of thumb."""
+_MOST_SPANS = 16
+"""Of rows with gaps in a tile, and the rows between two. More would spare little reading."""
 
 
 Groups = dict[int, RowSummary]
@@ -122,23 +125,26 @@ class RowMoments(SharedByFolds[Groups]):
             own.incomplete.n_zero_weight += int((among & ~weighted).sum())
             own.incomplete.n_without_y += int((among & weighted & ~block.has_y).sum())
             for tile in self.subset.tiles(block, among, rows):
-                screened = Screened.of(tile, self.blank)
-                self._keep_incomplete(own, screened, block.rows[tile.at])
-                if complete := screened.complete_rows():
-                    self._accumulate(own, complete)
+                self.add_tile(own, tile, block.rows[tile.at])
         if self.sampler and self.subset.held_out is None:
             own.sample += self.sampler.take(block, self.subset.tiles)
         return summary
 
+    def add_tile(self, summary: RowSummary, tile: Tile, numbers: np.ndarray) -> None:
+        """Add preprocessed rows, whose flat numbers in the data are `numbers`."""
+        screened = Screened.of(tile, self.blank)
+        self._keep_incomplete(summary, screened, numbers)
+        if complete := screened.complete_rows():
+            self._accumulate(summary, complete)
+
     def _keep_incomplete(
         self, summary: RowSummary, screened: Screened, numbers: np.ndarray
     ) -> None:
-        """Count a tile's empty rows, and record those with gaps. `numbers` are the rows' flat
-        ones."""
+        """Count a tile's empty rows, and record those with gaps."""
         tile, places = screened.tile, np.flatnonzero(screened.gappy)
         summary.incomplete.n_empty += int(screened.empty.sum())
         if places.size:
-            summary.incomplete.spans.append((int(numbers[places[0]]), int(numbers[places[-1]])))
+            summary.incomplete.spans += _spans(numbers[places])
         step = tile_rows(len(screened.blank), 1)
         for at in (places[i : i + step] for i in range(0, len(places), step)):
             rows = np.column_stack([tile.x[at], tile.y[at], weights_of(tile)[at]])
@@ -275,6 +281,14 @@ class IncompleteRowsPass(RowMoments):
     def join(self, first: RowSummary, second: RowSummary) -> RowSummary:
         capacity = self.capacity * (len(self.folds) + 1)
         return replace(first, incomplete=first.incomplete.merge(second.incomplete, capacity))
+
+
+def _spans(numbers: np.ndarray) -> list[tuple[int, int]]:
+    """The first and the last of runs of these rising numbers, parted at the widest steps."""
+    distances = np.diff(numbers)
+    widest = np.argsort(-distances, kind="stable")[: _MOST_SPANS - 1]
+    runs = np.split(numbers, np.sort(widest[distances[widest] > _MOST_SPANS]) + 1)
+    return [(int(run[0]), int(run[-1])) for run in runs]
 
 
 def summarise_rows(request: RowMoments) -> Passes[tuple[RowMoments, Groups]]:

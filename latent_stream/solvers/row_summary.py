@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from latent_stream.inputs.prepared import Counts, Prepared
+from latent_stream.inputs.gaps import Counts
+from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.moments import Moments
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.solvers.problem import Problem, Subset, earliest
@@ -103,7 +104,11 @@ class RowSummary:
         if incomplete.stats:
             n_gaps = int((incomplete.n_gappy - incomplete.stats.count)[~self.blank].sum())
             counts = replace(
-                counts, n_gappy=incomplete.n_gappy, n_gaps=n_gaps, first_gap=incomplete.first_gap
+                counts,
+                n_gappy=incomplete.n_gappy,
+                n_gaps=n_gaps,
+                first_gap=incomplete.first_gap,
+                gap_spans=np.array(sorted(map(tuple, incomplete.spans))),
             )
             if not problem.config.model.drops_gaps:
                 stats = stats.merge(incomplete.stats)

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from latent_stream.engine.reduction import Passes, Reduction, single, together
+from latent_stream.engine.reduction import Passes, Reduction, together
 from latent_stream.matrix.data_matrix import Block, DataMatrix, Tile
+from latent_stream.preprocessing.fill import Fill
 from latent_stream.preprocessing.steps import Side, Step, before_baselines
+from latent_stream.solvers.filling.learning import learn_fill
 from latent_stream.solvers.problem import REST, Problem, Subset, fold_groups, span_of, weights_of
 from latent_stream.solvers.shared_by_folds import SharedByFolds
 
@@ -18,8 +20,8 @@ from latent_stream.solvers.shared_by_folds import SharedByFolds
 def learn_steps(problem: Problem, held_out: int | None = None) -> Passes[Subset]:
     """Fit the steps to the samples outside the fold `held_out`.
 
-    A step that learns takes one pass, over what the steps before it give. X's and Y's steps share
-    those passes: each fits the next step that learns on both sides.
+    A step that learns takes one pass over what the steps before it give, and a fill several. X's
+    and Y's steps share those passes: each fits the next step that learns on both sides.
     """
     steps = problem.inputs.steps
     while True:
@@ -28,12 +30,17 @@ def learn_steps(problem: Problem, held_out: int | None = None) -> Passes[Subset]
         if not unfitted:
             return subset
         required = (yield ObservedColumns(subset)) if problem.config.model.drops_gaps else None
-        sums = yield from together(
-            [single(StepSums(_needed_by(step, subset), step, required)) for step in unfitted]
-        )
-        learned = {step.name: step.learn(*own) for step, own in zip(unfitted, sums, strict=True)}
+        learning = [_learn(problem, subset, step, required) for step in unfitted]
+        learned = {step.name: step for step in (yield from together(learning))}
         steps = tuple(learned.get(step.name, step) for step in steps)
-        del sums
+
+
+def _learn(
+    problem: Problem, subset: Subset, step: Step, required: np.ndarray | None
+) -> Passes[Step]:
+    if isinstance(step, Fill):
+        return (yield from learn_fill(subset, step, problem.shape.n))
+    return step.learn(*(yield StepSums(_needed_by(step, subset), step, required)))
 
 
 def _next_to_learn(steps: Sequence[Step]) -> tuple[tuple[Step, ...], list[Step]]:

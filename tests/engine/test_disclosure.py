@@ -139,8 +139,9 @@ def test_an_update_reads_again_only_the_rows_with_gaps(tmp_path):
     data, model = series(430), tmp_path / "model.zarr"
     data.x.values[[30, 31, 33], [1, 2, 3]] = np.nan
     source = write(data.isel(time=slice(410)), tmp_path / "in.zarr")
-    fitted(source, model, scores=False)
+    settings = {"scores": False, "model": {"missing": "nipals"}}
+    fitted(source, model, **settings)
     append(data.isel(time=slice(410, None)), source)
-    result = fitted(source, model, scores=False)
+    result = fitted(source, model, **settings)
     assert header(result)["bytes_read"] == (30 + 4) * 12 * 8
-    assert_same(result, afresh(source, scores=False))
+    assert_same(result, afresh(source, **settings))

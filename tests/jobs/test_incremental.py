@@ -81,7 +81,7 @@ def with_mask(data):
         (None, {}, {"model": PLS, "x": {"sample_weights": "w", "scale": "std"}}),
         (None, {}, {"model": PLS, "validation": {"folds": 3, "scheme": "interleaved"}}),
         (None, {}, {"x": {"select": {"time": {"from": "1900-01-08"}, "f": [0, 20, 30, 70]}}}),
-        (with_gaps, {}, {"model": PLS}),
+        (with_gaps, {}, {"model": PLS | {"missing": "nipals"}}),
         (with_mask, {}, {"model": PLS}),
     ],
     ids=["plain", "shards", "y whole", "weights", "folds", "select", "gaps", "mask"],

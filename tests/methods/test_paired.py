@@ -135,11 +135,11 @@ def test_too_many_principal_components_are_pointed_out():
 
 
 @paired
-def test_gaps_are_refused_unless_dropped(method, solver):
+def test_gaps_cannot_be_skipped_but_can_be_dropped(method, solver):
     x, y = coupled(60, 10, 70)
     x[3, 2] = y[7, 1] = np.nan
-    with pytest.raises(InputError, match=r'2 scattered gap.*missing to "drop"'):
-        fit(method, x, y, solver=solver)
+    with pytest.raises(InputError, match=r'2 scattered gap.*missing to "impute" or "drop"'):
+        fit(method, x, y, solver=solver, missing="nipals")
     result = fit(method, x, y, solver=solver, missing="drop").drop_isel(sample=[3, 7])
     assert_matches(result, method, *(np.delete(side, [3, 7], 0) for side in (x, y)))
 

@@ -239,7 +239,9 @@ def test_mayonnaise_classes(reference, solver, tmp_path):
 )
 def test_pca_with_real_gaps(reference, solver, name, variable, x):
     expected = reference(f"{name}_ref_nipals_pca")
-    result = fitting.fit(reference(name)[variable], x=x, n_components=3, solver=solver)
+    result = fitting.fit(
+        reference(name)[variable], x=x, n_components=3, solver=solver, missing="nipals"
+    )
     assert_columns(last(result.loadings), expected.loadings, 1e-6)
     assert_columns(result.scores, expected.scores, 1e-6)
     assert_close(result.explained_variance_ratio.cumsum(), expected.r2_cumulative, 1e-6)
@@ -248,7 +250,9 @@ def test_pca_with_real_gaps(reference, solver, name, variable, x):
 def test_pls_with_real_gaps(reference, solver):
     air, expected = reference("airquality").air, reference("airquality_ref_nipals_pls")
     x, y = air.isel(quantity=slice(1, None)), air.isel(quantity=0, drop=True).rename("ozone")
-    result = fitting.fit(x, y, x={"scale": "std"}, method="pls", n_components=2, solver=solver)
+    result = fitting.fit(
+        x, y, x={"scale": "std"}, method="pls", n_components=2, solver=solver, missing="nipals"
+    )
     assert fitting.header(result)["n_samples_without_y"] == 37
     result = result.sel(time=expected.time)
     assert_columns(last(result.weights), expected.loading_weights, 1e-6)

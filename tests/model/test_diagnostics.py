@@ -72,7 +72,9 @@ def test_the_features_behind_an_alarm(method):
 def test_shares_of_t2_add_up_despite_gaps(method):
     x, y = regression(60, 3)
     x[5], x[5, 1] = x[5] + 20 * (x[5] - x.mean(0)), np.nan
-    result = fitting.fit(x, None if method == "pca" else y, method=method, n_components=2)
+    result = fitting.fit(
+        x, None if method == "pca" else y, method=method, n_components=2, missing="nipals"
+    )
     model = textbook.fit(x, y, method=method, n_components=2)
     alone = np.where(np.eye(3), x[5], model.x_mean + 0 * x[5])[[0, 2]]
     terms = model.transform(alone) @ (model.scores[5] / (model.scores**2).sum(0))

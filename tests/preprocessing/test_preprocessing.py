@@ -38,7 +38,9 @@ def test_steps_skip_gaps_and_masks(solver, steps):
     x = spectra(60, 70)
     x.data = with_gaps(x.values, 8)
     x[:, 5] = np.nan
-    result = fitting.fit(x, x={"preprocess": steps}, n_components=3, solver=solver)
+    result = fitting.fit(
+        x, x={"preprocess": steps}, n_components=3, solver=solver, missing="nipals"
+    )
     assert_model(result, textbook.fit(plain_chain(steps, x, x), n_components=3), 1e-6)
 
 

@@ -1,5 +1,7 @@
 """Scattered gaps, against NIPALS that skips the missing cells."""
 
+from functools import partial
+
 import fitting
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from latent_stream.errors import AccuracyError, InputError
 from latent_stream.jobs.apply import run_apply
 from latent_stream.jobs.reconstruct import run_reconstruct
 
+fit = partial(fitting.fit, missing="nipals")
 shapes = pytest.mark.parametrize("shape", [(60, 12), (18, 50)], ids=["tall", "wide"])
 
 
@@ -62,7 +65,7 @@ def test_gaps_that_do_not_fit_in_memory(solver, method, m, rows, tune):
 def test_a_few_gaps_cost_no_pass(solver, shape, method):
     x, y = regression(*shape)
     y, options = None if method == "pca" else y, {"method": method, "solver": solver}
-    clean, gappy = (fitting.fit(own, y, n_components=3, **options) for own in (x, with_gaps(x, 3)))
+    clean, gappy = (fit(own, y, n_components=3, **options) for own in (x, with_gaps(x, 3)))
     assert fitting.header(gappy)["n_missing_cells"] == 3
     assert fitting.header(gappy)["passes"] <= fitting.header(clean)["passes"] * (
         1 + (solver == "stream")
@@ -74,7 +77,7 @@ def test_a_few_gaps_cost_no_pass(solver, shape, method):
 def test_all_components_with_a_few_gaps(solver, method, shape):
     x, y = regression(*shape, noise=1)
     x, y = with_gaps(x, 1 + x.size // 100), None if method == "pca" else y
-    result = fitting.fit(x, y, method=method, n_components=30, solver=solver)
+    result = fit(x, y, method=method, n_components=30, solver=solver)
     assert fitting.header(result)["converged"]
     assert result.sizes["component"] == min(shape[0] - 1, shape[1])
     assert np.isfinite(result.loadings).all()
@@ -85,7 +88,7 @@ def test_all_components_with_a_few_gaps(solver, method, shape):
 @pytest.mark.parametrize("shape", [(120, 40), (40, 120)])
 def test_flat_spectrum_with_gaps(solver, shape):
     x = with_gaps(with_spectrum(*shape, 1 - 1e-2 * np.arange(39)), 4)
-    result = fitting.fit(x, n_components=5, solver=solver)
+    result = fit(x, n_components=5, solver=solver)
     assert result.sizes["component"] == 5
     left = x - np.nanmean(x, 0)
     for loading, score in zip(result.loadings.values, result.scores.values.T, strict=True):
@@ -98,9 +101,9 @@ def test_flat_spectrum_with_gaps(solver, shape):
 def test_streamed_pls_ends_where_only_the_gaps_are_left_to_fit(n, count, seed):
     x = with_gaps(with_spectrum(n, 150, 1 - 1e-3 * np.arange(n - 1), seed), count, seed)
     y = np.random.default_rng(seed).standard_normal(n)
-    result = fitting.fit(x, y, method="pls", n_components=12, solver="stream")
+    result = fit(x, y, method="pls", n_components=12, solver="stream")
     assert fitting.header(result)["passes"] < 40
-    direct = fitting.fit(x, y, method="pls", n_components=len(result.component), solver="gram")
+    direct = fit(x, y, method="pls", n_components=len(result.component), solver="gram")
     assert result.sizes["component"] >= 10
     assert_close(result.coefficients, direct.coefficients, 1e-6)
 
@@ -117,7 +120,7 @@ def test_a_variance_fraction_counts_observed_cells(solver):
     x = with_gaps(fitting.planted(40, 20), 10)
     expected = textbook.fit(x, n_components=4)
     shares = expected.explained.cumsum() * 39 / np.nansum((x - expected.x_mean) ** 2)
-    result = fitting.fit(x, n_components=float(shares[1:3].mean()), solver=solver)
+    result = fit(x, n_components=float(shares[1:3].mean()), solver=solver)
     assert_close(result.explained_variance_ratio.cumsum(), shares[:3])
 
 
@@ -125,14 +128,14 @@ def test_non_convergence_is_never_silent(solver, tune):
     x = with_gaps(fitting.planted(30, 8), 20)
     tune(max_sweeps=2)
     with pytest.raises(AccuracyError, match="did not converge on component 1"):
-        fitting.fit(x, n_components=3, solver=solver)
+        fit(x, n_components=3, solver=solver)
 
 
 def test_a_later_component_that_does_not_converge_is_dropped_and_reported(solver, tune):
     tune(max_sweeps=8)  # The first three components take up to 6 sweeps, and the fourth takes 10.
     x, y = regression(30, 8, 4)
     x = with_gaps(x, 12)
-    result = fitting.fit(x, y, validation={"folds": 3}, method="pls", n_components=4, solver=solver)
+    result = fit(x, y, validation={"folds": 3}, method="pls", n_components=4, solver=solver)
     assert_model(result, textbook.fit(x, y, method="pls", n_components=3), 1e-6)
     assert not fitting.header(result)["converged"]
     assert "did not converge on component 4" in fitting.header(result)["notes"][0]

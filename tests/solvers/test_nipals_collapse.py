@@ -3,8 +3,8 @@
 import fitting
 import numpy as np
 import pytest
+from clouds import hidden_patches
 from numerics import change_plan, methods, with_gaps, with_spectrum
-from scipy.ndimage import gaussian_filter
 from textbook import assert_close
 
 from latent_stream.errors import AccuracyError
@@ -12,10 +12,8 @@ from latent_stream.errors import AccuracyError
 
 def under_cloud(field, share, seed, size):
     """Scenes as rows, with this share of the cells hidden in smooth random patches."""
-    cloud = gaussian_filter(
-        np.random.default_rng(seed).standard_normal(field.shape), (0, size, size)
-    )
-    return np.where(cloud < np.quantile(cloud, share), np.nan, field).reshape(len(field), -1)
+    clear = hidden_patches(field.shape, 1 - share, (0, size, size), seed)
+    return np.where(clear, field, np.nan).reshape(len(field), -1)
 
 
 def fit(x, method="pca", **settings):

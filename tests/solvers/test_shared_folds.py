@@ -54,7 +54,9 @@ def test_folds_share_their_products(method, offset, reductions, tune):
     data = fitting.labelled(x).to_dataset().assign(weight=("sample", weights))
     options = {"method": method, "n_components": 4}
     of_x = {"variables": "x", "sample_weights": "weight"}
-    result = fitting.fit(data, y, x=of_x, validation={"folds": 5}, solver="stream", **options)
+    result = fitting.fit(
+        data, y, x=of_x, validation={"folds": 5}, solver="stream", missing="nipals", **options
+    )
     rmse, _ = textbook.cross_validate(x - offset, y, result.fold.values, weights=weights, **options)
     assert_close(result.rmsecv, rmse, 1e-6, axis=1)
     assert shares_products(reductions)
@@ -135,7 +137,7 @@ def test_folds_are_fitted_afresh_where_one_gram_matrix_will_not_do(method, cause
     x, y = regression(24, 60)
     x = with_gaps(x, 3) if cause == "gaps" else with_spectrum(24, 60, 0.05 ** np.arange(20))
     options = {"method": method, "n_components": 5}
-    result = fitting.fit(x, y, validation={"folds": 4}, solver="gram", **options)
+    result = fitting.fit(x, y, validation={"folds": 4}, solver="gram", missing="nipals", **options)
     assert_validation(result, x, y, **options)
     assert gram_matrices() > 4
 

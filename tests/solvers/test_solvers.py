@@ -217,9 +217,9 @@ def test_a_direct_solver_takes_over_from_slow_streaming(tune):
 def test_the_solver_that_can_hold_the_gaps_takes_over(first, gaps, takers, tune):
     x = fitting.planted(40, 90)
     x[gaps] = np.nan
-    expected = fitting.fit(x, n_components=3, solver=first)
+    expected = fitting.fit(x, n_components=3, solver=first, missing="nipals")
     prefer(tune, first, gap_rows=5)
-    result = fitting.fit(x, n_components=3)
+    result = fitting.fit(x, n_components=3, missing="nipals")
     assert fitting.header(result)["solver"] in takers
     assert_close(result.loadings, expected.loadings.values)
 

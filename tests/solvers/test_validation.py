@@ -20,7 +20,9 @@ def check(x, y, solver, validation, folds=None, *, scale="none", weights=None, *
         data["weight"], settings["sample_weights"] = ("sample", weights), "weight"
     data.coords["batch"] = "sample", np.resize(["b", "a", "c", "a"], len(x))
     data.coords["time"] = "sample", pd.date_range("2001", periods=len(x), freq="MS")
-    result = fitting.fit(data, y, x=settings, validation=validation, solver=solver, **options)
+    result = fitting.fit(
+        data, y, x=settings, validation=validation, solver=solver, missing="nipals", **options
+    )
     if folds is not None:
         np.testing.assert_array_equal(result.fold, folds + 1)
     rmse, errors = textbook.cross_validate(

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from latent_stream.engine.reduction import ROWS, Passes
-from latent_stream.inputs.prepared import Counts, Prepared, check_counts
+from latent_stream.inputs.gaps import Counts
+from latent_stream.inputs.prepared import Prepared, check_counts
 from latent_stream.linalg.dual_form import DualForm
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.linalg.scatter import Factor, merged
-from latent_stream.matrix.data_matrix import WEIGHT, Block
+from latent_stream.matrix.data_matrix import ROW, WEIGHT, Block
 from latent_stream.preprocessing.steps import Side, steps_of
+from latent_stream.solvers.filling.first_pass import added_fills, offering
 from latent_stream.solvers.gram.columns import BackProjection, ColumnProducts, ColumnSummary, Slabs
 from latent_stream.solvers.problem import Problem, Subset, earliest
 
@@ -22,6 +25,7 @@ from latent_stream.solvers.problem import Problem, Subset, earliest
 class _Summaries:
     """Every field's summary over the rows that train, and who was left out on the way."""
 
+    subset: Subset
     slabs: list[Slabs]
     summaries: list[ColumnSummary]
     counts: Counts
@@ -58,19 +62,41 @@ class DualProblem:
 
 def dual_problem(problem: Problem, subset: Subset, *, exact: bool = False) -> Passes[DualProblem]:
     """Read the data by columns. `exact` takes a QR factor in place of the Gram matrix's."""
-    found = yield from _summarise_all(problem, subset, exact)
+    found = None if exact else _filled(problem, subset)
+    found = found or (yield from _summarise_all(problem, subset, exact))
     stats = _stats(problem, found.summaries)
-    prepared = Prepared.of(problem.inputs, problem.config, subset.steps, stats, found.counts)
+    is_initial_guess = any(summary.n_lost for summary in found.summaries)
+    with offering(None if is_initial_guess or subset.held_out is not None else found):
+        prepared = Prepared.of(problem.inputs, problem.config, subset.steps, stats, found.counts)
     n_x, first = len(problem.inputs.matrix.x), found.slabs[0]
     sides = range(n_x), range(n_x, len(found.slabs))
     x_wide, y_wide = (
         [found.slabs[i] for i in fields if found.summaries[i].product] for fields in sides
     )
     x, y = (_dual_form(problem, prepared, found, fields) for fields in sides)
-    is_initial_guess = any(summary.n_lost for summary in found.summaries)
     return DualProblem(
         prepared, x, y, first.rows, first.weights, (x_wide, y_wide), is_initial_guess
     )
+
+
+def _filled(problem: Problem, subset: Subset) -> _Summaries | None:
+    """The summaries of the problem's first pass, if any, with the kept columns filled."""
+    earlier = problem.first_pass
+    if not isinstance(earlier, _Summaries) or subset.held_out is not None:
+        return None
+    if (fills := added_fills(earlier.subset, subset)) is None:
+        return None
+    rows, weights = earlier.slabs[0].rows, earlier.slabs[0].weights
+    slabs, summaries = _slabs(problem, subset, rows, weights), copy.deepcopy(earlier.summaries)
+    for own, summary in zip(slabs, summaries, strict=True):
+        for fill in steps_of(fills, own.side):
+            for piece in summary.kept:
+                piece.values[:] = fill.apply(piece.values, {ROW: rows}, piece.columns - own.offset)
+                summary.stats.append((piece.columns, ColumnStats.of(piece.values, weights)))
+    has_gaps = any(np.isnan(piece.values).any() for own in summaries for piece in own.kept)
+    counts = earlier.counts
+    counts = counts if has_gaps else replace(counts, n_gappy=0, n_gaps=0, first_gap=None)
+    return _Summaries(subset, slabs, summaries, counts)
 
 
 def _summarise_all(problem: Problem, subset: Subset, exact: bool) -> Passes[_Summaries]:
@@ -86,16 +112,16 @@ def _summarise_all(problem: Problem, subset: Subset, exact: bool) -> Passes[_Sum
     counts = Counts(len(rows), 0.0, n_zero_weight=int((weights == 0).sum()))
     while True:
         counts = replace(counts, n_samples=len(rows), weight=float(weights[rows].sum()))
-        check_counts(problem.inputs, problem.config, counts)
+        check_counts(problem.config, counts)
         slabs = _slabs(problem, subset, rows, weights[rows])
         of_y = yield from _summarise(problem, slabs[n_x:], exact)
         if of_y and (absent := _observed(of_y) == 0).any():
             counts = replace(counts, n_without_y=counts.n_without_y + int(absent.sum()))
         else:
             summaries = (yield from _summarise(problem, slabs[:n_x], exact)) + of_y
-            counts, absent = _left_out(problem, counts, summaries)
+            counts, absent = _left_out(problem, counts, summaries, rows)
             if not absent.any():
-                return _Summaries(slabs, summaries, counts)
+                return _Summaries(subset, slabs, summaries, counts)
             del summaries
         rows = rows[~absent]
 
@@ -116,7 +142,7 @@ def _observed(summaries: list[ColumnSummary]) -> np.ndarray:
 
 
 def _left_out(
-    problem: Problem, counts: Counts, summaries: list[ColumnSummary]
+    problem: Problem, counts: Counts, summaries: list[ColumnSummary], rows: np.ndarray
 ) -> tuple[Counts, np.ndarray]:
     """The counts brought up to date, and the rows to leave out: empty ones first, then gappy
     ones."""
@@ -126,7 +152,10 @@ def _left_out(
     lacking = sum(len(columns) for s in summaries for columns, _ in s.stats) - _observed(summaries)
     if lacking.any():
         first, n_gappy = earliest(*(s.first_gap for s in summaries)), int((lacking > 0).sum())
-        counts = replace(counts, n_gappy=n_gappy, n_gaps=int(lacking.sum()), first_gap=first)
+        spans = rows[lacking > 0, None].repeat(2, axis=1)
+        counts = replace(
+            counts, n_gappy=n_gappy, n_gaps=int(lacking.sum()), first_gap=first, gap_spans=spans
+        )
     return counts, (lacking > 0) & problem.config.model.drops_gaps
 
 

@@ -17,6 +17,7 @@ from latent_stream.linalg.scaling import ratio
 from latent_stream.linalg.vector_products import KEPT_CELLS
 from latent_stream.matrix.data_matrix import vector_product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
+from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
 from latent_stream.solvers.krylov.convergence import Convergence
 from latent_stream.solvers.krylov.iteration import Iteration
 from latent_stream.solvers.krylov.products import Centre
@@ -70,17 +71,16 @@ class StreamSolver(Solver):
         return 1.2
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:
-        generator, search = np.random.default_rng(0), problem.shape.search
+        # A fit that goes on from an earlier first pass must not draw that pass's vectors again.
+        generator = np.random.default_rng(int(problem.first_pass is not None))
+        search = problem.shape.search
         skips_gaps = problem.config.model.skips_gaps
-        vectors, at_random = yield from first_vectors(problem, subset, generator)
-        request = RowMoments(
-            subset,
-            test_vectors=vectors,
-            capacity=problem.plan.gap_rows * skips_gaps,
-            sampler=problem.sampler_in_fit,
-        )
-        summary = (yield from summarise_rows(request))[1].pop(REST)
-        prepared = summary.prepare(problem, subset)
+        first = yield from _first_pass(problem, subset, generator)
+        summary, at_random = first.groups[REST], first.began_at_random
+        with offering(first.if_whole()):
+            prepared = summary.prepare(problem, subset)
+        vectors = first.request.test_vectors
+        assert vectors is not None
         with_gaps = summary.incomplete.n_gappy > 0 and skips_gaps
         is_guess = with_gaps and not summary.holds_all_gaps
         incomplete = prepared.rows(*summary.other_rows()) if with_gaps else vectors[:0].copy()
@@ -93,7 +93,7 @@ class StreamSolver(Solver):
         deviation = np.where(prepared.factor > 0, summary.moments.deviation, np.inf)
         centre = Centre(subset, summary.blank, summary.moments.mean, deviation)
         sample = summary.sample if subset.held_out is None else RowSample()
-        del request, summary, vectors
+        del first, summary, vectors
         model = yield from iteration.run(
             centre, as_initial_guess=is_guess, began_at_random=at_random
         )
@@ -102,3 +102,19 @@ class StreamSolver(Solver):
         is_kept = problem.keeps_rows(subset) and not with_gaps
         rows = CompressedRows(basis.rows, basis.basis) if is_kept else None
         return Fit("stream", prepared, model, q_moments, is_guess, False, rows, sample)
+
+
+def _first_pass(
+    problem: Problem, subset: Subset, generator: np.random.Generator
+) -> Passes[RowPass]:
+    """The statistics of the data, and its products with the first test vectors."""
+    if filled := filled_pass(problem, subset):
+        return filled
+    vectors, at_random = yield from first_vectors(problem, subset, generator)
+    request = RowMoments(
+        subset,
+        test_vectors=vectors,
+        capacity=problem.plan.gap_rows * problem.config.model.skips_gaps,
+        sampler=problem.sampler_in_fit,
+    )
+    return RowPass(*(yield from summarise_rows(request)), at_random)

@@ -1,0 +1,63 @@
+"""The memory and the passes that learning a fill takes, before the solver starts.
+
+A factor 8 is the size of a float64. The counts of copies are allowances, against which
+tests/engine/test_memory.py holds the measured peak.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from latent_stream.engine.reduction import ROWS
+from latent_stream.linalg.ppca.held_out_cells import MOST_CELLS, MOST_ROWS
+from latent_stream.linalg.ppca.normal_matrices import SLAB_CELLS
+from latent_stream.matrix.data_matrix import tile_rows
+from latent_stream.preprocessing.fill import Fill
+from latent_stream.solvers.base import FLOPS, Needs
+from latent_stream.solvers.filling.learning import CALIBRATION_CELLS
+from latent_stream.solvers.shape import Shape
+
+
+def with_fills(needs: Needs, shape: Shape, fits: int) -> Needs:
+    """A solver's needs with those of the fills, of which `fits` of each side learn at once."""
+    kept = learning = between = in_tile = passes = 0
+    seconds = 0.0
+    for fill in shape.inputs.steps:
+        if not (isinstance(fill, Fill) and (plan := fill.plan)):
+            continue
+        n, p, k = min(len(plan.rows), shape.n), len(plan.columns), plan.most_rank + 1
+        keeps_scores = plan.scored_rows is not None
+        # The rows or their mask, an inverse for each, and the model with a sweep's sums.
+        size = shape.inputs.matrix.x[0].dtype.itemsize if _is_as_stored(shape, fill) else 8
+        learning += n * p * size * plan.holds_rows + 3 * n * p // 8 + 8 * k * (n * k + 4 * p)
+        kept += 8 * k * (p + 2 * shape.n * keeps_scores)
+        slabs = 4 * min(SLAB_CELLS, max(n, p) * k * k + n * p)
+        held_out = 3 * k * (min(MOST_CELLS, n * p) + min(n, MOST_ROWS) * k)
+        between = max(between, 8 * (n * k * k + 3 * p * k + max(slabs, held_out)))
+        in_tile = max(in_tile, 8 * (slabs + 2 * p * k))
+        # The survey is counted with the steps, as a pass.
+        sweeps = plan.most_sweeps * (not plan.holds_rows)
+        scoring = keeps_scores and not (plan.holds_rows and n == shape.n)
+        passes = max(passes, (sweeps + scoring) * plan.reads_everything)
+        seconds += 2 * n * p * k * k / FLOPS
+    if not learning:
+        return needs
+    tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 3)
+    return replace(
+        needs,
+        per_thread=max(needs.per_thread, tiles) + in_tile,
+        resident=max(needs.resident, fits * learning) + fits * kept,
+        solve=max(needs.solve, fits * learning + between + tiles) + fits * kept,
+        passes={**needs.passes, ROWS: needs.passes.get(ROWS, 0) + needs.rounds * passes},
+        solve_seconds=max(needs.solve_seconds, seconds),
+    )
+
+
+def _is_as_stored(shape: Shape, fill: Fill) -> bool:
+    """Whether the fill gets X's values in the type that they are stored in."""
+    return shape.is_plain and fill.side == "x" and shape.inputs.steps[0] is fill
+
+
+def filling_bytes(p: int, k: int) -> int:
+    """What a thread of the `fill` job takes for a model of rank k, besides its tiles."""
+    return 8 * (4 * SLAB_CELLS + 3 * p * k + CALIBRATION_CELLS)
