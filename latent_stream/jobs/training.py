@@ -22,8 +22,9 @@ from latent_stream.model.stacker import Stacker
 from latent_stream.planning.filling import fill_notes, plan_with_fill
 from latent_stream.solvers.cross_validation import CrossValidation
 from latent_stream.solvers.plan import Plan
-from latent_stream.solvers.problem import Fallback, Fit, Problem, TooManyComponents
+from latent_stream.solvers.problem import Fallback, Fit, Problem, Subset, TooManyComponents
 from latent_stream.solvers.resampling import fit_model
+from latent_stream.solvers.separate_groups import refusing_separate_groups, sides_to_check
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
@@ -105,7 +106,11 @@ def _solve(problem: Problem, executor: Executor) -> tuple[Problem, Fit, CrossVal
     first, gaps = problem.plan, None
     while True:
         try:
-            fit, validation = executor.run(fit_model(problem))
+            fitting = fit_model(problem)
+            if gaps is not None:
+                sides = sides_to_check(problem, gaps.counts, gaps.n_observed, gaps.sides)
+                fitting = refusing_separate_groups(problem, Subset(), sides, fitting)
+            fit, validation = executor.run(fitting)
             return replace(problem, first_pass=None), _counting(fit, gaps), validation
         except GapsFound as found:
             log.info("The data has %s gap(s), which are filled first.", f"{found.counts.n_gaps:,}")

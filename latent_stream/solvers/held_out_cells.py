@@ -17,6 +17,7 @@ from latent_stream.linalg.cell_errors import CellErrors, hidden_squares
 from latent_stream.linalg.scaling import ratio
 from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, Tile, tile_rows
 from latent_stream.methods.base import Variables
+from latent_stream.preprocessing.fill import fill_of
 from latent_stream.solvers.cross_validation import CrossValidation
 from latent_stream.solvers.problem import Fit, Problem, Subset, weights_of
 from latent_stream.terminal import get_logger
@@ -68,7 +69,8 @@ class CellValidation(CrossValidation):
         They must come from several rows and reach half of the features, or the errors would speak
         of a few features only. And a row must keep at least two cells for each component.
         """
-        if self.problem.config.model.drops_gaps or not self.prepared.counts.n_gappy:
+        has_gaps = self.prepared.counts.n_gappy or fill_of(self.prepared.steps)
+        if self.problem.config.model.drops_gaps or not has_gaps:
             return
         sample = (yield GapPatterns(self.varies, self.seed)).bits
         n_values = self.p - np.bitwise_count(sample).sum(1, dtype=int)
@@ -174,7 +176,7 @@ class HiddenCellErrors(Reduction[CellErrors]):
     def _errors(self, tile: Tile, keys: np.ndarray) -> CellErrors:
         prepared, loadings = self.fit.prepared, self.fit.components.loadings
         x = prepared.x.prepare(tile.x)
-        gaps = np.isnan(x)
+        gaps = np.isnan(x) if tile.filled is None else np.isnan(x) | tile.filled
         weights = weights_of(tile) * ~(gaps.any(1) & self.drop)
         usable = ~gaps & (prepared.factor > 0)
         np.copyto(x, 0, where=gaps)

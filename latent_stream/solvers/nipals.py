@@ -11,7 +11,7 @@ from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.gaps import NipalsStep, RegressionSums, RowsWithGaps
 from latent_stream.matrix.data_matrix import Block, DataMatrix
 from latent_stream.solvers.problem import Fallback, Fit, Problem, Subset, weights_of
-from latent_stream.solvers.separate_groups import may_be_separate, refuse_separate_groups
+from latent_stream.solvers.separate_groups import refusing_separate_groups, sides_to_check
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
@@ -23,11 +23,17 @@ MAX_SWEEPS = 1000
 def refine(problem: Problem, subset: Subset, fit: Fit) -> Passes[Fit]:
     """Take an initial guess to convergence on all the rows. Any other fit is returned as it is.
 
-    A solver gives only a guess when it could not hold all the rows with gaps. If another solver of
-    the plan can hold them, that one takes over. Gaps that split the samples are refused first.
+    Gaps that split the samples into groups are refused on the way.
     """
-    if subset.held_out is None and may_be_separate(fit.prepared):
-        yield from refuse_separate_groups(problem, subset)
+    prepared, sides = fit.prepared, []
+    if subset.held_out is None:
+        sides = sides_to_check(problem, prepared.counts, prepared.n_observed, ["x"])
+    return refusing_separate_groups(problem, subset, sides, _refined(problem, subset, fit))
+
+
+def _refined(problem: Problem, subset: Subset, fit: Fit) -> Passes[Fit]:
+    """A solver gives only a guess when it could not hold all the rows with gaps. If another solver
+    of the plan can hold them, that one takes over."""
     if not fit.is_initial_guess:
         return fit
     prepared, counts = fit.prepared, fit.prepared.counts

@@ -64,10 +64,19 @@ def test_both_rules_find_the_rank(n, p, rank, scale):
         assert result.sizes["n_components"] == min(p, 8) + 1
 
 
-@pytest.mark.parametrize(("n", "p", "rank"), [(200, 5, 2), (300, 8, 3)])
-def test_the_rank_is_found_under_gaps(n, p, rank):
-    x = with_gaps(planted(n, p, rank, noise=0.3), 0.1)
-    assert recommended(fit(x, n_components=5, validation=FOLDS)) == rank
+@pytest.mark.parametrize(
+    ("n", "p", "rank", "missing"),
+    [(200, 5, 2, "nipals"), (200, 5, 2, "impute"), (120, 30, 3, "impute"), (30, 200, 3, "impute")],
+)
+def test_the_rank_is_found_under_gaps(n, p, rank, missing):
+    x = with_gaps(planted(n, p, rank, noise=0.3), 0.3 if missing == "impute" else 0.1)
+    assert recommended(fit(x, n_components=5, missing=missing, validation={"folds": 3})) == rank
+
+
+def test_filled_cells_are_not_judged():
+    # Filled cells lie on the fill's own plane, and would bring the error under the noise.
+    result = fit(with_gaps(planted(150, 30, 1, noise=1), 0.4), n_components=2, validation=FOLDS)
+    assert 1 < result.rmsecv[1] < 1.15
 
 
 def test_cells_are_hidden_in_the_shape_of_the_real_gaps():

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from latent_stream.errors import InputError
 from latent_stream.linalg import linked_columns
 
-POLICIES = ["nipals"]
+POLICIES = ["impute", "nipals"]
 TIMES = pd.date_range("2024-01-01", periods=40)
 
 
@@ -98,6 +98,23 @@ def test_data_with_a_complete_row_or_column_pays_no_pass():
     with_row, with_column = gappy.copy(), gappy.copy()
     with_row[0], with_column[:, 0] = values[0], values[:, 0]
     assert passes(with_row) == passes(with_column) == passes(values)
+
+
+def test_with_a_fill_the_check_adds_no_pass():
+    values = planted(60, 30, 2)
+    cloudy = np.where(np.random.default_rng(0).random(values.shape) < 0.7, np.nan, values)
+    with_row = np.vstack([values[:1], cloudy[1:]])
+    first, second = (fit(x, n_components=2, solver="covariance") for x in (cloudy, with_row))
+    assert header(first)["passes"] == header(second)["passes"]
+
+
+def test_a_second_field_is_checked_before_it_is_filled():
+    y = expver()[0]
+    x = xr.DataArray(planted(40, 5), {"time": TIMES}, ("time", "tag"), "x")
+    with pytest.raises(InputError, match=r"y\.select\.expver = \[1\]"):
+        fit(x, y, method="mca", n_components=1)
+    result = fit(x, y, y={"select": {"expver": [1]}}, method="mca", n_components=1)
+    assert header(result)["n_samples"] == 30
 
 
 @pytest.mark.parametrize("seed", range(20))
