@@ -40,6 +40,8 @@ class Job:
     """Of the planted components. 0 is a flat spectrum."""
     gaps: float = 0
     """The share of the samples that lack a cell."""
+    cloud: float = 0
+    """The share of the cells that are missing besides."""
     way: str = "command"
     """Or "python", which leaves the allocator as it is, or "estimator", or "plan"."""
     settings: dict = field(default_factory=dict)
@@ -92,7 +94,7 @@ def draw(seed):
         files=pick(0, 0, 6) if labels == "dates" else 0,
         labels=labels,
         y_apart=pick(None, "in order", "shuffled") if labels and not is_pca else None,
-        gaps=pick(0, 0, 5 / samples) * ("validation.folds" not in settings),
+        gaps=pick(0, 0, 5 / samples),
         way=pick("command", "python", "estimator"),
         settings=settings,
     )
@@ -110,6 +112,8 @@ def _tile(job, rows, generator):
         y += generator.standard_normal(y.shape, "f4")
     gappy = np.flatnonzero(generator.random(rows) < job.gaps)
     x[gappy, generator.integers(job.features, size=len(gappy))] = np.nan
+    if job.cloud:
+        x[generator.random(x.shape) < job.cloud] = np.nan
     return x, y
 
 

@@ -8,14 +8,37 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+import numpy as np
+
 from latent_stream.engine.reduction import ROWS
 from latent_stream.linalg.ppca.held_out_cells import MOST_CELLS, MOST_ROWS
 from latent_stream.linalg.ppca.normal_matrices import SLAB_CELLS
 from latent_stream.matrix.data_matrix import tile_rows
-from latent_stream.preprocessing.fill import Fill
+from latent_stream.preprocessing.fill import Fill, FillPlan, with_fill
+from latent_stream.preprocessing.steps import Side
 from latent_stream.solvers.base import FLOPS, Needs
 from latent_stream.solvers.filling.learning import CALIBRATION_CELLS
 from latent_stream.solvers.shape import Shape
+
+MOST_SCORED_ROWS = 2**16
+"""A fill keeps the scores of no more rows, unless the gram solver needs them."""
+SMALLEST_FILL = (64, 2)
+"""The rows and the rank of the fill that a fit makes do with on the tightest budget."""
+
+
+def with_smallest_fills(shape: Shape) -> Shape:
+    """The shape with the least that filling gaps would add to it, if its settings fill any."""
+    model, steps, (n, rank) = shape.config.model, shape.inputs.steps, SMALLEST_FILL
+    widths: dict[Side, int] = {"x": shape.p, "y": shape.m * model.takes("y_field")}
+    if model.missing != "impute" or any(step.fills_gaps for step in steps):
+        return shape
+    for side, width in widths.items():
+        if width:
+            rows = np.arange(2 * n)  # with the rows that are added for their gaps
+            scored = rows if shape.n <= MOST_SCORED_ROWS else None
+            plan = FillPlan(rows, np.ones(width, bool), rows[:0], True, rank, False, 1, scored)
+            steps = with_fill(steps, Fill.of_side(side, plan))
+    return replace(shape, inputs=replace(shape.inputs, steps=steps))
 
 
 def with_fills(needs: Needs, shape: Shape, fits: int) -> Needs:
@@ -60,4 +83,4 @@ def _is_as_stored(shape: Shape, fill: Fill) -> bool:
 
 def filling_bytes(p: int, k: int) -> int:
     """What a thread of the `fill` job takes for a model of rank k, besides its tiles."""
-    return 8 * (4 * SLAB_CELLS + 3 * p * k + CALIBRATION_CELLS)
+    return 8 * (4 * SLAB_CELLS + 2 * p * k + CALIBRATION_CELLS)

@@ -14,6 +14,7 @@ import numpy as np
 
 from latent_stream.inputs.gaps import GapsFound
 from latent_stream.linalg.ppca.em import FEWEST_SWEEPS
+from latent_stream.planning.fill_needs import MOST_SCORED_ROWS, SMALLEST_FILL
 from latent_stream.preprocessing.fill import Fill, FillPlan, with_fill
 from latent_stream.preprocessing.steps import Side, Step, steps_of
 from latent_stream.solvers.plan import MOST_PASSES_WITH_GAPS, Plan
@@ -23,7 +24,16 @@ from latent_stream.tuning import current_tuning
 
 MOST_RANK = 32
 """Memory and time grow with its square. Higher ranks lowered the error by a few percent at most."""
-_SIZES = [(5000, 32), (5000, 16), (1200, 16), (1200, 8), (300, 8), (300, 4), (64, 2)]
+_SIZES = [
+    (5000, 32),
+    (2500, 24),
+    (2500, 16),
+    (1200, 12),
+    (1200, 8),
+    (300, 8),
+    (300, 4),
+    SMALLEST_FILL,
+]
 """The most rows and the highest rank, from the best fill to the smallest."""
 _ROWS_FOR_FEW_GAPS = (1200, 300)
 _FEW_GAPS = 0.01
@@ -34,11 +44,12 @@ _SAMPLED, _ENOUGH_CHUNKS = 0.05, 4
 """The share of the other chunks that a fill then reads, and how many do if they are long."""
 _RARE_VALUES = 30
 """A sample that should hold this many of a column's values is sure to hold some."""
-_SWEEPS_IN_MEMORY = 50
+_SWEEPS, _MOST_SWEEPS, _FREE_FLOPS = 12, 50, 1e11
+"""Further sweeps gain a few percent, and are made while they take a few seconds in all."""
 _SPARE_PASSES = 2
 """Left for a solver that needs more passes than planned, as on badly conditioned data."""
-_WIDE, _MOST_SCORED_ROWS = 1024, 2**16
-"""Rows this wide are dear to fill, so their scores are kept, unless there are too many."""
+_WIDE = 1024
+"""Rows this wide are slow to fill, so their scores are kept."""
 
 
 def plan_with_fill(problem: Problem, found: GapsFound, passes_made: int) -> Problem:
@@ -59,13 +70,17 @@ def plan_with_fill(problem: Problem, found: GapsFound, passes_made: int) -> Prob
             filled = with_fill(filled, Fill.of_side(gaps.side, plan, comes_first=not comes_last))
         return filled
 
-    choices = list(zip(*(gaps.plans(are_few) for gaps in sides), strict=True))
-    first_pass = found.first_pass if comes_last or are_local else None
-    candidates = [replace(inputs, steps=with_fills(plans)) for plans in choices]
-    best, plan = replan(candidates, size_of(first_pass))
+    sizes = list(zip(*(gaps.plans(are_few) for gaps in sides), strict=True))
+    # Keeping the first pass saves a read, and so comes before a larger fill.
+    kept = [found.first_pass] if found.first_pass and (comes_last or are_local) else []
+    choices = [(plans, first_pass) for first_pass in (*kept, None) for plans in sizes]
+    best, plan = replan(
+        [(replace(inputs, steps=with_fills(plans)), size_of(held)) for plans, held in choices]
+    )
+    plans, first_pass = choices[best]
     if first_pass is not None:
         plan = next((p for p in (plan, *plan.others) if p.solver == problem.plan.solver), plan)
-    plans = tuple(_within_passes(own, plan, passes_made) for own in choices[best])
+    plans = tuple(_within_passes(own, plan, passes_made) for own in plans)
     return Problem(replace(inputs, steps=with_fills(plans)), problem.config, plan, first_pass)
 
 
@@ -119,6 +134,7 @@ class _Gaps:
         if are_few:
             for rows, rank in [*((rows, MOST_RANK) for rows in _ROWS_FOR_FEW_GAPS), *_SIZES[-3:]]:
                 yield self._plan(ranges, rows, rank, holds_rows=True)
+            yield self._plan(ranges, *SMALLEST_FILL, holds_rows=False)
             return
         if current_tuning().fill_holds_rows:
             yield self._plan(ranges, *_SIZES[0], holds_rows=True)
@@ -144,6 +160,8 @@ class _Gaps:
         may_spread = any(step.needs_whole_rows for step in steps)
         reads_everything = ends[-1] == n
         is_rare = (self._shares > 0) & (self._shares * most_rows < _RARE_VALUES)
+        flops = 2 * len(rows) * len(self._shares) * rank**2
+        sweeps = int(np.clip(_FREE_FLOPS / flops, _SWEEPS, _MOST_SWEEPS))
         return FillPlan(
             np.unique(rows),
             (self._shares > 0) | may_spread,
@@ -151,7 +169,7 @@ class _Gaps:
             reads_everything,
             min(rank, len(self._shares)),
             holds_rows,
-            _SWEEPS_IN_MEMORY if holds_rows else 2 * FEWEST_SWEEPS,
+            sweeps if holds_rows else _SWEEPS,
             self._rows_to_score,
         )
 
@@ -178,7 +196,7 @@ class _Gaps:
         """The rows with gaps, if their scores are worth keeping. A pass by columns needs them."""
         n, plan = self.problem.shape.n, self.problem.plan
         by_column = any(own.holds_gaps_by_column for own in (plan, *plan.others))
-        if not by_column and (len(self._shares) < _WIDE or n > _MOST_SCORED_ROWS):
+        if not by_column and (len(self._shares) < _WIDE or n > MOST_SCORED_ROWS):
             return None
         spans = self.found.counts.gap_spans.tolist()
         return np.unique(np.concatenate([np.arange(first, last + 1) for first, last in spans]))

@@ -22,7 +22,7 @@ from latent_stream.engine.resources import Resources
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.matrix.data_matrix import tile_rows
 from latent_stream.planning import result_memory
-from latent_stream.planning.fill_needs import with_fills
+from latent_stream.planning.fill_needs import with_fills, with_smallest_fills
 from latent_stream.planning.reading import Reading, ReadingPlanner
 from latent_stream.solvers.base import SWEEP_RATE, Needs, Solver
 from latent_stream.solvers.plan import Plan
@@ -48,7 +48,8 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
     found = _plans(shape, resources, scratch_room)
     ranked = sorted(filter(None, found.values()), key=lambda plan: _preference(plan, shape))
     if not ranked:
-        fits = partial(has_plan, shape.at_most, scratch_room=scratch_room)
+        # The budget that is named must do even if the data turns out to have gaps.
+        fits = partial(has_plan, with_smallest_fills(shape.at_most), scratch_room=scratch_room)
         refuse(resources, fits, _remedy(shape, resources, scratch_room))
     plan = ranked[0]
     others = [
@@ -68,14 +69,15 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
 
 
 def _first_that_fits(
-    shape: Shape, resources: Resources, scratch_room: float, choices: Sequence[Inputs], held: int
+    shape: Shape, resources: Resources, scratch_room: float, choices: Sequence[tuple[Inputs, int]]
 ) -> tuple[int, Plan]:
     """`Plan.for_inputs`. If none fits, the error names the budget that the last one needs."""
-    resources = replace(resources, baseline=resources.baseline + held)
-    shapes = [replace(shape, inputs=inputs) for inputs in choices]
-    fitting = (i for i, own in enumerate(shapes) if has_plan(own, resources, scratch_room))
-    best = next(fitting, len(shapes) - 1)
-    return best, make_plan(shapes[best], resources, scratch_room)
+    jobs = [
+        (replace(shape, inputs=inputs), replace(resources, baseline=resources.baseline + held))
+        for inputs, held in choices
+    ]
+    best = next((i for i, job in enumerate(jobs) if has_plan(*job, scratch_room)), len(jobs) - 1)
+    return best, make_plan(*jobs[best], scratch_room)
 
 
 def has_plan(shape: Shape, resources: Resources, scratch_room: float = 0) -> bool:

@@ -88,8 +88,9 @@ class Shape:
     @property
     def step_sums_bytes(self) -> int:
         """The most that one such pass adds up: two float64 arrays for a step of each side."""
+        steps = [step for step in self.inputs.steps if not step.fills_gaps]  # a fill has its own
         of_x, of_y = (
-            max((step.n_sums for step in self.inputs.steps if step.side == side), default=0)
+            max((step.n_sums for step in steps if step.side == side), default=0)
             for side in ("x", "y")
         )
         return 16 * (self.p * of_x + self.m * of_y)

@@ -14,7 +14,7 @@ def assert_fits(job, found):
     assert found.needed is None
     assert found.peak <= found.budget
     # The plan leaves out the samples with gaps, which take what it does not need.
-    assert job.gaps or job.way == "estimator" or found.peak <= found.planned
+    assert job.gaps or job.cloud or job.way == "estimator" or found.peak <= found.planned
     assert not found.tuned_allocator or job.way in ("command", "plan")
 
 
@@ -41,6 +41,11 @@ def refused_and_then_fitted(job, config, budget):
     refused = run(job, config, budget)
     assert refused.peak <= budget < refused.needed
     assert_fits(job, run(job, config, refused.needed))
+
+
+def test_a_cloudy_field_fits_the_budget_that_its_refusal_names(tmp_path):
+    job = Job(100, 30_000, components=3, cloud=0.5)
+    refused_and_then_fitted(job, write_data(job, tmp_path), 220)
 
 
 def test_labels_are_refused_before_they_are_loaded(tmp_path):
