@@ -15,6 +15,7 @@ from latent_stream.jobs.updated_limits import carried_over, to_carry_over
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
 from latent_stream.matrix.data_matrix import Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
+from latent_stream.model.fitted import Model
 from latent_stream.model.samples import Scorer
 from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates, verdicts
 from latent_stream.preprocessing.fill import fill_of
@@ -67,6 +68,7 @@ def score(
             # The pass has named the features behind T² and Q only above these lower bounds.
             t2, q = (float(predictive_quantile(own, confidence)) for own in distances[:2])
             own_limits = max(t2, scorer.t2_limit), max(q, floor)
+        trained = replace(trained, model=_knowing(trained.model, distances[0], own_limits[0]))
 
     # Only now are the limits known, and with them the alarms.
     gathered, n_alarms = {}, None
@@ -78,6 +80,17 @@ def score(
         n_alarms = int(gathered["alarm"].sum())
     facts = trained.facts | {"n_alarms": n_alarms}
     return replace(trained, values=gathered, arrays=scoring.target, facts=facts)
+
+
+def _knowing(model: Model, t2: np.ndarray, own_limit: float) -> Model:
+    """The model with `training_t2`, if its training samples would alarm when scored as new ones.
+
+    In wide data, a component that has fitted noise has large scores in those samples alone.
+    """
+    between = np.sort(t2[(t2 > model.t2_limit(new_samples=True)) & (t2 <= own_limit)])
+    if len(between) <= len(t2) * (1 - model.config.limits.confidence):
+        return model
+    return replace(model, training_t2=np.append(between, own_limit))
 
 
 def _without_a_pass(

@@ -90,6 +90,7 @@ VARIABLES = _entries(
     ("q_limit", "", "control limit of Q for a complete sample; in a log, the latest model's"),
     ("residual_variance", "F", "variance of prepared X that the model leaves; 0 if constant"),
     ("q_degrees_of_freedom", "", "of the multiple of χ² that has the mean and variance of Q"),
+    ("training_t2", "training_rank", "training T² over `t2_limit`, then their own limit; if many"),
     ("scores", "S component", "scores T, not normalised"),
     ("rotated_scores", "S component", "scores of the varimax-rotated components"),
     ("y_scores", "S component", "scores U of Y, in PLS, MCA and CCA"),

@@ -109,6 +109,8 @@ def _of_every_model(model: Model, fit: Fit) -> Variables:
         yield "y_area_weight", model.y.area
     yield "t2_limit", model.t2_limit(new_samples=False)
     yield "q_limit", model.q_limit
+    if model.training_t2 is not None:
+        yield "training_t2", model.training_t2
     yield "residual_variance", model.residual_variance
     yield "q_degrees_of_freedom", model.q_freedom
 

@@ -61,6 +61,9 @@ class Model:
     scores gaps as NIPALS does, and judges every sample by the same limits."""
     q_freedom: float = np.nan
     """The degrees of freedom of Q, from which a sample with gaps gets its own limit."""
+    training_t2: np.ndarray | None = None
+    """The training values of T² that only the limit of new samples would call high, rising, and
+    then the training samples' own limit. None unless there are many such values."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -224,6 +227,7 @@ def read_model(result: xr.Dataset) -> Model:
         float(result["t2_limit"]) if config.limits.method == "held-out" else None,
         vectors("residual_variance"),
         float(result.data_vars.get("q_degrees_of_freedom", np.nan)),
+        result["training_t2"].values if "training_t2" in result else None,
     )
 
 

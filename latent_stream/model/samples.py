@@ -19,6 +19,8 @@ from latent_stream.solvers.problem import weights_of
 
 TOP_FEATURES = 3
 """How many features are named as the cause of a high T² or Q. Each adds 16 bytes to a sample."""
+_SAME_T2 = 1e-7
+"""Two values of T² this close are one sample's. That is far above the rounding of either."""
 SAMPLE_LIMITS = ("sample_t2_limit", "sample_q_limit")
 GIVEN_WEIGHT = "given weight"
 """The name of new samples' weights among the extras. They only mark samples that do not count."""
@@ -147,7 +149,7 @@ class Scorer:
         residuals = projected.residuals(model.components)
         self._mark_moved_constants(projected, residuals)
         t2, q = np.vecdot(projected.scores, weighted), np.vecdot(residuals, residuals)
-        t2_limit, q_limit = limits = self._limits(tile, projected)
+        t2_limit, q_limit = limits = self._limits(tile, projected, t2)
         values = {"t2": t2, "q": q, "alarm": (t2 > t2_limit) | (q > q_limit)}
         values |= zip(SAMPLE_LIMITS, limits, strict=True)
         if explain:
@@ -162,7 +164,7 @@ class Scorer:
             values["t2_top_features"], values["t2_top_shares"] = _largest(terms, high, t2)
         return values
 
-    def _limits(self, tile: Tile, projected: Projected) -> np.ndarray:
+    def _limits(self, tile: Tile, projected: Projected, t2: np.ndarray) -> np.ndarray:
         """The limits of T² and Q (2, n), for the features that each row has; NaN at weight 0."""
         model, gaps = self.model, projected.gaps
         limits = np.array([[self.t2_limit], [model.q_limit]]).repeat(len(projected.scores), 1)
@@ -171,6 +173,10 @@ class Scorer:
             limits[:, gappy] *= model.missing_features.limit_factors(
                 gaps[gappy], model.q_freedom, model.config.limits.confidence
             )
+        if (known := model.training_t2) is not None:
+            # A training sample that is scored again is known by its T², and keeps its own limit.
+            nearest = known[np.searchsorted(known[:-1], t2 * (1 - _SAME_T2))]
+            limits[0, np.abs(nearest - t2) <= _SAME_T2 * t2] = known[-1]
         if GIVEN_WEIGHT in tile.extras:
             limits[:, tile.extras[GIVEN_WEIGHT] == 0] = np.nan
         return limits

@@ -22,19 +22,26 @@ from latent_stream.solvers.shape import Shape
 
 MOST_SCORED_ROWS = 2**16
 """A fill keeps the scores of no more rows, unless the gram solver needs them."""
-SMALLEST_FILL = (64, 2)
-"""The rows and the rank of the fill that a fit makes do with on the tightest budget."""
+
+
+def smallest_fill(shape: Shape) -> tuple[int, int]:
+    """The rows and the rank below which a fill of many gaps would spoil the model.
+
+    A component past the fill's rank loses its variance in the gaps. As a rule of thumb, those past
+    the eighth are too weak to refuse a job for.
+    """
+    return 300, min(shape.count + 1, 8)
 
 
 def with_smallest_fills(shape: Shape) -> Shape:
     """The shape with the least that filling gaps would add to it, if its settings fill any."""
-    model, steps, (n, rank) = shape.config.model, shape.inputs.steps, SMALLEST_FILL
+    model, steps, (n, rank) = shape.config.model, shape.inputs.steps, smallest_fill(shape)
     widths: dict[Side, int] = {"x": shape.p, "y": shape.m * model.takes("y_field")}
     if model.missing != "impute" or any(step.fills_gaps for step in steps):
         return shape
     for side, width in widths.items():
         if width:
-            rows = np.arange(2 * n)  # with the rows that are added for their gaps
+            rows = np.arange(n + n // 8)  # with the rows that are added for their gaps
             scored = rows if shape.n <= MOST_SCORED_ROWS else None
             plan = FillPlan(rows, np.ones(width, bool), rows[:0], True, rank, False, 1, scored)
             steps = with_fill(steps, Fill.of_side(side, plan))

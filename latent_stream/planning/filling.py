@@ -14,7 +14,7 @@ import numpy as np
 
 from latent_stream.inputs.gaps import GapsFound
 from latent_stream.linalg.ppca.em import FEWEST_SWEEPS
-from latent_stream.planning.fill_needs import MOST_SCORED_ROWS, SMALLEST_FILL
+from latent_stream.planning.fill_needs import MOST_SCORED_ROWS, smallest_fill
 from latent_stream.preprocessing.fill import Fill, FillPlan, with_fill
 from latent_stream.preprocessing.steps import Side, Step, steps_of
 from latent_stream.solvers.plan import MOST_PASSES_WITH_GAPS, Plan
@@ -24,18 +24,9 @@ from latent_stream.tuning import current_tuning
 
 MOST_RANK = 32
 """Memory and time grow with its square. Higher ranks lowered the error by a few percent at most."""
-_SIZES = [
-    (5000, 32),
-    (2500, 24),
-    (2500, 16),
-    (1200, 12),
-    (1200, 8),
-    (300, 8),
-    (300, 4),
-    SMALLEST_FILL,
-]
+_SIZES = [(5000, 32), (2500, 24), (2500, 16), (1200, 12), (1200, 8)]
 """The most rows and the highest rank, from the best fill to the smallest."""
-_ROWS_FOR_FEW_GAPS = (1200, 300)
+_SIZES_FOR_FEW_GAPS = [(1200, 32), (300, 32), (300, 8), (64, 8), (64, 2)]
 _FEW_GAPS = 0.01
 """With a smaller share of cells missing, the fill hardly moves the model, and a sample serves."""
 _LOCAL = 0.25
@@ -131,15 +122,17 @@ class _Gaps:
         """The ways to learn the fill, from the best to the one that takes least memory."""
         ranges = self.local_chunks
         ranges = np.array([[0, self.problem.shape.n]]) if ranges is None else ranges
+        smallest = self._plan(ranges, *smallest_fill(self.problem.shape), holds_rows=False)
         if are_few:
-            for rows, rank in [*((rows, MOST_RANK) for rows in _ROWS_FOR_FEW_GAPS), *_SIZES[-3:]]:
+            for rows, rank in _SIZES_FOR_FEW_GAPS:
                 yield self._plan(ranges, rows, rank, holds_rows=True)
-            yield self._plan(ranges, *SMALLEST_FILL, holds_rows=False)
+            yield smallest
             return
         if current_tuning().fill_holds_rows:
             yield self._plan(ranges, *_SIZES[0], holds_rows=True)
         for rows, rank in _SIZES:
             yield self._plan(ranges, rows, rank, holds_rows=False)
+        yield smallest
 
     def _plan(self, ranges: np.ndarray, most_rows: int, rank: int, *, holds_rows: bool) -> FillPlan:
         """The plan that draws rows from these (start, stop) `ranges` of row numbers."""
@@ -184,7 +177,7 @@ class _Gaps:
         has_gaps = np.cumsum(steps)[:-1] > 0
         if not self._is_large or has_gaps.mean() > _LOCAL:
             return None
-        enough = max(math.ceil(_ROWS_FOR_FEW_GAPS[0] * n_chunks / edges[-1]), _ENOUGH_CHUNKS)
+        enough = max(math.ceil(_SIZES_FOR_FEW_GAPS[0][0] * n_chunks / edges[-1]), _ENOUGH_CHUNKS)
         count = min(math.ceil(n_chunks * _SAMPLED), enough)
         # A feature in an outage has values only in the other chunks, which must then be as many.
         count = count if self.are_few else max(count, int(has_gaps.sum()))

@@ -289,3 +289,11 @@ def test_samples_of_weight_zero_raise_no_alarms(tmp_path, tune, gathered_bytes):
     for store in (model, str(tmp_path / "log")):
         chart = figures(store)["control_chart"].axes[1]
         assert np.nanmax(chart.lines[0].get_ydata()) < result.q[0, 0]
+
+
+def test_training_samples_of_wide_noise_do_not_alarm_when_scored_again(tmp_path):
+    x = planted(460, 600, rank=2)
+    PCA(8).fit(x[:60]).save(tmp_path / "model")
+    found = latent_stream.load(tmp_path / "model").monitor(x)
+    assert found.alarm[:60].mean() < 0.1
+    assert np.ptp(found.sample_t2_limit.values[60:]) == 0
