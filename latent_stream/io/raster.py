@@ -76,6 +76,9 @@ def _labelled(described: Any, file: Any) -> xr.Dataset:
     elif len(set(file.descriptions)) > 1:
         image = image.assign_coords(band_name=(band, [name or "" for name in file.descriptions]))
     bands = np.flatnonzero([role != ColorInterp.alpha for role in file.colorinterp])
+    if numbers := _band_numbers(file):
+        image = image[: len(numbers)].assign_coords({band: numbers})
+        image, bands = image.drop_vars("band_name", errors="ignore"), np.arange(len(numbers))
     image = image.isel({band: bands.squeeze()}, drop=True)
     if file.crs or file.gcps[0] or not file.transform.is_identity:
         image.attrs["grid_mapping"] = "spatial_ref"
@@ -86,6 +89,17 @@ def _labelled(described: Any, file: Any) -> xr.Dataset:
     together = 1 if file.interleaving == Interleaving.band else file.count
     image.encoding = {"preferred_chunks": {band: together} | chunks}
     return image.to_dataset(name=IMAGE)
+
+
+def _band_numbers(file: Any) -> list[int]:
+    """For an image that `fill` or `reconstruct` wrote, the number that each band had in the input.
+
+    Some bands may have been left out, and the errors of the fills come after the last.
+    """
+    names = [name or "" for name in file.descriptions]
+    numbers = [n.removeprefix(f"{IMAGE}_") for n in names if not n.startswith(f"{IMAGE}_error")]
+    is_ours = file.tags().get("TIFFTAG_SOFTWARE", "").startswith("latent-stream")
+    return list(map(int, numbers)) if is_ours and all(map(str.isdecimal, numbers)) else []
 
 
 def _values(image: xr.DataArray, file: Any) -> xr.Variable:
