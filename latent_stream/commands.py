@@ -9,6 +9,7 @@ from __future__ import annotations
 import argparse
 import gc
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -38,6 +39,7 @@ def fit(args: argparse.Namespace) -> int:
 
 
 def apply(args: argparse.Namespace) -> int:
+    _check_output_is_given(args)
     source = args.input if len(args.input) > 1 else args.input[0]
     paths, compute = (args.model, source, args.output), _compute(args)
     if args.prefect:
@@ -61,6 +63,7 @@ def reconstruct(args: argparse.Namespace) -> int:
 
 
 def fill(args: argparse.Namespace) -> int:
+    _check_output_is_given(args)
     with _importing():
         from latent_stream.jobs.fill import run_fill
 
@@ -136,6 +139,25 @@ def _config(args: argparse.Namespace) -> Config:
     from latent_stream.config_file import load_config
 
     return load_config(getattr(args, "config", None), args.set)
+
+
+def _check_output_is_given(args: argparse.Namespace) -> None:
+    """Refuse `apply MODEL *.csv`, where the last of the inputs would be replaced as the output.
+
+    Files of the other formats are safe, since they show whether latent-stream wrote them.
+    """
+
+    def first_line(path: str) -> bytes | None:
+        if not (path.lower().endswith(".csv") and os.path.isfile(path)):
+            return None
+        with open(path, "rb") as file:
+            return file.readline(2**20).strip()
+
+    if (line := first_line(args.output)) and line in map(first_line, args.input):
+        raise InputError(
+            f"The output {args.output} has the same header as the input, so it looks like one more "
+            "input. Name the output last. If this file is to be replaced, delete it yourself."
+        )
 
 
 def _compute(args: argparse.Namespace) -> Compute:
