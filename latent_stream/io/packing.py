@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from latent_stream.errors import InputError
 
 RANGE_IS_PACKED = "valid_range_is_packed"
 """An attribute by which `import` tells what the type of a range told in the NetCDF file."""
+_SCALING = ("scale_factor", "add_offset")
 ATTRIBUTES = (
-    "scale_factor",
-    "add_offset",
+    *_SCALING,
     "_FillValue",
     "missing_value",
     "valid_range",
@@ -62,6 +62,8 @@ class Packing:
     """Bounds on the numbers after `wrap` and before scaling; values outside are missing."""
     wrap: int = 0
     """2ⁿ for signed integers of n bits that stand for unsigned ones, and −2ⁿ for the reverse."""
+    is_single: bool = field(default=False, compare=False, repr=False)
+    """Whether CF has the values unpack to float32: short integers, scaled by float32 attributes."""
 
     @classmethod
     def of(cls, attrs: Mapping[Any, Any], dtype: np.dtype) -> Packing:
@@ -75,7 +77,9 @@ class Packing:
                 m if np.iinfo(dtype).min <= m <= np.iinfo(dtype).max else m - wrap for m in marks
             }
         scale, offset = _number(attrs, "scale_factor", 1), _number(attrs, "add_offset", 0)
-        packing = cls(scale, offset, tuple(sorted(marks)), wrap=wrap)
+        types = {np.asarray(attrs[k]).dtype.name for k in _SCALING if k in attrs}
+        is_single = types == {"float32"} and dtype.itemsize <= 2
+        packing = cls(scale, offset, tuple(sorted(marks)), wrap=wrap, is_single=is_single)
         return replace(packing, valid=packing._stored_range(attrs, dtype))
 
     @classmethod
@@ -155,6 +159,13 @@ class Packing:
             values *= self.scale
             values += self.offset
         return values
+
+    def as_others_read(self, values: np.ndarray) -> np.ndarray:
+        """Decoded values with the rounding of readers that unpack in float32, as xarray does."""
+        if not (self.is_single and self.scale):
+            return values
+        counts = np.rint((values - self.offset) / self.scale).astype(np.float32)
+        return counts * np.float32(self.scale) + np.float32(self.offset)
 
     def integers(self, stored: np.ndarray) -> np.ndarray:
         """Stored integers with the sign that they stand for, and nothing else undone."""

@@ -56,7 +56,9 @@ def _run(model_path: str, path: str | list[str], output: Location, compute: Comp
     wanted = wanted_as_x(model, compute.memory, holds_y=False)
     inputs = new_inputs(model, open_source(path, model.stacker.samples.dims, wanted))
     check_calendar(model, trained["calendar"], inputs.samples)
-    matrix, blanks = inputs.matrix, _blanks(inputs)
+    # The model's mask says which cells it can fill. It takes no observed value away.
+    matrix = replace(inputs.matrix, x=tuple(replace(f, masks=()) for f in inputs.matrix.x))
+    blanks = _blanks(inputs)
     # A block's values are in memory three times at most: as filled, padded and encoded.
     row_bytes = 3 * sum(blank.nbytes for blank in blanks.values())
     job = OnePass(matrix, matrix.width, row_bytes, per_thread=filling_bytes(*ppca.loadings.shape))
@@ -108,7 +110,11 @@ def _filling(model: Model) -> tuple[tuple[Step, ...], Ppca]:
 def _blanks(inputs: Inputs) -> dict[str, xr.Variable]:
     """One blank sample of each variable, in a type that holds its values exactly, and its error."""
     fields = zip(inputs.features.by_variable, inputs.matrix.x, strict=True)
-    singles = [name for name, f in fields if f.packing.decoded_dtype(f.dtype) == np.float32]
+    singles = [
+        name
+        for name, f in fields
+        if f.packing.is_single or f.packing.decoded_dtype(f.dtype) == np.float32
+    ]
     blanks = blank_samples(inputs.samples, inputs.features, singles)
     all_axes = [inputs.samples, *inputs.features.by_variable.values()]
     taken = {*blanks, *(name for axes in all_axes for name in (*axes.dims, *axes.coords))}
@@ -120,6 +126,7 @@ def _blanks(inputs: Inputs) -> dict[str, xr.Variable]:
         blanks[error].attrs |= {
             k: v for k, v in blank.attrs.items() if k in ("units", "grid_mapping")
         }
+        blank.attrs["ancillary_variables"] = error
     return blanks
 
 
@@ -135,19 +142,22 @@ class Filling(Writing):
 
     def add(self, summary: int, block: Block) -> int:
         out = self.empty_chunk(block)
+        fields = list(zip(self.features.spans.items(), block.matrix.x, strict=True))
         for part in block.others(self.read.within(block.region).regions()):
             places = np.searchsorted(block.rows, part.rows)
             for tile in part.tiles():
                 values, errors = self._filled(tile)
-                summary += int(np.count_nonzero(np.isnan(tile.x) & ~np.isnan(values)))
-                for name, span in self.features.spans.items():
-                    out[name][places[tile.at]] = values[:, span]
+                gaps = np.isnan(tile.x)
+                summary += int(np.count_nonzero(gaps & ~np.isnan(values)))
+                for (name, span), field in fields:
+                    observed = field.packing.as_others_read(values[:, span])
+                    out[name][places[tile.at]] = np.where(gaps[:, span], values[:, span], observed)
                     out[f"{name}_error"][places[tile.at]] = errors[:, span]
         self.target.write(block.region, out)
         return summary
 
     def _filled(self, tile: Tile) -> tuple[np.ndarray, np.ndarray]:
-        """The values and their errors. Masked features and empty samples are NaN in both."""
+        """The values and their errors. Both are NaN in the gaps that cannot be filled."""
         values, errors = tile.x.astype(np.float64), np.zeros(tile.x.shape, np.float32)
         gaps = np.isnan(values)
         rows = (gaps & ~np.isnan(self.ppca.mean)).any(1)

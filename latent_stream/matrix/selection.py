@@ -91,7 +91,7 @@ class Selected:
     def choose(self, names: Sequence[str] | None, key: str, taken: Collection[Any]) -> list[str]:
         """The variables that the setting `key` names, or else the only one not `taken`."""
         if names is None:
-            names = [name for name in self.source.data_variables if name not in taken]
+            names = candidates(self.source, taken)
             if len(names) != 1:
                 raise InputError(
                     f"{self.source.name} has {len(names)} data variables that could be {key[0]} "
@@ -259,8 +259,9 @@ class Selected:
         """A variable as a matrix. By default all its other dimensions are features."""
         array, packing = self.source.stored(name, self.absent_is_missing)
         if array.dtype.kind not in "biuf":
+            kind = "text" if array.dtype.kind in "STU" else array.dtype
             raise InputError(
-                f"'{name}' holds {array.dtype} values, not real numbers. "
+                f"'{name}' holds {kind} values, not real numbers. "
                 "Choose a numeric variable; class labels go with model.method = plsda."
             )
         if len(self.positions(name)) < len(array.shape):
@@ -317,6 +318,14 @@ class Selected:
                 f"the lengths differ ({length} and {len(own)})."
             )
         return own
+
+
+def candidates(source: Source, taken: Collection[Any]) -> list[str]:
+    """The data variables that are not `taken`, nor the errors or flags of one of those left."""
+    names = [name for name in source.data_variables if name not in taken]
+    lists = (source.variables[name].attrs.get("ancillary_variables", "") for name in names)
+    ancillary = {word for own in lists for word in str(own).split()}
+    return [name for name in names if name not in ancillary] or names
 
 
 def mask_name(variable: str) -> str:

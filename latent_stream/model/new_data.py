@@ -25,7 +25,7 @@ from latent_stream.matrix.responses import (
     numeric_responses,
     with_sample_dims,
 )
-from latent_stream.matrix.selection import Selected, mask_name
+from latent_stream.matrix.selection import Selected, candidates, mask_name
 from latent_stream.model.fitted import Model
 from latent_stream.model.samples import GIVEN_WEIGHT
 from latent_stream.preprocessing.building import step_times
@@ -115,7 +115,7 @@ def _matched(
     names = list(columns.by_variable)
     if len(names) == 1 and names[0] not in source.variables:
         # With one variable on each side, its name does not matter.
-        offered = [n for n in source.data_variables if n not in settings.helper_variables]
+        offered = candidates(source, settings.helper_variables)
         names = offered if len(offered) == 1 else names
     for name in names:
         source.require(name, "one of the model's")

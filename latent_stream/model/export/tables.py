@@ -16,6 +16,7 @@ import xarray as xr
 from latent_stream.coords.labels import show
 from latent_stream.coords.lazy import on_demand
 from latent_stream.errors import InputError
+from latent_stream.matrix.coordinates import INPUT_LENGTH
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.export.blocks import Region, regions
 from latent_stream.model.stacker import Stacker, read_stacker
@@ -45,7 +46,10 @@ class Table:
         """The labels of the rows, and then the figures. Positions stand in for absent labels."""
         coords = self.result.coords.variables
         labels = {n: c for n, c in coords.items() if c.dims and set(c.dims) <= set(self.sizes)}
-        axes = {dim: labels.get(dim, _positions(dim, n)) for dim, n in self.sizes.items()}
+        axes = {
+            dim: labels.pop(_axis_name(self.result, dim), _positions(dim, n))
+            for dim, n in self.sizes.items()
+        }
         return axes | labels | {name: self.result.variables[name] for name in self.names}
 
     def width(self, variable: xr.Variable) -> int:
@@ -57,13 +61,21 @@ class Table:
 
     @cached_property
     def headings(self) -> list[str]:
-        """Such as `scores_2`. A table of one variable of data has that variable's own labels."""
-        is_data = len(self.names) == 1 and "layout" not in self.result.attrs["latent_stream"]
+        """Such as `scores_2`. A table of one variable of data has that variable's own labels.
+
+        The errors of that variable's fills then have headings such as `pH_error`.
+        """
+        first = str(self.names[0])
+        is_data = "layout" not in self.result.attrs["latent_stream"]
+        is_data &= set(self.names) <= {first, f"{first}_error"}
         found = []
         for name, variable in self.variables.items():
             dims = [dim for dim in variable.dims if dim not in self.sizes]
-            is_bare = is_data and dims and dims[0] in self.result.coords
-            found += headings(self.result, [] if is_bare else [str(name)], dims)
+            if is_data and dims and dims[0] in self.result.coords:
+                ending = str(name).removeprefix(first)
+                found += [heading + ending for heading in headings(self.result, [], dims)]
+            else:
+                found += headings(self.result, [str(name)], dims)
         seen: Counter[str] = Counter()
         for place, heading in enumerate(found):
             seen[heading] += 1
@@ -82,6 +94,12 @@ class Table:
             yield block
 
 
+def _axis_name(result: xr.Dataset, dim: Hashable) -> Hashable:
+    """What labels a dimension. One that was narrowed without labels keeps its input's positions."""
+    coords = result.coords.variables.items()
+    return next((n for n, c in coords if c.dims == (dim,) and INPUT_LENGTH in c.attrs), dim)
+
+
 def _positions(dim: Hashable, size: int) -> xr.Variable:
     """0, 1, 2, … as a variable that takes no memory."""
     return on_demand(
@@ -91,7 +109,7 @@ def _positions(dim: Hashable, size: int) -> xr.Variable:
 
 def headings(result: xr.Dataset, prefix: list[str], dims: Sequence[Hashable]) -> list[str]:
     """A name for each combination of the labels of `dims`."""
-    labels = [[_short(label) for label in result[dim].values] for dim in dims]
+    labels = [[_short(label) for label in result[_axis_name(result, dim)].values] for dim in dims]
     return ["_".join([*prefix, *own]) for own in itertools.product(*labels)]
 
 
