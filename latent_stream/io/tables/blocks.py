@@ -88,7 +88,9 @@ def check_room(file: object, width: int, column_bytes: int, memory: int | None) 
 
 
 def tidy_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).translate(_PLAIN).split())
+    if not name.isascii() or "\0" in name:
+        name = unicodedata.normalize("NFC", name).translate(_PLAIN)
+    return " ".join(name.split())
 
 
 def name_key(name: str) -> str:

@@ -42,10 +42,23 @@ _STATUS = (
 )
 _SPECIAL = rf"[^a-z].*|inf.*|{_EMPTY}|{_STATUS}"
 _SWAP_MARKS = bytes.maketrans(b".,", b",.")
+_FEW_CELLS, _FEW_BYTES = 32, 2**12  # round figures, which hold the words above a spectrum
 
 
 def matches(cells: pa.Array, pattern: str) -> np.ndarray:
     """Which cells are `pattern` from end to end, in any letter case."""
+    if len(cells) <= _FEW_CELLS and cells.nbytes <= _FEW_BYTES:
+        return _few_matches(tuple(cells.to_pylist()), pattern).copy()
+    return _matches(cells, pattern)
+
+
+@lru_cache(maxsize=256)
+def _few_matches(cells: tuple[str | None, ...], pattern: str) -> np.ndarray:
+    """Arrow compiles a pattern in each call, and thousands of files may have the same header."""
+    return _matches(pa.array(cells, pa.string()), pattern)
+
+
+def _matches(cells: pa.Array, pattern: str) -> np.ndarray:
     regex = f"(?is)^(?:{pattern})$"
     found = pc.match_substring_regex(cells, regex) if pattern else pc.equal(cells, "")
     return found.fill_null(False).to_numpy(zero_copy_only=False)

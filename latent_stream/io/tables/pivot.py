@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -26,10 +27,15 @@ Cells = tuple[np.ndarray, np.ndarray, pa.Array]
 class Numbering(dict[str, int]):
     """Gives texts the numbers 0, 1, 2 and so on, in the order in which they first appear."""
 
+    _latest: tuple[pa.Array, np.ndarray] | None = None
+
     def of(self, text: pa.Array) -> np.ndarray:
-        words = text.dictionary_encode()
-        numbers = [self.setdefault(word, len(self)) for word in words.dictionary.to_pylist()]
-        return np.array(numbers, np.int64)[words.indices.to_numpy()]
+        """The number of each cell. The wavelengths of one file after another are looked up once."""
+        if self._latest is None or not text.equals(self._latest[0]):
+            words = text.dictionary_encode()
+            numbers = [self.setdefault(word, len(self)) for word in words.dictionary.to_pylist()]
+            self._latest = text, np.array(numbers, np.int64)[words.indices.to_numpy()]
+        return self._latest[1]
 
 
 class Pivot:
@@ -42,7 +48,8 @@ class Pivot:
         with pa.ipc.new_stream(self._unsorted, _SCHEMA) as writer:
             for part in cells:
                 batch = pa.record_batch(list(part), schema=_SCHEMA)
-                writer.write_batch(batch.filter(pc.not_equal(batch["text"], "")))
+                is_filled = pc.not_equal(batch["text"], "").fill_null(False)
+                writer.write_batch(batch.filter(is_filled) if is_filled.false_count else batch)
 
     def table(
         self, file: str, labels: list[str], order: np.ndarray, names: list[str], block_bytes: int
@@ -72,12 +79,15 @@ class Pivot:
         with pa.OSFile(self._unsorted) as stream, pa.ipc.new_file(self._sorted, _SCHEMA) as writer:
             for batch in pa.ipc.open_stream(stream):
                 rows = row_of[batch["sample"].to_numpy()]
-                by_run = np.argsort(rows // length, kind="stable")
-                batch = pa.record_batch([rows, *batch.columns[1:]], schema=_SCHEMA).take(by_run)
-                found = np.unique(rows[by_run] // length, return_index=True, return_counts=True)
-                for run, start, size in zip(*found, strict=True):
-                    writer.write_batch(batch.slice(start, size))
-                    runs[run].append(count)
+                batch = pa.record_batch([rows, *batch.columns[1:]], schema=_SCHEMA)
+                run_of = rows // length
+                if (run_of[1:] < run_of[:-1]).any():
+                    by_run = np.argsort(run_of, kind="stable")
+                    batch, run_of = batch.take(by_run), run_of[by_run]
+                starts = np.flatnonzero(np.diff(run_of, prepend=-1))
+                for start, stop in itertools.pairwise([*starts, len(rows)]):
+                    writer.write_batch(batch[start:stop])
+                    runs[run_of[start]].append(count)
                     count += 1
         os.remove(self._unsorted)
         return runs

@@ -54,14 +54,15 @@ def only_samples(blocks: Iterable[Block], names: list[str], *, to_the_end: bool)
 
 def _blank_or_header(block: Block, names: list[str]) -> np.ndarray:
     """Rows with nothing in them, and the header again where exports were joined end to end."""
-    found, first = np.zeros(len(block.lines), bool), pc.utf8_lower(as_text(block.columns[0]))
+    found = np.zeros(len(block.lines), bool)
+    lengths = pc.utf8_length(as_text(block.columns[0])).to_numpy()
     for expected in ([""] * len(names), names):
-        rows = np.arange(len(found))
-        for position, (cells, name) in enumerate(zip(block.columns, expected, strict=True)):
-            cells = pc.utf8_lower(as_text(cells.take(rows))) if position else first
-            rows = rows[pc.equal(cells, name.lower()).to_numpy(zero_copy_only=False)]
+        rows = np.flatnonzero(lengths == len(expected[0].lower()))
+        for cells, name in zip(block.columns, expected, strict=True):
             if not len(rows):
                 break
+            text = pc.utf8_lower(as_text(cells.take(rows)))
+            rows = rows[pc.equal(text, name.lower()).to_numpy(zero_copy_only=False)]
         found[rows] = True
     return found
 

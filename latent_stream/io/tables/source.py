@@ -126,7 +126,7 @@ def _import(
     folder: TemporaryCopy,
 ) -> tuple[Options, Summary]:
     is_small = sum(file.fs.size(file.path) or 0 for file in files) < _BLOCK_BYTES // 8
-    if not is_small:
+    if not is_small and TemporaryCopy.count() > 1:
         gc.collect()  # a source refers to itself, so only this frees the copies of earlier calls
     room = _room(files[0], wanted.memory, is_small=is_small)
     with tempfile.TemporaryDirectory(dir=folder.path) as scratch:

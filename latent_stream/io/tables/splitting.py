@@ -6,6 +6,8 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -37,17 +39,18 @@ def split_head(file: str, head: list[str], options: Options) -> tuple[str, list[
     declared = re.match(r'"?sep=(.)', head[0], re.IGNORECASE) if head else None
     if declared:
         head = ["\n", *head[1:]]
+    head = _without_spare_numbers(head, options)
     # A lone quote in a comment would otherwise swallow the lines below it.
     head = [line.replace('"', "") if re.match(SENTENCE, line) else line for line in head]
-    head = _without_spare_numbers(head, options)
     given = options.delimiter or (declared[1] if declared else None)
-    delimiter = (
-        _DELIMITER_NAMES.get(given, given) if given else _find_delimiter(file, head, options)
+    split = cache(partial(_rows, file))  # the search for a delimiter often splits the same lines
+    delimiter = _DELIMITER_NAMES.get(given or "", given) or _find_delimiter(
+        file, head, options, split
     )
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\n\r':
         raise InputError(f"--delimiter takes one character, 'tab' or 'space', not {given!r}.")
     check_columns(head, delimiter, file, 1)
-    return delimiter, _rows(file, head, delimiter)
+    return delimiter, split(tuple(head), delimiter)
 
 
 def _without_spare_numbers(head: list[str], options: Options) -> list[str]:
@@ -60,7 +63,7 @@ def _without_spare_numbers(head: list[str], options: Options) -> list[str]:
     return head[: start + _ENOUGH_NUMBER_LINES]
 
 
-def _rows(file: str, head: list[str], delimiter: str) -> list[Row]:
+def _rows(file: str, head: tuple[str, ...], delimiter: str) -> list[Row]:
     reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
     spans, start = [], 1
     try:
@@ -78,7 +81,9 @@ def _rows(file: str, head: list[str], delimiter: str) -> list[Row]:
     return read_rows(spans)
 
 
-def _find_delimiter(file: str, head: list[str], options: Options) -> str:
+def _find_delimiter(
+    file: str, head: list[str], options: Options, split: Callable[[tuple[str, ...], str], list[Row]]
+) -> str:
     """Of the delimiters that split most lines, the one that gives the most numeric cells."""
     lines = [line for line in head[(options.header_line or 1) - 1 :] if line.strip()]
     lines = [line for line in lines if not COMMENT_MARK.match(line.lstrip())] or lines
@@ -88,7 +93,7 @@ def _find_delimiter(file: str, head: list[str], options: Options) -> str:
         for delimiter in (d for d in candidates if any(d in line for line in lines)):
             check_columns(head, delimiter, file, 1)
             try:
-                rows = _rows(file, lines, delimiter)
+                rows = split(tuple(lines), delimiter)
             except InputError:  # a wide table is one overlong cell to the wrong delimiter
                 is_refused = True
                 continue

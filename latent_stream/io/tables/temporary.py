@@ -13,6 +13,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 _PREFIX = "latent-stream-table-"
+_HELD: weakref.WeakSet[TemporaryCopy] = weakref.WeakSet()
 
 
 class TemporaryCopy:
@@ -28,6 +29,12 @@ class TemporaryCopy:
         lock = _lock(self.path)
         lock.acquire()
         weakref.finalize(self, _remove, self.path, lock, os.getpid())
+        _HELD.add(self)
+
+    @staticmethod
+    def count() -> int:
+        """How many such folders this process holds."""
+        return len(_HELD)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> TemporaryCopy:
         return self

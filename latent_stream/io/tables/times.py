@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -68,7 +69,8 @@ class TimeParser:
 
     def __init__(self, column: Iterable[Cells], options: Options, date_format: str | None) -> None:
         self._timezone, self._format = options.timezone, date_format
-        self._order = options.date_order or (None if date_format else _find_order(column))
+        # Finding the order takes a pass over the column, which ISO dates are spared.
+        self._order = cache(lambda: options.date_order or _find_order(column))
         self._last_wall = self._last_utc = NOT_A_TIME
         self.is_utc = bool(options.timezone)
         self._zoned: bool | None = None
@@ -78,7 +80,7 @@ class TimeParser:
         if self._format:
             times, zoned = _read_formatted(cells, self._format)
         else:
-            times, zoned = _read_iso(cells.text) or _read_written(cells, self._order)
+            times, zoned = _read_iso(cells.text) or _read_written(cells, self._order())
         cells.refuse(
             filled & (times == NOT_A_TIME),
             "is not a date that can be read, between the years 1678 and 2261. Correct it, give "
