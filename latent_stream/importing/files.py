@@ -17,8 +17,8 @@ import zarr
 from latent_stream.errors import InputError
 from latent_stream.io.formats import FORMATS, SIGNATURE_BYTES, expand_glob, format_of
 from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.output.storing import store_tables
 from latent_stream.io.tables.reading import open_tables
-from latent_stream.io.tables.storing import store_tables
 from latent_stream.storage.faults import opening, writing
 from latent_stream.storage.header import FORMAT_VERSION
 from latent_stream.storage.location import Location

@@ -14,7 +14,7 @@ from fitting import save
 from grids import command, grid  # noqa: F401
 
 from latent_stream.importing.files import import_files
-from latent_stream.io.tables import parquet
+from latent_stream.io.tables.parsing import parquet
 
 FIT = ["fit", "--set=x.store=in", "--set=model.n_components=2"]
 COMMANDS = {

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import itertools
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
+from latent_stream.io.tables.numbers import as_text
 
 SAMPLE_CELLS = 200
 """This many cells from the top of a column tell dates, text and numbers apart."""
-_PLAIN = {0: None, 0xFEFF: None} | {ord(c) + 0xFEE0: c for c in "0123456789."}
-"""Names lose NULs and byte-order marks, and their full-width digits become plain ones."""
+FEWEST_ROWS = 64
+"""A block has at least this many rows, since each of its columns has a fixed cost."""
 _ALWAYS_ALLOWED = 2**24  # so that a small job gets as far as its plan, which names a budget
 
 
@@ -45,6 +46,15 @@ class Block:
 
     def cell(self, row: int, column: int) -> str:
         return str(self.columns[column][row].as_py()).strip()
+
+    def text(self, columns: list[int]) -> pa.Array:
+        """The text of some columns, joined by spaces."""
+        return joined([as_text(self.columns[n]) for n in columns])
+
+    def refuse_empty(self, text: pa.Array, problem: str) -> None:
+        """Raise an error about the first row whose cell in `text` is empty, if there is one."""
+        if (row := pc.index(text, "").as_py()) >= 0:
+            raise InputError(f"{self.origin.at(self.lines[row])} {problem}")
 
     def filter(self, keep: np.ndarray) -> Block:
         mask = pa.array(keep)
@@ -77,6 +87,19 @@ class TableFile:
         begun = [itertools.chain([first] if first else [], rest)]
         return first, replace(self, blocks=lambda: begun.pop() if begun else self.blocks())
 
+    def no_rows(self) -> InputError:
+        return InputError(f"{self.origin.file} has a header but no rows. Export it again.")
+
+
+def joined(columns: list[pa.Array]) -> pa.Array:
+    """Columns of text joined by spaces, such as a date and a time."""
+    return as_text(pc.binary_join_element_wise(*columns, " ")) if len(columns) > 1 else columns[0]
+
+
+def name_of_all(files: Sequence[object]) -> str:
+    """What a message calls some files that are read as one table."""
+    return f"{files[0]} and the other files" if len(files) > 1 else str(files[0])
+
 
 def check_room(file: object, width: int, column_bytes: int, memory: int | None) -> None:
     """Refuse a table of `width` columns if reading it would take more than `memory` bytes."""
@@ -85,14 +108,3 @@ def check_room(file: object, width: int, column_bytes: int, memory: int | None) 
             f"Reading the {width:,} columns of {file} takes about {needed >> 20} MiB, and the "
             f"budget leaves {max(memory, 0) >> 20} MiB. Raise compute.memory, or import it."
         )
-
-
-def tidy_name(name: str) -> str:
-    if not name.isascii() or "\0" in name:
-        name = unicodedata.normalize("NFC", name).translate(_PLAIN)
-    return " ".join(name.split())
-
-
-def name_key(name: str) -> str:
-    """Two spellings of one column's name have the same key."""
-    return tidy_name(name).casefold()

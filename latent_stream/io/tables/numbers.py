@@ -118,6 +118,17 @@ def with_decimal_point(cells: pa.Array, decimal: str) -> pa.Array:
     return pc.if_else(is_number(text, decimal), _with_point(text, decimal), text)
 
 
+def runs_one_way(numbers: np.ndarray) -> bool:
+    """Whether there are several numbers, which only rise or only fall, as those of an axis do."""
+    steps = np.diff(numbers)
+    return len(steps) > 0 and bool((steps > 0).all() or (steps < 0).all())
+
+
+def counts_up(numbers: np.ndarray) -> bool:
+    """Whether the numbers go up in ones from 0 or 1, as those of rows do."""
+    return bool(numbers[0] in (0, 1) and (numbers[1:] - numbers[:-1] == 1).all())
+
+
 def _read_mixed(
     cells: pa.Array, decimal: str, missing: Sequence[str]
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -1,8 +1,8 @@
 """Files of any table format and shape, as tables that have a row for each sample.
 
-The stages of the reader are: a format gives blocks of rows (`delimited`, `parquet`, `workbook`);
-a shape is turned into rows of samples (`transposed`, `long`, `monthly`); each column gets its role
-(`roles`); and the arrays are written (`storing`). This file runs the first two.
+The reader has four stages, and a folder for each: `parsing` gives a file's blocks of rows, `shapes`
+turns them into a row for each sample, `columns` gives each column its role, and `output` writes the
+arrays. This file runs the first two, and `output.storing` the others.
 """
 
 from __future__ import annotations
@@ -10,16 +10,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import TableFile, name_key
-from latent_stream.io.tables.delimited import open_delimited
+from latent_stream.io.tables.blocks import TableFile
+from latent_stream.io.tables.columns.header import renamed
 from latent_stream.io.tables.formats import table_format
-from latent_stream.io.tables.header import renamed
-from latent_stream.io.tables.long import refuse_long_table, widened
-from latent_stream.io.tables.monthly import find_calendar
+from latent_stream.io.tables.names import name_key, name_keys
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.parquet import open_parquet
-from latent_stream.io.tables.transposed import refuse_columns_as_samples, transposed
-from latent_stream.io.tables.workbook import open_workbook
+from latent_stream.io.tables.parsing.delimited import open_delimited
+from latent_stream.io.tables.parsing.parquet import open_parquet
+from latent_stream.io.tables.parsing.workbook import open_workbook
+from latent_stream.io.tables.shapes.long import refuse_long_table, widened
+from latent_stream.io.tables.shapes.monthly import find_calendar
+from latent_stream.io.tables.shapes.transposed import refuse_columns_as_samples, transposed
 from latent_stream.storage.location import Location
 
 
@@ -72,5 +73,5 @@ def _still_there(
     names: tuple[str, ...], before: list[TableFile], after: TableFile
 ) -> tuple[str, ...]:
     """The names of an option, less those of columns that a change of shape has used up."""
-    gone = {name_key(n) for table in before for n in table.names} - set(map(name_key, after.names))
+    gone = {name_key(n) for table in before for n in table.names} - name_keys(after.names)
     return tuple(name for name in names if name_key(name) not in gone)

@@ -18,11 +18,12 @@ from latent_stream.coords.axes import time_dims
 from latent_stream.errors import InputChangedError, InputError
 from latent_stream.io.arrays import Selection, Stored, lazy_variable
 from latent_stream.io.source import Source, default_sample_dims, unindexed_dataset
-from latent_stream.io.tables.blocks import name_key
-from latent_stream.io.tables.job_roles import options_for
+from latent_stream.io.tables.blocks import name_of_all
+from latent_stream.io.tables.columns.job_roles import options_for
+from latent_stream.io.tables.names import name_key
 from latent_stream.io.tables.options import Options, Summary
+from latent_stream.io.tables.output.storing import store_tables
 from latent_stream.io.tables.reading import open_tables
-from latent_stream.io.tables.storing import store_tables
 from latent_stream.io.tables.temporary import TemporaryCopy
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.io.zarr_array import ZarrArray
@@ -42,7 +43,7 @@ def open_table_source(
     files: list[Location], sheet: str | None, dims: Sequence[str] | None, wanted: Wanted
 ) -> Source:
     """The files, joined in their order. `dims` are the sample dimensions, where they are known."""
-    name = str(files[0]) + (" and the other files" if len(files) > 1 else "")
+    name = name_of_all(files)
     folder, versions = TemporaryCopy(), list(map(_version, files))
     dim, wanted = _paired_with_x(dims, wanted)
     with _naming_import(), writing(f"a copy of {name} in {tempfile.gettempdir()}"):

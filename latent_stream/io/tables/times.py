@@ -67,8 +67,8 @@ def may_count_days(values: np.ndarray) -> bool:
 class TimeParser:
     """Reads the runs of one column, in order, as nanoseconds since 1970."""
 
-    def __init__(self, column: Iterable[Cells], options: Options, date_format: str | None) -> None:
-        self._timezone, self._format = options.timezone, date_format
+    def __init__(self, column: Iterable[Cells], options: Options) -> None:
+        self._timezone, self._format = options.timezone, options.date_format
         # Finding the order takes a pass over the column, which ISO dates are spared.
         self._order = cache(lambda: options.date_order or _find_order(column))
         self._last_wall = self._last_utc = NOT_A_TIME

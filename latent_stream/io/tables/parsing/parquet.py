@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 
 from latent_stream.errors import InputError
 from latent_stream.input_limits import COLUMNS
-from latent_stream.io.tables.blocks import Block, Origin, TableFile, check_room, name_key, tidy_name
+from latent_stream.io.tables.blocks import FEWEST_ROWS, Block, Origin, TableFile, check_room
+from latent_stream.io.tables.names import name_key, name_keys, tidy_name
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.storage.faults import is_disk_full, is_transient
 from latent_stream.storage.location import Location
 
 _CELL_BYTES = 4  # of a float32, to turn the size of a block into a number of cells
 _COLUMN_BYTES = 24_000  # the peak for each column of a wide table given as a store, as measured
-_FEWEST_ROWS = 64  # in a block, since each column of a block has a fixed cost
 SLAB_COLUMNS = 64
 """Arrow holds a page of up to 1 MiB for each column that it reads, so this many take 64 MiB.
 
@@ -40,7 +40,7 @@ def open_parquet(
     with _opened(file) as reader:
         check_room(file, reader.metadata.num_columns, _COLUMN_BYTES, memory)
         schema = reader.schema_arrow
-        dropped = {name_key(name) for name in options.drop}
+        dropped = name_keys(options.drop)
         binary = [f.name for f in schema if _is_binary(f.type) and name_key(f.name) not in dropped]
         unreadable = [name for name in binary if not _holds_text(reader, name)]
         ids, counter = _pandas_index(schema, reader.metadata.num_rows)
@@ -107,7 +107,7 @@ def _is_binary(kind: pa.DataType) -> bool:
 def _holds_text(reader: pq.ParquetFile, name: str) -> bool:
     """Whether a binary column starts with UTF-8, as the text that some programs write does."""
     try:
-        for batch in itertools.islice(reader.iter_batches(_FEWEST_ROWS, columns=[name]), 1):
+        for batch in itertools.islice(reader.iter_batches(FEWEST_ROWS, columns=[name]), 1):
             _simple(batch.column(0))
     except pa.ArrowInvalid:
         return False
@@ -137,7 +137,7 @@ def _runs(
 ) -> Iterator[list[pa.Array]]:
     """Consecutive runs of rows, each as a list of columns."""
     names = reader.schema_arrow.names
-    length = max(_FEWEST_ROWS, block_bytes // (_CELL_BYTES * len(names)))
+    length = max(FEWEST_ROWS, block_bytes // (_CELL_BYTES * len(names)))
     groups = range(reader.num_row_groups)
     longest = max((reader.metadata.row_group(n).num_rows for n in groups), default=0)
     width = min(max(block_bytes >> 17, SLAB_COLUMNS // 4), SLAB_COLUMNS)

@@ -8,11 +8,11 @@ import numpy as np
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, TableFile
-from latent_stream.io.tables.header import Header, read_header
-from latent_stream.io.tables.index import counts_rows, find_index
+from latent_stream.io.tables.columns.header import Header, read_header
+from latent_stream.io.tables.columns.index import counts_rows, find_index
+from latent_stream.io.tables.columns.roles import IDENTIFY, Roles, first_roles
 from latent_stream.io.tables.numbers import as_text, is_number
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.roles import IDENTIFY, Roles, first_roles
 from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
 from latent_stream.io.tables.wanted import Wanted
 
@@ -96,7 +96,7 @@ def _is_plain(first: Block, column: int, roles: Roles, wanted: Wanted) -> bool:
     if looks_like_date(text).any():
         cells = Cells(text, first.origin.decimal, str)
         try:
-            TimeParser([cells], Options(), None).read(cells)
+            TimeParser([cells], Options()).read(cells)
         except InputError:
             return False
     return True

@@ -13,25 +13,21 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import Block, TableFile, name_key, tidy_name
-from latent_stream.io.tables.numbers import read_numbers
+from latent_stream.io.tables.blocks import Block, TableFile
+from latent_stream.io.tables.names import AXIS_WORD, UNIT, name_key, name_keys, tidy_name, unnamed
+from latent_stream.io.tables.numbers import read_numbers, runs_one_way
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)
 
-UNIT = r"nm|[µμum]m|cm\^?-1|cm⁻¹|1/cm|ppm|[km]?hz|k?ev|m/z"
-_AXIS = r"wave[ _]?(?:length|number)s?|wellen(?:länge|zahl)|lambda|λ|wl|wvl|wn|nm"
-AXIS_NAME = re.compile(
-    rf"(?:{_AXIS}|(?:raman|chemical)[ _]?shift|2[ _]?theta|cm\^?-1|cm⁻¹|1/cm|m/z)(?:[^a-z].*)?"
-    r"|.*[(\[](?:nm|cm\^?-1|cm⁻¹|1/cm)[)\]]"
-)
-"""The name, in lower case, of a column that holds the axis of a spectrum."""
 _POSITION = re.compile(
     r"([^\W\d_]+[ _.]?)?([-+]?\d(?:[\d.,' ]*\d)?(?:e[-+]?\d+)?)[ _.]?[(\[]?" rf"({UNIT})?[)\]]?",
     re.IGNORECASE,
 )
-_SPECTRAL_PREFIX = re.compile(rf"(?:{_AXIS}|[awx]|abs|nir|mir|refl?|band|spc)[ _.]?", re.IGNORECASE)
+_SPECTRAL_PREFIX = re.compile(
+    rf"(?:{AXIS_WORD}|[awx]|abs|nir|mir|refl?|band|spc)[ _.]?", re.IGNORECASE
+)
 _FEWEST_PREFIXED, _FEWEST_WITH_ANY_PREFIX = 10, 50
 """Rules of thumb. Tags such as TI101 to TI130 are not an axis, and seldom run evenly for longer."""
 
@@ -96,10 +92,6 @@ def read_header(file: TableFile) -> Header:
     return replace(header, names=[name or unnamed(n) for n, name in enumerate(file.names)])
 
 
-def unnamed(column: int) -> str:
-    return f"unnamed_{column + 1}"
-
-
 def with_positions(names: list[str], decimal: str) -> Header:
     """Read names as positions, with whichever decimal mark reads the most of them.
 
@@ -127,8 +119,7 @@ def _is_axis(prefix: str, numbers: np.ndarray) -> bool:
     if len(numbers) < _FEWEST_PREFIXED or (numbers.min() in (0, 1) and abs(steps).min() == 1):
         return False
     is_even = len(numbers) >= _FEWEST_WITH_ANY_PREFIX and np.ptp(steps) < abs(steps).min()
-    runs_one_way = (steps > 0).all() or (steps < 0).all()
-    return bool(runs_one_way and (is_even or _SPECTRAL_PREFIX.fullmatch(prefix)))
+    return bool(runs_one_way(numbers) and (is_even or _SPECTRAL_PREFIX.fullmatch(prefix)))
 
 
 def refuse_duplicates(file: TableFile, header: Header, options: Options) -> None:
@@ -160,7 +151,7 @@ def aligned_blocks(files: list[TableFile], options: Options) -> Iterator[Block]:
 def _align(files: list[TableFile], headers: list[Header], options: Options) -> list[list[int]]:
     """For each file, where its columns are in the order of the first file's."""
     keys = headers[0].keys
-    dropped = {name_key(name) for name in options.drop}
+    dropped = name_keys(options.drop)
     orders = []
     for file, header in zip(files, headers, strict=True):
         own = {key: column for column, key in enumerate(header.keys)}

@@ -12,20 +12,20 @@ import numpy as np
 import pyarrow as pa
 import zarr
 
-from latent_stream.errors import InputError
-from latent_stream.io.tables import labels
-from latent_stream.io.tables.blocks import Block, TableFile, name_key, tidy_name
-from latent_stream.io.tables.header import Header, aligned_blocks, read_header
-from latent_stream.io.tables.index import find_index
+from latent_stream.io.tables.blocks import Block, TableFile
+from latent_stream.io.tables.columns.header import Header, aligned_blocks, read_header
+from latent_stream.io.tables.columns.index import find_index
+from latent_stream.io.tables.columns.roles import IDENTIFY, ColumnProfile, Roles, first_roles
+from latent_stream.io.tables.names import name_key, tidy_name
 from latent_stream.io.tables.numbers import Kind, as_text, matches
 from latent_stream.io.tables.options import Options, Summary, listed
-from latent_stream.io.tables.roles import IDENTIFY, TIME_NAME, ColumnProfile, Roles, first_roles
+from latent_stream.io.tables.output import labels
+from latent_stream.io.tables.output.time_columns import TimeColumns
 from latent_stream.io.tables.writing import Appender, samples_per_chunk, write_array
 from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)
 
-_CLOCK_NAME = re.compile(r"(time|(uhr)?zeit)\b.*")
 _MOST_FILE_NOTES = 3  # the files of one import are mostly alike, so more would only repeat these
 _MOST_RESPONSE_COLUMNS = 200  # a wider table has features, and is spared the check
 _LONGEST_NAME = 60  # an array's name is a file name: 255 bytes, at up to 4 for each character
@@ -56,7 +56,7 @@ def store_tables(
             writer = writer or new_writer(profile.roles())
             writer.add(block, values)
         if writer is None:
-            raise InputError(f"{files[0].origin.file} has a header but no rows. Export it again.")
+            raise files[0].no_rows()
         roles = profile.roles()
         profile.check(roles)
         if roles != writer.roles:
@@ -161,8 +161,8 @@ class _Writer:
                 self._notes.append(f"Labels, not features, as they {reason}: {listed(kept)}.")
         for column in roles.classes:
             if column not in profile.named_labels:
-                labels.refuse_similar_classes(self._column([column]))
-            self._write(self._names[column], labels.read_classes(self._column([column])))
+                labels.refuse_similar_classes(self._spill.column([column]))
+            self._write(self._names[column], labels.read_classes(self._spill.column([column])))
         for name in (*variables, *(self._names[n] for n in profile.y)) if coordinates else ():
             self._group[name].attrs["coordinates"] = " ".join(coordinates)
         for column, name in self._names.items():
@@ -191,64 +191,27 @@ class _Writer:
         attrs = {"units": units.pop()} if units else {}
         write_array(self._group, "feature", ("feature",), positions, attrs)
 
-    def _column(self, columns: list[int]) -> labels.Column:
-        return partial(self._spill.cells, columns)
-
     def _write_labels(self, named: list[int]) -> list[int]:
         """Write the `sample` coordinate and the others, and return the columns of the others."""
-        names, options = self._header.names, self._options
-        index, others = self.roles.index, self.roles.labels
-        dated = [n for n in others if n not in named and self._is_time([n], is_index=False)]
-        # A time such as 18.00.00 also looks like a date.
-        clocks = [clock for n in dated for clock in self._time_of_day(n, named)]
-        dated = [n for n in dated if n not in clocks]
-        if not index and len(dated) == 1:
-            index = dated + self._time_of_day(dated[0], named)
-            others = [n for n in others if n not in index]
-            self._notes.append(
-                f"The times in {listed([names[n] for n in index])} label the samples."
-            )
+        times = TimeColumns(self._spill, self._header.names, self.roles, self._options, named)
+        index = self.roles.index or times.as_index()
+        if index and not self.roles.index:
+            names = [self._header.names[n] for n in index]
+            self._notes.append(f"The times in {listed(names)} label the samples.")
         if index:
-            column = self._column(index)
-            labels.refuse_gaps(column)
-            if self._is_time(index, is_index=True):
-                self._write(self._dim, labels.read_times(column, options, options.date_format))
-            else:
-                self._write(self._dim, labels.read_plain(column, floats=True))
+            labels.refuse_gaps(self._spill.column(index))
+            is_time = times.holds_times(index, is_index=True)
+            self._write(self._dim, self._label(index, is_time=is_time, floats=True))
+        others = [n for n in self.roles.labels if n not in index]
         for n in others:
-            if n in dated:
-                label = labels.read_times(self._column([n]), options, options.date_format)
-            else:
-                label = labels.read_plain(self._column([n]), floats=n not in named)
+            label = self._label([n], is_time=n in times.dated, floats=n not in named)
             self._write(self._names[n], label)
         return others
 
-    def _time_of_day(self, date: int, named: list[int]) -> list[int]:
-        """A column beside one of bare dates, if it gives the times that those lack."""
-        if self._options.date_format or ":" in next(self._spill.cells([date])).text[0].as_py():
-            return []
-        # Dates such as 10.03.04 look like times too, so then the name must tell.
-        is_clear = not labels.holds_times_of_day(self._column([date]))
-        for n in (n for n in (date + 1, date - 1) if n in self.roles.labels and n not in named):
-            is_named = _CLOCK_NAME.fullmatch(name_key(self._header.names[n])) is not None
-            if (is_named or (is_clear and n > date)) and labels.holds_times_of_day(
-                self._column([n]), is_named=is_named
-            ):
-                return [n]
-        return []
-
-    def _is_time(self, columns: list[int], *, is_index: bool) -> bool:
-        """Whether these columns, joined by spaces, are to be read as times."""
-        column, date_format = self._column(columns), self._options.date_format
-        key = name_key(self._header.names[columns[0]])
-        time_name = TIME_NAME.fullmatch(key)
-        if date_format == "none":
-            return False
-        if date_format and (is_index or (time_name and not self.roles.index)):
-            return True
-        if time_name and not date_format:
-            labels.refuse_day_counts(column)
-        return labels.holds_dates(column)
+    def _label(self, columns: list[int], *, is_time: bool, floats: bool) -> labels.Label:
+        if is_time:
+            return labels.read_times(self._spill.column(columns), self._options)
+        return labels.read_plain(self._spill.column(columns), floats=floats)
 
     def _write(self, name: str, label: labels.Label) -> None:
         """Write a label or class variable. For `sample`, also note times that are out of order."""

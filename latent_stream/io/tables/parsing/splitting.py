@@ -15,11 +15,11 @@ import pyarrow.csv
 
 from latent_stream.errors import InputError
 from latent_stream.input_limits import CELL, COLUMNS
-from latent_stream.io.tables.layout import Row, read_rows, usual_width
-from latent_stream.io.tables.lines import LineReader, check_columns, encoded, within_one_row
 from latent_stream.io.tables.numbers import as_text, matches
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.rows import COMMENT_MARK, SENTENCE, filled, is_comment
+from latent_stream.io.tables.parsing.head import Row, read_rows, usual_width
+from latent_stream.io.tables.parsing.lines import LineReader, check_columns, encoded, within_one_row
+from latent_stream.io.tables.parsing.rows import COMMENT_MARK, SENTENCE, filled, is_comment
 from latent_stream.terminal import get_logger
 
 logger = get_logger(__name__)

@@ -18,12 +18,13 @@ import psutil
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables import sheet_process
 from latent_stream.io.tables.blocks import Block, Origin, TableFile
-from latent_stream.io.tables.decimal_mark import find_decimal
-from latent_stream.io.tables.layout import HEAD_ROWS, Layout, find_layout, read_rows
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.rows import filled, is_comment, only_samples
+from latent_stream.io.tables.parsing import sheet_process
+from latent_stream.io.tables.parsing.decimal_mark import find_decimal
+from latent_stream.io.tables.parsing.head import HEAD_ROWS, Layout, read_rows
+from latent_stream.io.tables.parsing.layout import find_layout
+from latent_stream.io.tables.parsing.rows import filled, is_comment, only_samples
 from latent_stream.storage.location import Location
 
 _CELL_BYTES = 40  # of a float in a Python list, to turn the size of a block into a number of cells

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import Block, name_key
+from latent_stream.io.tables.blocks import Block
+from latent_stream.io.tables.names import date_and_time_columns, name_key, name_keys
 from latent_stream.io.tables.numbers import is_number, matches
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.roles import TIME_NAME
 
 
 def find_decimal(
@@ -19,11 +19,11 @@ def find_decimal(
     """The decimal mark, from the first block of text with a number that reads in only one way."""
     if options.decimal:
         return options.decimal
-    not_numbers = {name_key(name) for name in options.index + options.label + options.drop}
+    not_numbers = name_keys(options.index + options.label + options.drop)
     wanted = [n for n, name in enumerate(names) if name_key(name) not in not_numbers]
     # Beside a date, a time such as 18.30 says nothing of the decimal mark.
-    timed = [n for n in wanted if TIME_NAME.fullmatch(name_key(names[n]))]
-    wanted = [n for n in wanted if len(timed) < 2 or n not in timed]
+    timed = date_and_time_columns(names, wanted)
+    wanted = [n for n in wanted if n not in timed]
     doubt = None
     for block in blocks if wanted else ():
         cells = pa.concat_arrays([block.columns[n] for n in wanted])

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.coords.axes import SAMPLE_ID
-from latent_stream.io.tables.blocks import Block, TableFile, name_key
+from latent_stream.io.tables.blocks import Block, TableFile
+from latent_stream.io.tables.names import TIME_NAME, name_key, name_keys
 from latent_stream.io.tables.numbers import as_text, matches
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.roles import TIME_NAME
 from latent_stream.io.tables.times import MONTHS, YEAR, looks_like_date
 
 _TIME = "time"
@@ -37,14 +37,14 @@ def find_calendar(file: TableFile, first: Block, options: Options) -> Reshape | 
     """A function that gives such a table one column of dates, or None for any other table."""
     if options.date_format:
         return None
-    keys, index = list(map(name_key, file.names)), set(map(name_key, options.index))
+    keys, index = list(map(name_key, file.names)), name_keys(options.index)
     months = [key[:3] if re.fullmatch(_MONTH, key) else key for key in keys[1:13]]
     is_year = keys[0] == "" or re.fullmatch(_PARTS[0], keys[0])
     is_by_month = months == MONTHS or [m.lstrip("0") for m in months] == list(
         map(str, range(1, 13))
     )
     if is_year and is_by_month and matches(as_text(first.columns[0]), YEAR).all():
-        is_named = set(keys) & set(map(name_key, options.named_columns)) - set(keys[13:])
+        is_named = set(keys) & name_keys(options.named_columns) - set(keys[13:])
         return None if is_named else lambda own: _one_row_per_month(own, (*options.y, "value")[0])
     # Samples that have ids of their own keep their year and month as properties.
     has_ids = not index and any(map(SAMPLE_ID.fullmatch, keys))
@@ -55,7 +55,7 @@ def find_calendar(file: TableFile, first: Block, options: Options) -> Reshape | 
     # Where the dates repeat, the year and the month are more likely properties of the samples.
     if not looks_like_date(dates).all() or not (index or len(dates.unique()) == len(dates)):
         return None
-    named = set(map(name_key, options.y + options.label + options.feature))
+    named = name_keys(options.y + options.label + options.feature)
     return lambda own: _with_dates(own, [keys[n] for n in parts], named)
 
 

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables import pivot
-from latent_stream.io.tables.blocks import Block, TableFile, name_key
-from latent_stream.io.tables.header import AXIS_NAME, Header, aligned_blocks, read_header
-from latent_stream.io.tables.index import find_index
+from latent_stream.io.tables.blocks import Block, TableFile
+from latent_stream.io.tables.columns.header import Header, aligned_blocks, read_header
+from latent_stream.io.tables.columns.index import find_index
+from latent_stream.io.tables.columns.roles import first_roles
+from latent_stream.io.tables.names import AXIS_NAME, is_id_name, name_key
 from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers, with_decimal_point
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.roles import first_roles, is_id_name
+from latent_stream.io.tables.shapes import pivot
 from latent_stream.io.tables.times import TIME_OF_DAY, Cells, TimeParser, looks_like_date
 
 _NAME = re.compile(
@@ -38,7 +39,7 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
     """
     first, peeked = files[0].peek()
     if first is None:
-        raise InputError(f"{peeked.origin.file} has a header but no rows. Export it again.")
+        raise peeked.no_rows()
     header = read_header(peeked)
     name, value = header.find(options.long, "--long")
     described = header.among(options.y + options.label)
@@ -57,7 +58,7 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
     def cells() -> Iterator[pivot.Cells]:
         for block in aligned_blocks([peeked, *files[1:]], options):
             decimal = block.origin.decimal
-            rows = samples.of(_joined(block, index, header))
+            rows = samples.of(_filled_text(block, index, header))
             for position, n in enumerate(kept):
                 text = with_decimal_point(block.columns[n], decimal if n in described else ".")
                 yield rows, np.full(len(rows), position), text
@@ -65,7 +66,7 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
             for flags in (as_text(block.columns[n]) for n in quality):
                 is_bad = read_numbers(flags, decimal)[1] == Kind.STATUS
                 values = pc.if_else(is_bad, flags, values)
-            names = with_decimal_point(_joined(block, [name], header), decimal)
+            names = with_decimal_point(_filled_text(block, [name], header), decimal)
             yield rows, len(kept) + tags.of(names), values
 
     gathered, names = pivot.Pivot(cells(), scratch), [header.names[n] for n in kept]
@@ -77,12 +78,10 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
     return replace(table, ids=tuple(names[: len(index)]), notes=peeked.notes + notes * bool(unused))
 
 
-def _joined(block: Block, columns: list[int], header: Header) -> pa.Array:
+def _filled_text(block: Block, columns: list[int], header: Header) -> pa.Array:
     """The text of some columns, joined by spaces. A row in which they are all empty is refused."""
-    text = as_text(pc.binary_join_element_wise(*(as_text(block.columns[n]) for n in columns), " "))
-    if (row := pc.index(text, "").as_py()) >= 0:
-        place = block.origin.at(block.lines[row])
-        raise InputError(f"{place} has nothing in {header.names[columns[0]]!r}. Fill it in.")
+    text = block.text(columns)
+    block.refuse_empty(text, f"has nothing in {header.names[columns[0]]!r}. Fill it in.")
     return text
 
 
@@ -92,7 +91,7 @@ def _order(file: str, labels: list[str], options: Options) -> np.ndarray:
     if options.date_format == "none" or not (options.date_format or looks_like_date(text).all()):
         return np.arange(len(labels))
     cells = Cells(text, ".", lambda row: f"{file}: {labels[row]!r}")
-    parser = TimeParser([cells], replace(options, timezone="UTC"), options.date_format)
+    parser = TimeParser([cells], replace(options, timezone="UTC"))
     return np.argsort(parser.read(cells), kind="stable")
 
 
@@ -138,6 +137,6 @@ def _crossed(block: Block, index: list[int], names: pa.Array) -> bool:
     """Whether samples have several rows, on average two or more, and never one name twice."""
     if not index or matches(names, "").any():
         return False
-    samples = pc.binary_join_element_wise(*(as_text(block.columns[n]) for n in index), " ")
+    samples = block.text(index)
     pairs = pc.binary_join_element_wise(samples, names, "\n")
     return 2 * len(samples.unique()) <= len(names) == len(pairs.unique())

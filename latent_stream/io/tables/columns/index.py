@@ -8,10 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.coords.axes import SAMPLE_ID
-from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, name_key
-from latent_stream.io.tables.header import Header
-from latent_stream.io.tables.numbers import Kind, as_text, is_number, matches, read_numbers
-from latent_stream.io.tables.roles import is_id_name
+from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block
+from latent_stream.io.tables.columns.header import Header
+from latent_stream.io.tables.names import is_id_name, name_key
+from latent_stream.io.tables.numbers import (
+    Kind,
+    as_text,
+    counts_up,
+    is_number,
+    matches,
+    read_numbers,
+)
 from latent_stream.io.tables.times import HOUR_DOT_MINUTE, TIME_OF_DAY, looks_like_date
 
 
@@ -68,5 +75,4 @@ def _may_label(column: int, key: str, first: Block) -> bool:
 
 
 def counts_rows(first: Block, column: int) -> bool:
-    values = read_numbers(first.columns[column], first.origin.decimal)[0]
-    return bool(values[0] in (0, 1) and (values[1:] - values[:-1] == 1).all())
+    return counts_up(read_numbers(first.columns[column], first.origin.decimal)[0])

@@ -13,12 +13,13 @@ import numpy as np
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, Origin, TableFile, check_room
-from latent_stream.io.tables.decimal_mark import find_decimal
-from latent_stream.io.tables.layout import HEAD_ROWS, Layout, find_layout
-from latent_stream.io.tables.lines import LineReader, encoded
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.rows import only_samples
-from latent_stream.io.tables.splitting import split_head, split_irregular, split_regular
+from latent_stream.io.tables.parsing.decimal_mark import find_decimal
+from latent_stream.io.tables.parsing.head import HEAD_ROWS, Layout
+from latent_stream.io.tables.parsing.layout import find_layout
+from latent_stream.io.tables.parsing.lines import LineReader, encoded
+from latent_stream.io.tables.parsing.rows import only_samples
+from latent_stream.io.tables.parsing.splitting import split_head, split_irregular, split_regular
 from latent_stream.storage.faults import is_transient
 from latent_stream.storage.location import Location
 

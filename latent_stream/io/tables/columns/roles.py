@@ -10,21 +10,24 @@ import numpy as np
 import pyarrow as pa
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, name_key
-from latent_stream.io.tables.codes import Codes
-from latent_stream.io.tables.header import Header, unnamed
-from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers
+from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block
+from latent_stream.io.tables.columns.codes import Codes
+from latent_stream.io.tables.columns.header import Header
+from latent_stream.io.tables.names import (
+    DATE_NAME,
+    ID_NAME,
+    PANDAS_INDEX,
+    TIME_NAME,
+    date_and_time_columns,
+    name_key,
+    name_keys,
+    unnamed,
+)
+from latent_stream.io.tables.numbers import Kind, as_text, counts_up, matches, read_numbers
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.io.tables.times import HOUR_DOT_MINUTE, looks_like_date, may_count_days
 
-ID_NAME = re.compile(
-    r"(.*[ _.-])?id|(sample|specimen|row|record|obs|observation|run|batch|lot|scan|case|subject)"
-    r"[ _.-]?(id|no\.?|nr\.?|num|number|#)?|index|idx|nr\.?|no\.|#"
-)
-_PANDAS_INDEX = re.compile(r"unnamed: 0|__index_level_\d+__")
 _FEWEST_ROW_NUMBERS = 10  # a shorter run of 1, 2, 3 may well be measurements
-TIME_NAME = re.compile(r"(date|time|date[ _/]?time|time[ _]?stamp|epoch|datum|zeit)( ?[(\[].*)?")
-DATE_NAME = re.compile(r"(.*[ _.-])?(date|datum)([ _.-].*)?")
 IDENTIFY = "identify the rows"
 
 
@@ -57,7 +60,7 @@ class ColumnProfile:
         self.named_labels = header.find(options.label, "--label")
         self._named_features = set(header.find(options.feature, "--feature"))
         # --drop may name a column that only a later file has.
-        own = set(map(name_key, header.names))
+        own = name_keys(header.names)
         drop = tuple(n for n in options.drop if name_key(n) in own or name_key(n) not in all_names)
         dropped = header.find(drop, "--drop")
         given = [
@@ -210,24 +213,14 @@ def _starts_with_dates(block: Block, column: int) -> bool:
 
 def _dotted_clocks(names: list[str], block: Block) -> list[int]:
     """The columns of times such as 18.30, which stand beside a column of dates."""
-    timed = [n for n, name in enumerate(names) if TIME_NAME.fullmatch(name_key(name))]
-    return [
-        n
-        for n in timed
-        if len(timed) > 1 and matches(as_text(block.columns[n]), HOUR_DOT_MINUTE).all()
-    ]
-
-
-def is_id_name(name: str) -> bool:
-    """Whether a column is named like one that numbers, names or dates the rows."""
-    patterns = (ID_NAME, TIME_NAME, _PANDAS_INDEX)
-    return name == unnamed(0) or any(pattern.fullmatch(name_key(name)) for pattern in patterns)
+    timed = date_and_time_columns(names, range(len(names)))
+    return [n for n in timed if matches(as_text(block.columns[n]), HOUR_DOT_MINUTE).all()]
 
 
 def _is_id(column: int, name: str, values: np.ndarray) -> bool:
     """Whether a column evidently numbers, names or dates the rows."""
     key = name_key(name)
-    if name == unnamed(0) or _PANDAS_INDEX.fullmatch(key):
+    if name == unnamed(0) or PANDAS_INDEX.fullmatch(key):
         return True
     if DATE_NAME.fullmatch(key) and may_count_days(values):
         return True
@@ -235,5 +228,5 @@ def _is_id(column: int, name: str, values: np.ndarray) -> bool:
         return bool((np.diff(values) >= 0).all() or (np.diff(values) <= 0).all())
     if ID_NAME.fullmatch(key):
         return bool((np.nan_to_num(values) % 1 == 0).all())
-    counts_up = column == 0 and values[0] in (0, 1) and bool((np.diff(values) == 1).all())
-    return counts_up and (len(values) >= _FEWEST_ROW_NUMBERS or key in ("n", "no", "number"))
+    is_enough = len(values) >= _FEWEST_ROW_NUMBERS or key in ("n", "no", "number")
+    return column == 0 and is_enough and counts_up(values)

@@ -14,12 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import Block, TableFile, name_key
-from latent_stream.io.tables.header import AXIS_NAME, UNIT, unnamed, with_positions
-from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers, with_decimal_point
+from latent_stream.io.tables.blocks import Block, TableFile, name_of_all
+from latent_stream.io.tables.columns.header import with_positions
+from latent_stream.io.tables.names import AXIS_NAME, UNIT, is_id_name, name_key, name_keys, unnamed
+from latent_stream.io.tables.numbers import (
+    Kind,
+    as_text,
+    matches,
+    read_numbers,
+    runs_one_way,
+    with_decimal_point,
+)
 from latent_stream.io.tables.options import Options, listed
-from latent_stream.io.tables.pivot import Cells, Numbering, Pivot
-from latent_stream.io.tables.roles import is_id_name
+from latent_stream.io.tables.shapes.pivot import Cells, Numbering, Pivot
 
 _FEWEST_POSITIONS = 10  # a shorter column may rise or fall by chance
 _LOWEST_WAVELENGTH = 100  # in nm or cm⁻¹. Row numbers start lower than this
@@ -37,14 +44,14 @@ def transposed(
     sample, the file's name is used.
     """
     columns, labels, left_out = Numbering({_INDEX: 0}), list[str](), list[str]()
-    uses = Counter(key for file in files for key in set(map(name_key, file.names)))
+    uses = Counter(key for file in files for key in name_keys(file.names))
 
     def cells() -> Iterator[Cells]:
         expected: set[int] = set()
         for unread, path in zip(files, paths, strict=True):
             first, file = unread.peek()
             if first is None:
-                raise InputError(f"{file.origin.file} has a header but no rows. Export it again.")
+                raise file.no_rows()
             axis = _axis(file, first)
             own, remarks = _sample_columns(file, first, axis, options)
             left_out.extend(file.names[n] for n in remarks if file.names[n])
@@ -73,7 +80,7 @@ def transposed(
                 )
 
     pivot = Pivot(cells(), scratch)
-    name = files[0].origin.file + (" and the other files" if len(files) > 1 else "")
+    name = name_of_all([file.origin.file for file in files])
     table = pivot.table(name, labels, np.arange(len(labels)), list(columns), block_bytes)
     notes = [f"Left out, as they hold no numbers: {listed(left_out)}."] if left_out else []
     return replace(table, ids=(_INDEX,), notes=(*files[0].notes, *notes))
@@ -110,7 +117,7 @@ def _sample_columns(
     file: TableFile, first: Block, axis: int, options: Options
 ) -> tuple[list[int], list[int]]:
     """The columns of samples, and those with no numbers that hold remarks or have no name."""
-    dropped, axes = set(map(name_key, options.drop)), {axis, *_repeated_axes(file, axis)}
+    dropped, axes = name_keys(options.drop), {axis, *_repeated_axes(file, axis)}
     own = [n for n, name in enumerate(file.names) if name_key(name) not in dropped]
     samples, others = list[int](), list[int]()
     if own := [n for n in own if n not in axes]:
@@ -133,12 +140,11 @@ def _feature_names(file: TableFile, block: Block, axis: int) -> pa.Array:
                 "Bring the spectra onto one axis."
             )
     text = as_text(block.columns[axis])
-    if (row := pc.index(text, "").as_py()) >= 0:
-        place = block.origin.at(block.lines[row])
-        raise InputError(
-            f"{place} has no name or position in its first column. Fill it in, or "
-            "leave the row out with --first-line or --last-line."
-        )
+    block.refuse_empty(
+        text,
+        "has no name or position in its first column. Fill it in, or leave the row out with "
+        "--first-line or --last-line.",
+    )
     values = read_numbers(block.columns[axis], block.origin.decimal)[0]
     unit = re.search(rf"(?<![a-z])({UNIT})[)\]]?$", name, re.IGNORECASE)
     numbers = pa.array(values).cast(pa.string())
@@ -155,13 +161,13 @@ def refuse_columns_as_samples(files: list[TableFile], first: Block, options: Opt
     axis = _axis(files[0], first)
     name = files[0].names[axis]
     key = name_key(name or unnamed(axis))
-    if key in map(name_key, options.named_columns) or len(first.columns) < 2:
+    if key in name_keys(options.named_columns) or len(first.columns) < 2:
         return
     cells = as_text(first.columns[axis][:1000])
     read = with_positions(cells.to_pylist(), first.origin.decimal)
     positions = read.positions[~np.isnan(read.positions)]
     steps = np.diff(positions)
-    if len(positions) < max(3, 0.8 * len(cells)) or not ((steps > 0).all() or (steps < 0).all()):
+    if len(positions) < max(3, 0.8 * len(cells)) or not runs_one_way(positions):
         return
     is_long = len(positions) >= _FEWEST_POSITIONS and not is_id_name(name_key(name))
     is_even = np.ptp(steps) < 0.5 * abs(steps).min() and not (steps == 1).all()

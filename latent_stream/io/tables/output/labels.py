@@ -13,17 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
-from latent_stream.io.tables.blocks import SAMPLE_CELLS, Block, Origin, name_key
+from latent_stream.io.tables.blocks import Block, Origin, joined
+from latent_stream.io.tables.names import name_key
 from latent_stream.io.tables.numbers import NOT_AVAILABLE, Kind, as_text, matches, read_numbers
 from latent_stream.io.tables.options import Options
-from latent_stream.io.tables.times import (
-    HOUR_DOT_MINUTE,
-    TIME_OF_DAY,
-    Cells,
-    TimeParser,
-    looks_like_date,
-    may_count_days,
-)
+from latent_stream.io.tables.times import Cells, TimeParser
 
 _INTEGER = r"0|-?[1-9]\d{0,17}"
 _CODE = r"0\d+|\d{16,}"  # as a float it would lose its leading zeros or its last digits
@@ -51,7 +45,10 @@ class Spill:
     def finish(self) -> None:
         self._writer.close()
 
-    def cells(self, columns: list[int]) -> Iterator[Cells]:
+    def column(self, columns: list[int]) -> Column:
+        return partial(self._cells, columns)
+
+    def _cells(self, columns: list[int]) -> Iterator[Cells]:
         """The text of one column, or of several joined by spaces, such as a date and a time."""
         wanted = [*map(self._columns.index, columns), len(self._columns)]
         reader = pa.ipc.open_file(
@@ -60,8 +57,7 @@ class Spill:
         name = " ".join(self._names[column] for column in columns)
         for number, origin in enumerate(self._origins):
             batch = reader.get_batch(number)
-            text, *more = (batch[str(n)] for n in columns)
-            text = as_text(pc.binary_join_element_wise(text, *more, " ")) if more else text
+            text = joined([batch[str(n)] for n in columns])
             yield Cells(
                 text, origin.decimal, partial(_describe, origin, name, text, batch["lines"])
             )
@@ -86,24 +82,9 @@ class Label:
         return {"units": "nanoseconds since 1970-01-01", "calendar": "proleptic_gregorian", **zone}
 
 
-def holds_dates(column: Column) -> bool:
-    """Whether dates are at least half of the first filled cells."""
-    for cells in column():
-        text = _without_gaps(cells).text
-        if len(filled := text.filter(~matches(text, ""))[:SAMPLE_CELLS]):
-            return bool(2 * looks_like_date(filled).sum() >= len(filled))
-    return False
-
-
-def holds_times_of_day(column: Column, *, is_named: bool = False) -> bool:
-    """`is_named` says that the column is named like a time."""
-    pattern = f"{TIME_OF_DAY}|{HOUR_DOT_MINUTE}" if is_named else TIME_OF_DAY
-    return bool(matches(next(column()).text, pattern).all())
-
-
-def read_times(column: Column, options: Options, date_format: str | None) -> Label:
-    parser = TimeParser(column(), options, date_format)
-    return Label((parser.read(_without_gaps(cells)) for cells in column()), parser)
+def read_times(column: Column, options: Options) -> Label:
+    parser = TimeParser(column(), options)
+    return Label((parser.read(without_gaps(cells)) for cells in column()), parser)
 
 
 def read_plain(column: Column, *, floats: bool) -> Label:
@@ -116,7 +97,7 @@ def read_plain(column: Column, *, floats: bool) -> Label:
 
 
 def read_classes(column: Column) -> Label:
-    return Label(_strings(_without_gaps(cells)) for cells in column())
+    return Label(_strings(without_gaps(cells)) for cells in column())
 
 
 def refuse_gaps(column: Column) -> None:
@@ -130,7 +111,7 @@ def refuse_gaps(column: Column) -> None:
 def refuse_similar_classes(column: Column) -> None:
     """Refuse a class "High" beside "high", which is more often a slip than a class of its own."""
     spellings: dict[str, str] = {}
-    for cells in map(_without_gaps, column()):
+    for cells in map(without_gaps, column()):
         for word in cells.text.unique().to_pylist():
             composed = unicodedata.normalize("NFC", word)
             earlier = spellings.setdefault(
@@ -146,22 +127,12 @@ def refuse_similar_classes(column: Column) -> None:
             return
 
 
-def refuse_day_counts(column: Column) -> None:
-    """A date column of numbers near 45000 has most likely lost its format in a spreadsheet."""
-    cells = next(column())
-    if may_count_days(read_numbers(cells.text[:SAMPLE_CELLS], cells.decimal)[0]):
-        raise InputError(
-            f"{cells.describe(0)} may be a spreadsheet's count of days. Pass --date-format excel "
-            "to read it as a date, or --date-format none to keep the number."
-        )
-
-
 def _all_numbers(cells: Cells) -> bool:
     kinds = read_numbers(cells.text, cells.decimal)[1]
     return bool((kinds <= Kind.STATUS).all() and not matches(cells.text, _CODE).any())
 
 
-def _without_gaps(cells: Cells) -> Cells:
+def without_gaps(cells: Cells) -> Cells:
     if pc.min(pc.binary_length(cells.text)).as_py() > len("null"):  # the longest mark of a gap
         return cells
     text = pc.if_else(matches(cells.text, NOT_AVAILABLE), "", cells.text)

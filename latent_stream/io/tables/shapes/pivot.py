@@ -14,11 +14,10 @@ import pyarrow.compute as pc
 
 from latent_stream.errors import InputError
 from latent_stream.input_limits import COLUMNS
-from latent_stream.io.tables.blocks import Block, Origin, TableFile
+from latent_stream.io.tables.blocks import FEWEST_ROWS, Block, Origin, TableFile
 
 _SCHEMA = pa.schema([("sample", pa.int64()), ("column", pa.int64()), ("text", pa.string())])
 _CELL_BYTES = 32  # of a short number with its two positions, to size the blocks
-_FEWEST_ROWS = 64  # in a block, since each column of a block has a fixed cost
 
 Cells = tuple[np.ndarray, np.ndarray, pa.Array]
 """For each of some cells, its sample's number, its column's number, and its text."""
@@ -59,7 +58,7 @@ class Pivot:
         `labels` has what messages call each sample.
         """
         COLUMNS.check(len(names), file)
-        length = max(_FEWEST_ROWS, block_bytes // (_CELL_BYTES * len(names)))
+        length = max(FEWEST_ROWS, block_bytes // (_CELL_BYTES * len(names)))
         runs = self._sort(np.argsort(order), length)
         table = TableFile(Origin(file, "sample", ".", labels), names, lambda: iter(()))
 

@@ -1,0 +1,1 @@
+"""Stage 3: which columns are features, responses, labels and the index."""

@@ -1,0 +1,1 @@
+"""Stage 4: the columns as the arrays of a store."""

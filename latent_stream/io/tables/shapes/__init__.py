@@ -1,0 +1,1 @@
+"""Stage 2: tables of other shapes, turned into a row for each sample."""
