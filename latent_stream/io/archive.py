@@ -54,6 +54,8 @@ def combine(name: str, files: Sequence[Source], sample_dims: Sequence[str] | Non
         inherit_time_units(file)
     if len(files) > 1:
         files, places = _arranged(files, sample_dims or ())
+    elif sample_dims and (dim := sample_dim(files, sample_dims)):
+        files = along(files, dim)  # a file of one time may hold it as a scalar
     sizes = {
         dim: max(start + file.dataset.sizes[dim] for file, start in starts.items())
         for dim, starts in places.items()

@@ -71,6 +71,16 @@ def test_a_filled_field_is_fitted_without_naming_it():
     )
 
 
+def test_a_file_of_one_time_is_filled_as_that_time_of_the_series():
+    data = field().rename(sample="time").assign_coords(time=pd.date_range("2001", periods=40))
+    data.to_netcdf("in.nc")
+    data.isel(time=7).to_netcdf("day.nc")
+    fit("in.nc")
+    run_fill("model.nc", "in.nc", "all.nc")
+    run_fill("model.nc", "day.nc", "one.nc")
+    xr.testing.assert_allclose(xr.load_dataset("one.nc"), xr.load_dataset("all.nc").isel(time=[7]))
+
+
 def test_a_filled_table_keeps_its_headings():
     (table := lab_table()).to_csv("in.csv")
     fit("in.csv")
