@@ -70,9 +70,8 @@ class Sources:
         same = y is None or y is x or (isinstance(x, str | list) and type(x) is type(y) and x == y)
         dims = config.x.sample_dims
         x_source = open_source(x, dims, Wanted.as_x(config, holds_y=same))
-        wanted = Wanted.as_y(
-            config.y.variables if config.y else None, x_source, config.compute.memory
-        )
+        names, labels = (config.y.variables, config.y.helper_variables) if config.y else (None, ())
+        wanted = replace(Wanted.as_y(names, x_source, config.compute.memory), labels=tuple(labels))
         y_source = None if same else open_source(y, dims, wanted)
         if isinstance(x, str | list):
             keep_under(0)  # reading a table leaves freed memory, which the plan would count

@@ -116,9 +116,12 @@ def _matched(
     if len(names) == 1 and names[0] not in source.variables:
         # With one variable on each side, its name does not matter.
         offered = candidates(source, settings.helper_variables)
+        if columns.by_variable[names[0]].dims:  # a table's ids or remarks are not its spectra
+            offered = [n for n in offered if source.variables[n].dtype.kind in "biuf"]
         names = offered if len(offered) == 1 else names
-    for name in names:
-        source.require(name, "one of the model's")
+    for name, axes in zip(names, columns.by_variable.values(), strict=True):
+        span = f", from {axes.describe(0)} to {axes.describe(axes.size - 1)}" if axes.dims else ""
+        source.require(name, f"one of the model's{span}")
     select = {key: c for key, c in settings.select.items() if not _is_about(key, trained)}
     grids = list(columns.by_variable.values())
     dropped = {k: v for axes in grids for k, v in axes.coords.items() if k in select and not v.ndim}

@@ -112,6 +112,21 @@ def test_settings_name_columns_as_the_table_does():
     assert_allclose(applied("x.csv", "--y", "x.csv").observed, Y[:, 0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("choice", [{"y_select": {"lab": "A"}}, {"y_mask": "checked"}])
+def test_the_responses_are_chosen_by_another_of_their_columns(choice):
+    is_kept = LAB.index.isin(IDS[:20])
+    lab = LAB.assign(lab=np.where(is_kept, "A", "B"), checked=is_kept.astype(int))
+    y = {"y_store": save(lab, "y.csv"), "y_variables": "protein"}
+    result = fit(save(SPECTRA, "x.csv"), **y, **choice)
+    assert_allclose(result.predictions[:20], expected(rows=slice(20))[:20], rtol=1e-6)
+
+
+def test_a_table_without_the_columns_of_the_model(capsys):
+    fit(save(SPECTRA, "x.csv"), "pca")
+    assert main(["apply", "model.zarr", save(LAB.assign(lab="A"), "y.csv"), "log.zarr"]) == 2
+    assert "from feature=900.0 to feature=922.0" in capsys.readouterr().err
+
+
 def test_a_table_is_the_mask_of_another():
     save(pd.DataFrame({"good": np.arange(30) < 20}, IDS).astype(int)[::-1], "m.csv")
     mask = {"store": "m.csv", "variable": "good"}
