@@ -23,8 +23,6 @@ from latent_stream import CCA, MCA, PCA, PLS, PLSDA
 Generator = np.random.Generator
 Split = Callable[[Generator], tuple[xr.Dataset, xr.Dataset]]
 CONFIDENCES = (0.95, 0.99)
-LARGE_CELLS = 10**6
-"""Training data with more values varies less between splits, and gets an eighth of them."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,7 @@ def real_cases(folder: Path) -> Iterator[Case]:
     mayonnaise = at_random(load("mayonnaise", "nir", "oil_type"), 3)
     yield Case("mayonnaise, PLS-DA, by specimen", mayonnaise, PLSDA, 10)
     kinetic = at_random(load("kinetic", "fluorescence").rename(time="delay"))
-    yield Case("kinetic, PCA, with gaps", kinetic, count=3)
+    yield Case("kinetic, PCA, gaps skipped", kinetic, count=3, settings={"missing": "nipals"})
     air = in_a_block(load("airquality", "air"))
     yield Case("airquality, PCA, with gaps", air, count=2, settings=std)
     sst = load("sst_ndjfm_anom", "sst")
@@ -142,6 +140,14 @@ def shares(case: Case, rng: Generator, limits: str, gaps: float) -> list[float]:
     return found
 
 
+def count_splits(case: Case, usual: int) -> int:
+    """Five times as many where a split has few new samples, and an eighth for large data."""
+    training, new = case.split(np.random.default_rng(0))
+    if training.x.size > 10**6:
+        return max(usual // 8, 1)
+    return 5 * usual if len(new.x) < 100 else usual
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -154,8 +160,7 @@ def main() -> None:
     print("| Data and model | T², 0.95 | Q, 0.95 | T², 0.99 | Q, 0.99 |\n|---|---|---|---|---|")
     for case in (*real_cases(args.folder), *simulated_cases()):
         if args.only in case.name:
-            is_large = case.split(np.random.default_rng(0))[0].x.size > LARGE_CELLS
-            rngs = map(np.random.default_rng, range(max(args.splits // (1 + 7 * is_large), 1)))
+            rngs = map(np.random.default_rng, range(count_splits(case, args.splits)))
             rates = 100 * np.mean([shares(case, rng, args.limits, args.gaps) for rng in rngs], 0)
             print(f"| {case.name} | {' | '.join(f'{rate:.1f}' for rate in rates)} |", flush=True)
 

@@ -82,11 +82,13 @@ class HeldOut:
         n, scale = model.n_samples, self._scale_inflation
         if n >= _FEWEST_ROWS and len(rows.x) == n and not self.narrow:
             x, y = np.hsplit(self._prepared(rows), [self.problem.shape.p])
+            if rows.filled is not None:  # the fill has seen every row, so each fold fills anew
+                x[rows.filled] = np.nan
             return self._cross_validated(
                 DualRows(x, y, self._numbers, weights_of(rows)), as_is=True
             )
         if n >= _FEWEST_ROWS and isinstance(dual, DualRows):
-            return self._cross_validated(dual, as_is=False) * scale
+            return self._unfilled(self._cross_validated(dual, as_is=False), trained) * scale
         learned = self._n_baseline_terms
         factor = self._inflation() * scale * (n + learned) / max(n - learned, 1)
         return self._as_if_complete(trained[:2], trained[2]) * factor
@@ -96,10 +98,11 @@ class HeldOut:
         model, rows, sampler = self.model, self._rows, self.problem.plan.sampler
         if sampler is None:
             return np.zeros((3, 0))
-        numbers = self._numbers
-        x = model.x.prepare(rows.x[is_scattered(numbers, sampler.share) & (numbers >= first_row)])
-        found = distances(model.components, model.n_samples, x) + self._unfilled
-        return np.vstack([found, np.isnan(x).sum(1)])
+        rows = rows.part(is_scattered(self._numbers, sampler.share) & (self._numbers >= first_row))
+        x = model.x.prepare(rows.x)
+        gaps = np.isnan(x) if rows.filled is None else np.isnan(x) | rows.filled
+        found = distances(model.components, model.n_samples, x, rows.filled)
+        return np.vstack([found, gaps.sum(1)])
 
     @cached_property
     def _rows(self) -> Tile:
@@ -122,10 +125,22 @@ class HeldOut:
             else self.fit.prepared.unweighted_rows(np.hstack([rows.x, rows.y]))
         )
 
-    @property
-    def _unfilled(self) -> np.ndarray:
-        """(2, 1): by how much a filled row's T² and Q fall short of a complete one's."""
-        return np.array([[0], [self.fit.prepared.unfilled_variance.sum()]])
+    def _unfilled(self, values: np.ndarray, trained: np.ndarray) -> np.ndarray:
+        """`values` of a dual form, in which filled cells cannot be told from observed ones.
+
+        A filled cell has too small a residual. The scoring pass has measured Q on the observed
+        cells, which `values` then only inflate. Without that pass, the fill's own estimate of what
+        it left out is added.
+        """
+        prepared, model = self.fit.prepared, self.model
+        if not (unfilled := prepared.unfilled_variance.sum()):
+            return values
+        if not trained.size:
+            return values + np.array([[0], [unfilled]])
+        left = prepared.x_total - model.components.explained_squares().sum()
+        in_training = np.array([[len(model.components)], [left / model.n_samples]])
+        factor = inflation(values.mean(1, keepdims=True), in_training)
+        return self._as_if_complete(trained[:2], trained[2]) * factor
 
     def _as_if_complete(self, values: np.ndarray, n_gaps: np.ndarray) -> np.ndarray:
         p = int(np.count_nonzero(self.fit.prepared.factor[: self.problem.shape.p]))
@@ -177,7 +192,7 @@ class HeldOut:
         most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
         weights = rows.weights / rows.weights.mean()
         values = cross_validate(side("x", rows.x), side("y", rows.y), weights, order, refit, most)
-        return self._as_if_complete(values + self._unfilled, np.isnan(rows.x).sum(1))
+        return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:
         """(2, 1): held-out over training T² and Q, for data of which only a sample is held."""

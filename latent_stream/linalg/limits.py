@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from latent_stream.linalg.components import Components
+from latent_stream.linalg.scaling import ratio
 
 _OUTLIER_JUMP, _FEWEST_FOR_OUTLIERS = 10, 20
 """Among 20 or more values, one that is 10 times the next is an outlier. That is a rule of thumb:
@@ -102,11 +103,17 @@ def as_if_complete(values: np.ndarray, n_gaps: np.ndarray, directions: int) -> n
     """T² and Q (2, k) of complete rows, from those of rows with `n_gaps` (k,) gaps.
 
     If half of the rows are complete, those are the answer. Otherwise each Q is scaled up to all the
-    `directions` that the model leaves, of which every gap takes one.
+    `directions` that the model leaves, of which every gap takes one. A mean over νₒ directions in
+    place of ν has a variance that is larger by 2·mean²·(1/νₒ − 1/ν), which is taken out again.
     """
     if 2 * np.count_nonzero(n_gaps) <= len(n_gaps):
         return values[:, n_gaps == 0]
-    return np.array([values[0], values[1] * max(directions, 1) / (directions - n_gaps).clip(1)])
+    whole = max(directions, 1)
+    own = (whole - n_gaps).clip(1)
+    q = values[1] * whole / own
+    added = 2 * q.mean() ** 2 * np.mean(1 / own - 1 / whole)
+    kept = max(1 - float(ratio(added, q.var())), 1 / np.mean(whole / own))
+    return np.array([values[0], q.mean() + (q - q.mean()) * np.sqrt(kept)])
 
 
 def fourth_moment(products: np.ndarray, test_vectors: np.ndarray, model: Components) -> float:

@@ -56,7 +56,8 @@ class RowSample:
 
         x, y, numbers = map(join, zip(*((t.x, t.y, t.at) for t in tiles), strict=True))
         extras = {name: join(t.extras[name] for t in tiles) for name in tiles[0].extras}
-        return Tile(x, y, numbers, extras, None)
+        filled = join(np.zeros(t.x.shape, bool) if t.filled is None else t.filled for t in tiles)
+        return Tile(x, y, numbers, extras, None, filled if filled.any() else None)
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,7 @@ class NarrowRows:
         rows = self.prepared.unweighted_rows(np.hstack([tile.x, tile.y]))
         is_complete = np.isfinite(rows.sum(1))
         narrowed = self.narrowing(rows)[is_complete]
-        return replace(tile.part(is_complete), x=narrowed, y=narrowed[:, :0])
+        return replace(tile.part(is_complete), x=narrowed, y=narrowed[:, :0], filled=None)
 
 
 @dataclass(frozen=True)

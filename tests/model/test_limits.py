@@ -119,6 +119,14 @@ def test_a_climatology_and_a_trend_are_learned_again(solver):
     assert_nominal(found)
 
 
+@pytest.mark.parametrize("held_rows", [2**14, 1100])
+def test_limits_of_a_model_whose_gaps_were_filled(solver, held_rows, tune):
+    tune(sample_rows=held_rows)
+    x = process(5500, 30, 0)[0]
+    x[:2500][np.random.default_rng(0).random((2500, 30)) < 0.3] = np.nan
+    assert_nominal([shares(PCA(4, solver=solver).fit(x[:2500]).monitor(x[2500:]))])
+
+
 def test_replicates_are_held_out_together():
     found = []
     for seed in range(20):
