@@ -54,8 +54,9 @@ def combine(name: str, files: Sequence[Source], sample_dims: Sequence[str] | Non
         inherit_time_units(file)
     if len(files) > 1:
         files, places = _arranged(files, sample_dims or ())
-    elif sample_dims and (dim := sample_dim(files, sample_dims)):
-        files = along(files, dim)  # a file of one time may hold it as a scalar
+    elif sample_dims and not set(sample_dims) & set(files[0].dataset.dims):
+        dim = sample_dim(files, sample_dims)  # a file of one time may hold it as a scalar
+        files = along(files, dim) if dim else files
     sizes = {
         dim: max(start + file.dataset.sizes[dim] for file, start in starts.items())
         for dim, starts in places.items()

@@ -11,6 +11,8 @@ from latent_stream.coords import labels
 from latent_stream.coords.axes import TIME, kind_of
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
+from latent_stream.io.editing import expanded, with_label
+from latent_stream.io.raster import IMAGE
 from latent_stream.io.source import Source
 from latent_stream.matrix.alignment import check_same_grid
 from latent_stream.matrix.coordinates import Columns, Coordinates
@@ -42,6 +44,8 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
     Every dimension that is not one of the model's feature dimensions counts samples.
     """
     trained = model.stacker
+    if trained.samples.dims == ("band",) and _is_single_band(x_source):
+        x_source = expanded(with_label(x_source, "band", 1), "band", ["band", IMAGE])
     x, names = _matched(x_source, trained.features, model.config.x, trained.samples)
     first = next(iter(trained.features.by_variable.values()))
     dims = [dim for dim in x.sizes(names[0]) if dim not in first.dims]
@@ -61,6 +65,14 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
         return inputs
     inputs = replace(inputs, matrix=matrix.with_extras(times_for(model, samples, "y")))
     return with_responses(inputs, new_responses(model, y_source, samples, x))
+
+
+def _is_single_band(source: Source) -> bool:
+    return (
+        IMAGE in source.variables
+        and "band" not in source.variables
+        and source.variables[IMAGE].ndim == 2
+    )
 
 
 def _given_weights(model: Model, x: Selected, samples: Coordinates) -> dict[str, Field]:
