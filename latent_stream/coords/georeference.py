@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, axis_in, kind_of
@@ -13,6 +14,17 @@ _HORIZONTAL = (
     {"y", "projection_y_coordinate", "grid_latitude", LATITUDE},
     {"x", "projection_x_coordinate", "grid_longitude", LONGITUDE},
 )
+_PROJECTION = (
+    "false_easting",
+    "false_northing",
+    "grid_north_pole_latitude",
+    "grid_north_pole_longitude",
+    "latitude_of_projection_origin",
+    "longitude_of_central_meridian",
+    "longitude_of_projection_origin",
+    "straight_vertical_longitude_from_pole",
+)
+"""The attributes of a grid mapping that say where on the Earth its origin lies."""
 
 
 def is_grid_mapping(variable: xr.Variable) -> bool:
@@ -22,6 +34,23 @@ def is_grid_mapping(variable: xr.Variable) -> bool:
 
 def grid_mapping_among(coords: Mapping[str, xr.Variable]) -> str | None:
     return next((name for name, coord in coords.items() if is_grid_mapping(coord)), None)
+
+
+def projection_difference(one: xr.Variable, other: xr.Variable) -> str | None:
+    """What puts the same coordinates in other places under two grid mappings, if anything does.
+
+    Ellipsoids are not compared, since files of one grid often differ in them.
+    """
+    for key in ("grid_mapping_name", *_PROJECTION):
+        first, second = one.attrs.get(key), other.attrs.get(key)
+        if first is None or second is None or str(first) == str(second):
+            continue
+        numbers = pd.to_numeric(np.hstack([first, second]), errors="coerce").astype(float)
+        apart = numbers[0] - numbers[-1]
+        apart = (apart + 180) % 360 - 180 if "longitude" in key else apart
+        if not abs(apart) <= 1e-3 + 1e-6 * abs(numbers[0]):  # allows for float32 and rounding
+            return f"{key} is {first}, not {second}"
+    return None
 
 
 def reference_of(name: str, variables: Mapping[str, xr.Variable]) -> tuple[str, list[str]] | None:

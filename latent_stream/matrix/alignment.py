@@ -9,6 +9,11 @@ import xarray as xr
 
 from latent_stream.coords import labels
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, is_geographic
+from latent_stream.coords.georeference import (
+    grid_mapping_among,
+    projection_difference,
+    reference_of,
+)
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Coordinates, is_derived
 from latent_stream.matrix.selection import Selected
@@ -25,6 +30,7 @@ def check_same_grid(
     Along dimensions without labels, other coordinates say where the cells are, as the 2-D
     latitudes of a curvilinear grid do. The coordinates named in `also` must agree as well.
     """
+    check_same_projection(data, name, axes, owner)
     for dim in axes.dims:
         indexer, wanted = data.indexers.get(dim), axes.axis(dim)
         if isinstance(indexer, np.ndarray) and wanted is not None and indexer.min() < 0:
@@ -46,6 +52,19 @@ def check_same_grid(
                 f"The coordinate '{offered[0]}' of '{name}' is not {owner}'s. "
                 f"Bring the data onto {owner}'s grid."
             )
+
+
+def check_same_projection(data: Selected, name: str, axes: Coordinates, owner: str) -> None:
+    """Refuse a map whose labels mean other places, as those of the next UTM zone do."""
+    variables = data.source.variables
+    wanted, offered = grid_mapping_among(axes.coords), reference_of(name, variables)
+    if not (wanted and offered and set(offered[1]) & set(axes.dims)):
+        return
+    if cause := projection_difference(variables[offered[0]], axes.coords[wanted]):
+        raise InputError(
+            f"'{name}' is in another projection than {owner}: its {cause}. "
+            f"Bring the data onto {owner}'s grid."
+        )
 
 
 def _is_same(offered: xr.Variable, wanted: xr.Variable, kind: str | None) -> bool:

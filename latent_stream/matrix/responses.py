@@ -15,6 +15,7 @@ from latent_stream.coords.segments import distinct, mapped, numbered
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import Indicators
 from latent_stream.io.packing import Packing
+from latent_stream.matrix.alignment import check_same_projection
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.field import Field, Indexer
 from latent_stream.matrix.renaming import Renamed, origin, renamed_like
@@ -55,6 +56,7 @@ def line_up(
                 f"'{name}' ({', '.join(y.sizes(name))}) has none of the sample dimensions of x "
                 f"({', '.join(samples.dims)}). Rename its dimension, or set x.sample_dims."
             )
+        check_same_projection(y, name, samples, "x")
     is_one_store = origin(y.source) is origin(x.source)
     for dim in samples.dims:
         owners = [name for name in names if dim in y.sizes(name)]

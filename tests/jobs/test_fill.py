@@ -35,6 +35,12 @@ def field():
     return xr.Dataset({"sst": (("sample", "row", "column"), 280 + gappy(40, 12).reshape(40, 3, 4))})
 
 
+def save_image(bands, path, crs=32633):
+    labels = {"y": 5_000_000 - 30.0 * np.arange(6), "x": 400_000 + 30.0 * np.arange(8)}
+    image = xr.DataArray(bands.reshape(-1, 6, 8), labels, ("band", "y", "x"))
+    image.rio.write_crs(crs).rio.to_raster(path)
+
+
 def lab_table():
     table = pd.DataFrame(gappy(40, 6).round(3), [f"S{i}" for i in range(40)], ANALYTES)
     return table.rename_axis("id")
@@ -104,9 +110,7 @@ def test_tables_number_unlabelled_cells_as_the_input_did():
 
 
 def test_a_filled_image_keeps_the_numbers_of_its_bands():
-    labels = {"y": 5_000_000 - 30.0 * np.arange(6), "x": 400_000 + 30.0 * np.arange(8)}
-    image = xr.DataArray(gappy(48, 6).T.reshape(6, 6, 8), labels, ("band", "y", "x"))
-    image.rio.write_crs(32633).rio.to_raster("in.tif")
+    save_image(gappy(48, 6).T, "in.tif")
     fit("in.tif", exclude={"band": [2]})
     run_fill("model.nc", "in.tif", "filled.tif")
     run_fill("model.nc", "in.tif", "filled.nc")
@@ -115,6 +119,31 @@ def test_a_filled_image_keeps_the_numbers_of_its_bands():
     )
     assert list(from_tiff.band.values) == [1, 3, 4, 5, 6]
     assert_allclose(from_tiff.x_mean, from_netcdf.x_mean)
+
+
+def test_one_new_scene_is_filled_by_a_model_of_many():
+    save_image(scenes := gappy(20, 48), "in.tif")
+    save_image(scenes[3], "scene.tif")
+    fit("in.tif", sample_dims=["band"])
+    run_fill("model.nc", "in.tif", "all.nc")
+    run_fill("model.nc", "scene.tif", "one.nc")
+    assert_allclose(xr.load_dataset("one.nc").band_data, xr.load_dataset("all.nc").band_data[[3]])
+
+
+def test_the_same_labels_in_another_utm_zone_are_not_paired():
+    save_image(scenes := gappy(20, 48), "in.tif")
+    save_image(scenes, "west.tif", 32632)
+    save_image(np.arange(48.0) % 2, "map.tif", 32632)
+    fit("in.tif", sample_dims=["band"])
+    regression = {"x.store": "in.tif", "y.store": "map.tif", "model.method": "pls"}
+    attempts = [
+        lambda: run_fill("model.nc", "west.tif", "filled.nc"),
+        lambda: fit("in.tif", mask={"store": "map.tif", "variable": "band_data"}),
+        lambda: latent_stream.fit(None, regression | {"output.store": "pls.nc"}),
+    ]
+    for attempt in attempts:
+        with pytest.raises(latent_stream.InputError, match=r"meridian is 9\.0, not 15\.0"):
+            attempt()
 
 
 @pytest.mark.parametrize("command", ["apply", "fill"])
