@@ -36,7 +36,8 @@ def cases(folder: Path) -> Iterator[tuple[str, np.ndarray, tuple[float, ...]]]:
     era5 = values("era5_t2m_uk", "t2m")
     yield "OSTIA, cloud", values("ostia_monthly", "surface_temperature"), (0, 3, 6)
     yield "Pacific SST, cloud", values("sst_ndjfm_anom", "sst"), (0, 2, 2)
-    yield "ERA5, cloud", era5[::2, ::2, ::2], (0, 2, 2)
+    yield "ERA5 at half resolution, cloud", era5[::2, ::2, ::2], (0, 2, 2)
+    yield "ERA5, small clouds", era5, (0, 2, 2)
     yield "ERA5 at 42 stations, outages", era5[:, ::6, ::8].reshape(len(era5), -1), (8, 0)
     yield "Gasoline, missing bands", values("gasoline", "nir"), (0, 8)
 

@@ -15,18 +15,20 @@ def dineof_error(truth, hidden):
 
     Beckers and Rixen (2003): the gaps start at the mean, and take the values of a truncated SVD
     until they settle. Each rank starts from the fill of the one before. The SVD is updated by a
-    step of subspace iteration. The search ends after four ranks in a row that are no better.
+    step of subspace iteration. From 20 on the rank grows by a tenth, and the search ends after
+    four ranks in a row that are no better.
     """
     anomalies = truth - np.nanmean(np.where(hidden, np.nan, truth), 0)
     filled, spread = np.where(hidden, 0, anomalies), anomalies[~hidden].std()
     rng, vectors, errors = np.random.default_rng(0), np.zeros((truth.shape[1], 0)), []
-    while len(errors) < min(truth.shape) - 1 and (
+    while vectors.shape[1] < min(truth.shape) - 1 and (
         not errors or np.argmin(errors) > len(errors) - 5
     ):
-        vectors = np.column_stack([vectors, rng.standard_normal(len(vectors))])
+        more = min(max(vectors.shape[1] // 10, 1), min(truth.shape) - 1 - vectors.shape[1])
+        vectors = np.column_stack([vectors, rng.standard_normal((len(vectors), more))])
         for step in range(300):
             vectors = np.linalg.qr(filled.T @ (filled @ vectors))[0]
-            if step >= 6:  # the new vector has turned into place
+            if step >= 6:  # the new vectors have turned into place
                 change = (filled @ vectors @ vectors.T - filled) * hidden
                 filled += change
                 if np.linalg.norm(change) < 1e-3 * spread * np.sqrt(hidden.sum()):

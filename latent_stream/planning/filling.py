@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from latent_stream.inputs.gaps import GapsFound
-from latent_stream.linalg.ppca.em import FEWEST_SWEEPS
+from latent_stream.linalg.ppca.em import FEWEST_SWEEPS, USUAL_RANK
 from latent_stream.planning.fill_needs import MOST_SCORED_ROWS, smallest_fill
 from latent_stream.preprocessing.fill import Fill, FillPlan, with_fill
 from latent_stream.preprocessing.steps import Side, Step, steps_of
@@ -22,8 +22,8 @@ from latent_stream.solvers.problem import Problem
 from latent_stream.storage.state import size_of
 from latent_stream.tuning import current_tuning
 
-MOST_RANK = 32
-"""Memory and time grow with its square. Higher ranks lowered the error by a few percent at most."""
+_HIGH_RANKS, _SWEEP_FLOPS = (128, 96, 64), 6e10
+"""Small data may get a higher rank than usual, as long as a sweep takes about two seconds."""
 _SIZES = [(5000, 32), (2500, 24), (2500, 16), (1200, 12), (1200, 8)]
 """The most rows and the highest rank, from the best fill to the smallest."""
 _SIZES_FOR_FEW_GAPS = [(1200, 32), (300, 32), (300, 8), (64, 8), (64, 2)]
@@ -82,7 +82,9 @@ def fill_notes(steps: tuple[Step, ...]) -> list[str]:
         "A larger compute.memory may fill them better."
         for fill in steps
         if isinstance(fill, Fill) and fill.plan
-        if fill.model.rank == fill.plan.most_rank < min(MOST_RANK, len(fill.plan.columns))
+        if fill.model.rank
+        == fill.plan.most_rank
+        < min(USUAL_RANK, len(fill.plan.columns), len(fill.plan.rows))
     ]
 
 
@@ -129,7 +131,13 @@ class _Gaps:
             yield smallest
             return
         if current_tuning().fill_holds_rows:
-            yield self._plan(ranges, *_SIZES[0], holds_rows=True)
+            rows = _SIZES[0][0]
+            n, p = min(rows, self.problem.shape.n), len(self._shares)
+            for rank in _HIGH_RANKS:
+                # The products with the mask, and a system of equations for each row and column.
+                is_quick = 2 * n * p * rank**2 + 3 * (n + p) * rank**3 <= _SWEEP_FLOPS
+                yield self._plan(ranges, rows, rank if is_quick else USUAL_RANK, holds_rows=True)
+            yield self._plan(ranges, rows, USUAL_RANK, holds_rows=True)
         for rows, rank in _SIZES:
             yield self._plan(ranges, rows, rank, holds_rows=False)
         yield smallest
@@ -153,14 +161,14 @@ class _Gaps:
         may_spread = any(step.needs_whole_rows for step in steps)
         reads_everything = ends[-1] == n
         is_rare = (self._shares > 0) & (self._shares * most_rows < _RARE_VALUES)
-        flops = 2 * len(rows) * len(self._shares) * rank**2
+        flops = 2 * len(rows) * len(self._shares) * min(rank, USUAL_RANK) ** 2
         sweeps = int(np.clip(_FREE_FLOPS / flops, _SWEEPS, _MOST_SWEEPS))
         return FillPlan(
             np.unique(rows),
             (self._shares > 0) | may_spread,
             np.flatnonzero(is_rare & (reads_everything and len(drawn) < n)),
             reads_everything,
-            min(rank, len(self._shares)),
+            min(rank, len(self._shares), n),
             holds_rows,
             sweeps if holds_rows else _SWEEPS,
             self._rows_to_score,

@@ -109,6 +109,14 @@ def test_the_fill_depends_on_neither_chunks_nor_units(tune):
     assert_close(other.scores, whole.scores, 1e-6)
 
 
+def test_a_rank_above_the_usual_one_is_found(fill):
+    rng = np.random.default_rng(0)
+    truth = rng.standard_normal((300, 45)) @ rng.standard_normal((45, 100))
+    truth += 0.1 * rng.standard_normal(truth.shape)
+    hidden = rng.random(truth.shape) < 0.1
+    assert rms((fill(hide(truth, hidden))[1].x.values - truth)[hidden]) < 0.25
+
+
 def test_data_without_noise_is_filled_exactly(fill):
     truth = fitting.planted(100, 30, rank=3, noise=0)
     assert_close(fill(with_gaps(truth, 600))[1].x, truth, 1e-5)

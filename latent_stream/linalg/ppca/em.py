@@ -31,12 +31,16 @@ _SETTLING = 4
 """The iterations before the weak components are clear enough to be judged."""
 _LEAST_GAIN = 0.01
 """The iteration stops once two steps lower the held-out mean squared error by less than this."""
+_GAIN_FOR_MORE = 0.05
+"""If the last components still gain this much, the data has more that are worth their time."""
 _LAST_ITERATIONS = 2
 """These have the held-out cells back."""
 _FEW_VALUES = 10
 """A column's variance and noise lean on those of the others, where it has fewer values."""
 _CALIBRATIONS = 6
 """Each can raise the shrinkage tenfold."""
+USUAL_RANK = 32
+"""The rank to try first. Memory and time grow with its square."""
 FEWEST_SWEEPS = 6
 
 
@@ -103,6 +107,8 @@ class Em:
     errors: list[float] = field(default_factory=list)
     """The held-out mean squared error after each iteration."""
     best_rank: int = 1
+    last_gain: float = 0.0
+    """The share of the held-out error that the last quarter of the components takes away."""
 
     @classmethod
     def start(cls, bits: np.ndarray, stats: ColumnStats, most_rank: int) -> Em:
@@ -138,6 +144,10 @@ class Em:
         for _ in range(_LAST_ITERATIONS):
             yield from self._iterate(chooses=False)
         return self.model
+
+    @property
+    def wants_more_components(self) -> bool:
+        return self.last_gain > _GAIN_FOR_MORE
 
     def calibrate(self) -> Generator[Sweep, SweepSums, Ppca]:
         """Choose the shrinkage and the error factor for loadings that stay as they are."""
@@ -191,6 +201,7 @@ class Em:
         best, least = errors.min(1).argmin(), float(errors.min())
         self.best_rank = int(np.argmax(errors[best] <= least * (1 + _LEAST_GAIN / 5))) + 1
         self.errors.append(least)
+        self.last_gain = 1 - float(ratio(errors[best, -1], errors[best, 3 * model.rank // 4 - 1]))
         self.noise = max(_NOISE_SHARE * least, _LEAST_NOISE)
 
         # The error factor puts 95% of the held-out cells within 1.96 standard errors.

@@ -12,7 +12,7 @@ import numpy as np
 
 from latent_stream.driving import drive
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction
-from latent_stream.linalg.ppca.em import Em, Sweep, SweepSums
+from latent_stream.linalg.ppca.em import USUAL_RANK, Em, Sweep, SweepSums
 from latent_stream.linalg.ppca.held_out_cells import HeldOutCells
 from latent_stream.linalg.ppca.model import Ppca
 from latent_stream.linalg.scaling import ColumnStats
@@ -23,6 +23,8 @@ from latent_stream.solvers.problem import Subset
 
 CALIBRATION_CELLS, _CALIBRATION_ROWS = 2**21, 384
 """The size of the sample that `calibrated` holds. A rule of thumb, at 16 MiB."""
+_LARGER_SWEEPS = 9
+"""For a fill above the usual rank, whose sweeps are slow. A rule of thumb."""
 
 S = TypeVar("S")
 Numbered = tuple[np.ndarray, np.ndarray]
@@ -41,9 +43,15 @@ def learn_fill(subset: Subset, fill: Fill, n_rows: int) -> Passes[Fill]:
     survey = yield Surveying(rows, plan)
     numbers, bits = _in_order(survey.bits, (len(plan.columns) + 7) // 8)
     stats = survey.stats.above(leftover(subset.steps, side=fill.side))
-    sweeps = Em.start(bits, stats, plan.most_rank).run(plan.most_sweeps)
+    em = Em.start(bits, stats, min(plan.most_rank, USUAL_RANK))
+    sweeps = em.run(plan.most_sweeps)
     if plan.holds_rows:
-        model = drive(sweeps, partial(_sweep_in_memory, numbers, survey.held))
+        in_memory = partial(_sweep_in_memory, numbers, survey.held)
+        model = drive(sweeps, in_memory)
+        if plan.most_rank > model.rank == USUAL_RANK and em.wants_more_components:
+            larger = drive(Em.start(bits, stats, plan.most_rank).run(_LARGER_SWEEPS), in_memory)
+            model = min(model, larger, key=lambda own: own.held_out_error)
+        del in_memory
     else:
         try:
             sweep = next(sweeps)
