@@ -32,7 +32,7 @@ CHUNK_BYTES = 16 * 2**20
 BLOCK_BYTES = 8 * 2**20
 """A round figure: small beside the memory that the libraries take, and thousands of rows long."""
 
-_SIGNATURES = {b"PAR1": "parquet", **{start: "netcdf" for f in FORMATS for start in f.signatures}}
+_SIGNATURES = {start for known in FORMATS for start in known.signatures}
 _CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
 
 
@@ -81,8 +81,7 @@ def import_files(
             f"chunk_bytes and block_bytes must be 1 or more, not {chunk_bytes} and {block_bytes}."
         )
     settings, inputs = _checked(options), _find(files)
-    formats = [_format(file) for file in inputs]
-    is_netcdf = _check_formats(formats, settings)
+    is_netcdf = _check_formats(inputs, settings)
     with claim(Location.parse(output), inputs, "import") as workspace:
         store = workspace.staging.zarr_store(read_only=False)
         group = zarr.create_group(store, zarr_format=3)
@@ -164,19 +163,19 @@ def _find(files: Path | Sequence[Path]) -> list[Location]:
     return list(found)
 
 
-def _format(file: Location) -> str:
+def _holds_arrays(file: Location) -> bool:
     try:
-        if file.is_local and format_of(file.url):
-            return "netcdf"
-        return _SIGNATURES.get(file.fs.cat_file(file.path, 0, SIGNATURE_BYTES), "text")
+        if file.is_local:
+            return format_of(file.url) is not None
+        return file.fs.cat_file(file.path, 0, SIGNATURE_BYTES) in _SIGNATURES
     except OSError as error:
         raise InputError(f"{file} cannot be read ({error.strerror}). Check its access.") from None
 
 
-def _check_formats(formats: list[str], options: Options) -> bool:
+def _check_formats(files: list[Location], options: Options) -> bool:
     """Whether the files are NetCDF. An option that would have no effect on them is refused."""
-    is_netcdf = "netcdf" in formats
-    if is_netcdf and set(formats) != {"netcdf"}:
+    is_netcdf, *others = set(map(_holds_arrays, files))
+    if others:
         raise InputError("NetCDF files and tables cannot share a store. Import them apart.")
     for name, value in asdict(options).items():
         if value not in (None, ()) and value is not False and (name == "sample_dim") != is_netcdf:

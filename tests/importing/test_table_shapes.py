@@ -392,3 +392,18 @@ def test_workbooks_that_cannot_be_read(tmp_path):
     (tmp_path / "cut.xlsx").write_bytes((tmp_path / "stray.xlsx").read_bytes()[:900])
     with pytest.raises(InputError, match="cannot be read as a workbook"):
         import_files("cut.xlsx", "out.zarr")
+
+
+def test_scans_are_matched_by_wavelength_whichever_way_each_runs():
+    scans = [pd.Series(row, pd.Index(AXIS, name="nm"), name="A") for row in SPECTRA[:4]]
+    scans[2] = scans[2][::-1]
+    store = load({f"s{n}.csv": scan.to_csv() for n, scan in enumerate(scans)}, transpose=True)
+    assert_array_equal(store.feature, AXIS)
+    assert_array_equal(store.x, SPECTRA[:4])
+
+
+def test_the_order_of_dates_is_found_far_below_the_iso_dates_that_come_first():
+    days = pd.date_range("2024-01-01", periods=50)
+    text = [*days[:31].strftime("%Y-%m-%d"), *days[31:].strftime("%d/%m/%Y")]
+    table = pd.DataFrame({"date": text, "flow": SPECTRA[0]})
+    assert_array_equal(load(table.to_csv(index=False), block_bytes=60)["sample"], days)

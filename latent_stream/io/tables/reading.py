@@ -18,9 +18,10 @@ from latent_stream.io.tables.options import Options
 from latent_stream.io.tables.parsing.delimited import open_delimited
 from latent_stream.io.tables.parsing.parquet import open_parquet
 from latent_stream.io.tables.parsing.workbook import open_workbook
-from latent_stream.io.tables.shapes.long import refuse_long_table, widened
+from latent_stream.io.tables.shapes.long import widened
 from latent_stream.io.tables.shapes.monthly import find_calendar
-from latent_stream.io.tables.shapes.transposed import refuse_columns_as_samples, transposed
+from latent_stream.io.tables.shapes.suspected import refuse_columns_as_samples, refuse_long_table
+from latent_stream.io.tables.shapes.transposed import transposed
 from latent_stream.storage.location import Location
 
 

@@ -15,11 +15,12 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, Origin, TableFile, check_room
 from latent_stream.io.tables.options import Options
 from latent_stream.io.tables.parsing.decimal_mark import find_decimal
+from latent_stream.io.tables.parsing.delimiter import split_head
 from latent_stream.io.tables.parsing.head import HEAD_ROWS, Layout
 from latent_stream.io.tables.parsing.layout import find_layout
 from latent_stream.io.tables.parsing.lines import LineReader, encoded
 from latent_stream.io.tables.parsing.rows import only_samples
-from latent_stream.io.tables.parsing.splitting import split_head, split_irregular, split_regular
+from latent_stream.io.tables.parsing.splitting import split_irregular, split_regular
 from latent_stream.storage.faults import is_transient
 from latent_stream.storage.location import Location
 
@@ -37,14 +38,8 @@ def open_delimited(
 ) -> TableFile:
     """Find the header and the decimal mark. `block_size` counts characters."""
     with _opened(file, options) as stream:
-        head = list(itertools.islice(stream, options.header_line or 1))
-        head += itertools.islice(io.StringIO(stream.read(_HEAD_CHARACTERS)), HEAD_ROWS)
-        if sum(map(len, head)) >= _HEAD_CHARACTERS and len(head) < HEAD_ROWS:
-            head += itertools.islice(stream, _MORE_HEAD_LINES if len(head[-1]) < 2**20 else 1)
-        widest = max(
-            (max(map(t.count, ",;\t|")) or len(t.split(None, 10**6)) for t in head[-2:]), default=0
-        )
-        check_room(file, widest, _COLUMN_BYTES, memory)
+        head = _read_head(stream, options)
+        check_room(file, max(map(_rough_width, head[-2:]), default=0), _COLUMN_BYTES, memory)
         encoded("".join(head), file, 1)
         delimiter, rows = split_head(str(file), head[: options.last_line], options)
     layout = find_layout(str(file), rows, options)
@@ -64,6 +59,19 @@ def open_delimited(
         missing=layout.missing,
         notes=layout.notes,
     )
+
+
+def _read_head(stream: LineReader, options: Options) -> list[str]:
+    head = list(itertools.islice(stream, options.header_line or 1))
+    head += itertools.islice(io.StringIO(stream.read(_HEAD_CHARACTERS)), HEAD_ROWS)
+    if sum(map(len, head)) >= _HEAD_CHARACTERS and len(head) < HEAD_ROWS:
+        head += itertools.islice(stream, _MORE_HEAD_LINES if len(head[-1]) < 2**20 else 1)
+    return head
+
+
+def _rough_width(line: str) -> int:
+    """About how many cells a line has, before its delimiter is known."""
+    return max(map(line.count, ",;\t|")) or len(line.split(None, 10**6))
 
 
 @contextmanager

@@ -14,22 +14,13 @@ from latent_stream.errors import InputError
 from latent_stream.io.tables.blocks import Block, TableFile
 from latent_stream.io.tables.columns.header import Header, aligned_blocks, read_header
 from latent_stream.io.tables.columns.index import find_index
-from latent_stream.io.tables.columns.roles import first_roles
-from latent_stream.io.tables.names import AXIS_NAME, is_id_name, name_key
-from latent_stream.io.tables.numbers import Kind, as_text, matches, read_numbers, with_decimal_point
+from latent_stream.io.tables.names import name_key
+from latent_stream.io.tables.numbers import Kind, as_text, read_numbers, with_decimal_point
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.io.tables.shapes import pivot
-from latent_stream.io.tables.times import TIME_OF_DAY, Cells, TimeParser, looks_like_date
+from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
 
-_NAME = re.compile(
-    r"(tag|variable|param(eter)?|sensor|signal|analyte|point|channel|metric|item)[ _]?(name|id)?"
-    r"|name"
-)
-_VALUE = re.compile(r"_?(v?value|val|result|reading|(mess)?wert)")
-_QUALITY = re.compile(r"(data[ _]?|opc[ _]?)?(quality|qual|status|flag)([ _]?code)?")
-_REPLICATE = re.compile(r"(rep|replicate|repeat|duplicate)[ _.]?(no\.?|#)?|(sample|specimen).*")
-_SAMPLE_ROWS = 20_000  # in which names must repeat: several times the tags of a large export
-_MOST_COLUMNS = 20  # a long table has few columns, and wider ones are not searched
+QUALITY = re.compile(r"(data[ _]?|opc[ _]?)?(quality|qual|status|flag)([ _]?code)?")
 
 
 def widened(files: list[TableFile], options: Options, block_bytes: int, scratch: str) -> TableFile:
@@ -52,7 +43,7 @@ def widened(files: list[TableFile], options: Options, block_bytes: int, scratch:
             f"and the sample. Name the sample's with --index, from {listed(header.names)}."
         )
     kept, unused = list(dict.fromkeys(index + described)), [n for n in unused if n not in index]
-    quality = [n for n in unused if _QUALITY.fullmatch(name_key(header.names[n]))]
+    quality = [n for n in unused if QUALITY.fullmatch(name_key(header.names[n]))]
     samples, tags = pivot.Numbering(), pivot.Numbering()
 
     def cells() -> Iterator[pivot.Cells]:
@@ -93,50 +84,3 @@ def _order(file: str, labels: list[str], options: Options) -> np.ndarray:
     cells = Cells(text, ".", lambda row: f"{file}: {labels[row]!r}")
     parser = TimeParser([cells], replace(options, timezone="UTC"))
     return np.argsort(parser.read(cells), kind="stable")
-
-
-def refuse_long_table(file: TableFile, first: Block, options: Options) -> None:
-    """Refuse a column of values beside a column that names what each of them measures.
-
-    The headers may say so. Or else there is one column of measurements, and each sample has several
-    rows with different names. An option that gives the names a role settles it.
-    """
-    if not 3 <= len(file.names) <= _MOST_COLUMNS:
-        return
-    header, first = read_header(file), first.filter(np.arange(len(first.lines)) < _SAMPLE_ROWS)
-    roles, keys = first_roles(header, first), list(map(name_key, header.names))
-    free = [n for n in range(len(keys)) if n not in header.among(options.named_columns)]
-    numeric = [n for n in roles.features if not _QUALITY.fullmatch(keys[n])]
-    axes = [n for n in numeric if AXIS_NAME.fullmatch(keys[n])]
-    measured = [n for n in numeric if n in free and n not in axes and not _NAME.fullmatch(keys[n])]
-    values = [n for n in free if _VALUE.fullmatch(keys[n])]
-    named = [n for n in free if _NAME.fullmatch(keys[n])]
-    others = [n for n in free if not (is_id_name(keys[n]) or _REPLICATE.fullmatch(keys[n]))]
-    for name in named + [n for n in others if n in axes or n in roles.labels]:
-        names = as_text(first.columns[name])
-        if len(names.unique()) == len(names) or _holds_times(names):
-            continue
-        rest = [n for n in range(len(keys)) if n != name]
-        index = header.among(options.index) or find_index(header, first, rest, repeats=True)
-        is_declared = name in named and bool(values or (measured and keys[name].startswith("tag")))
-        is_crossed = len(measured) == 1 and _crossed(first, index, names)
-        if index and (is_declared or is_crossed):
-            pair = [header.names[n] for n in (name, (values or measured)[0])]
-            raise InputError(
-                f"{file.origin.file} looks like a long table, in which {pair[0]!r} says what "
-                f"{pair[1]!r} measures. For a column for each name, pass --long {pair[0]!r} "
-                f"{pair[1]!r}. If each row is a sample, pass --label {pair[0]!r}."
-            )
-
-
-def _holds_times(cells: pa.Array) -> bool:
-    return bool(looks_like_date(cells).any() or matches(cells, TIME_OF_DAY).any())
-
-
-def _crossed(block: Block, index: list[int], names: pa.Array) -> bool:
-    """Whether samples have several rows, on average two or more, and never one name twice."""
-    if not index or matches(names, "").any():
-        return False
-    samples = block.text(index)
-    pairs = pc.binary_join_element_wise(samples, names, "\n")
-    return 2 * len(samples.unique()) <= len(names) == len(pairs.unique())

@@ -37,19 +37,32 @@ def find_calendar(file: TableFile, first: Block, options: Options) -> Reshape | 
     """A function that gives such a table one column of dates, or None for any other table."""
     if options.date_format:
         return None
-    keys, index = list(map(name_key, file.names)), name_keys(options.index)
+    keys = list(map(name_key, file.names))
+    if not _has_month_columns(keys, first):
+        return _find_date_parts(keys, first, options)
+    if name_keys(options.named_columns) & (set(keys[:13]) - set(keys[13:])):
+        return None  # an option takes the year or a month as the column that it is
+    return lambda own: _one_row_per_month(own, options.y[0] if options.y else "value")
+
+
+def _has_month_columns(keys: list[str], first: Block) -> bool:
+    """Whether a column of years comes before the twelve months, by name or by number."""
     months = [key[:3] if re.fullmatch(_MONTH, key) else key for key in keys[1:13]]
-    is_year = keys[0] == "" or re.fullmatch(_PARTS[0], keys[0])
-    is_by_month = months == MONTHS or [m.lstrip("0") for m in months] == list(
-        map(str, range(1, 13))
+    numbers = [str(month) for month in range(1, 13)]
+    return bool(
+        (keys[0] == "" or re.fullmatch(_PARTS[0], keys[0]))
+        and (months == MONTHS or [month.lstrip("0") for month in months] == numbers)
+        and matches(as_text(first.columns[0]), YEAR).all()
     )
-    if is_year and is_by_month and matches(as_text(first.columns[0]), YEAR).all():
-        is_named = set(keys) & name_keys(options.named_columns) - set(keys[13:])
-        return None if is_named else lambda own: _one_row_per_month(own, (*options.y, "value")[0])
+
+
+def _find_date_parts(keys: list[str], first: Block, options: Options) -> Reshape | None:
+    """The function that joins columns such as year and month, if they label the samples."""
+    index = name_keys(options.index)
     # Samples that have ids of their own keep their year and month as properties.
     has_ids = not index and any(map(SAMPLE_ID.fullmatch, keys))
     parts = [] if has_ids else _date_columns(keys, first)
-    if not parts or not index <= {keys[n] for n in parts} or 0 < len(index) < len(parts):
+    if not parts or (index and index != {keys[n] for n in parts}):
         return None
     dates = _dates(first, parts)
     # Where the dates repeat, the year and the month are more likely properties of the samples.
