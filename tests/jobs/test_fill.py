@@ -98,6 +98,14 @@ def test_a_filled_table_keeps_its_headings():
     assert list(pd.read_csv("scores.csv")["sample"]) == list(table.index)
 
 
+@pytest.mark.parametrize(("names", "suffix"), [(ANALYTES, "xlsx"), (range(900, 906), "csv")])
+def test_a_filled_table_is_fitted_without_its_errors(names, suffix):
+    lab_table().set_axis(names, axis=1).to_csv("in.csv")
+    fit("in.csv")
+    run_fill("model.nc", "in.csv", f"filled.{suffix}")
+    assert list(fit(f"filled.{suffix}", "second.nc").feature.values) == list(names)
+
+
 def test_tables_number_unlabelled_cells_as_the_input_did():
     data = xr.Dataset({"x": (("sample", "tag"), gappy(40, 6))})
     data.to_netcdf("in.nc")

@@ -41,6 +41,7 @@ def options_for(
     kept = {*index, *header.among(y), *features, *labels, *header.among(wanted.labels)}
     if wanted.matrix and not (wanted.is_y or len(wanted.features)):  # any column may be a feature
         kept |= {n for n in range(len(names)) if n not in roles.labels}
+        kept -= _errors(names, roles.features) - {*header.among(y), *header.among(wanted.labels)}
     return replace(
         options,
         index=tuple(names[n] for n in index),
@@ -49,6 +50,13 @@ def options_for(
         spellings=spelt,
         drop=(*options.drop, *(name for n, name in enumerate(names) if n not in kept)),
     )
+
+
+def _errors(names: list[str], features: list[int]) -> set[int]:
+    """The columns such as `pH_error`, if each of the other features has one, as after `fill`."""
+    expected = {f"{names[n]}_error" for n in features}
+    errors = {n for n in features if names[n] in expected}
+    return errors if 2 * len(errors) == len(features) else set()
 
 
 def _index(

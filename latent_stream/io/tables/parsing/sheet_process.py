@@ -65,6 +65,8 @@ def _find_sheet(book: CalamineWorkbook, name: str | None) -> CalamineSheet:
 def _rank(sheet: CalamineSheet) -> int:
     """2 for a table, which has three rows of several cells or three numbers; 1 for notes."""
     rows = list(itertools.islice(sheet.iter_rows(), _SAMPLE_ROWS)) if sheet.width else []
+    if sheet.name == "about" and rows[:1] == [["name", "value", "units", "meaning"]]:
+        return 1  # the notes of a result that latent-stream wrote
     n_wide = sum(len(row) - row.count("") > 1 for row in rows)
     n_numbers = sum(isinstance(cell, float | int) for row in rows for cell in row)
     return 2 if max(n_wide, n_numbers) >= 3 else int(sheet.width > 0)
