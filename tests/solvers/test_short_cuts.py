@@ -120,6 +120,13 @@ def test_a_mask_hides_neither_a_value_nor_an_infinity(solver):
 )
 def test_the_savgol_filter_is_scipys(window, order, deriv):
     spectra = (Spectrum(0, (1, window, 1)),)
-    step = Savgol(name="step1", spectra=spectra, window=window, polyorder=order, deriv=deriv)
+    step = Savgol(
+        name="step1",
+        spectra=spectra,
+        stretches=((0, window),),
+        window=window,
+        polyorder=order,
+        deriv=deriv,
+    )
     expected = savgol_filter(np.eye(window), window, order, deriv)
     assert_close(step.apply(np.eye(window), {}), expected, 1e-10)

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# These three are rules of thumb. More cells steady the choice, and take information and time.
-_EVERY = 4
-"""One row in this many gets hidden cells."""
+# These are rules of thumb. More cells steady the choice, and take information and time.
+_EVERY, _FEW_GAPS = 4, 0.15
+"""One row in this many gets hidden cells, or twice as many if a smaller share is missing."""
 MOST_ROWS = 384
 MOST_CELLS = 2**15
 """The hidden cells that are scored. The rest only give the gaps their shape."""
@@ -33,11 +33,13 @@ class HeldOutCells:
 
     @classmethod
     def of(
-        cls, bits: np.ndarray, known: np.ndarray, rng: np.random.Generator, every: int = _EVERY
+        cls, bits: np.ndarray, known: np.ndarray, rng: np.random.Generator, every: int | None = None
     ) -> HeldOutCells:
         """Lay the gaps of some rows over others. `known` (p,) marks the columns with any value."""
         n, p = len(bits), len(known)
         gaps = ~bits & np.packbits(known)
+        has_few = np.bitwise_count(gaps).sum() < _FEW_GAPS * n * known.sum()
+        every = every or (_EVERY // 2 if has_few else _EVERY)
         donors = np.flatnonzero(gaps.any(1))
         rows = np.unique(np.linspace(0, n - 1, min(n // every + 1, MOST_ROWS)).astype(int))
         width = min(p, MOST_CELLS // len(rows))
