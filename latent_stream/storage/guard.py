@@ -13,7 +13,7 @@ from latent_stream.storage.faults import opening
 from latent_stream.storage.header import FORMAT_VERSION, ROOT, header_of, own_names, read_json
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import Manifest
-from latent_stream.storage.result_files import check_file, file_format
+from latent_stream.storage.result_files import check_file, check_store_name, file_format
 from latent_stream.storage.work_folder import WorkFolder, without_system_files
 
 
@@ -62,6 +62,7 @@ def check_contents(work: WorkFolder, kind: str) -> None:
         raise InputError(f"The output {output} is a file. Move it, or choose another output.")
     names = without_system_files(output.names())
     if not names:
+        check_store_name(output)
         return
     if root := read_json(output / ROOT):
         header, ours = header_of(root), own_names(root)

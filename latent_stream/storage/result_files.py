@@ -24,6 +24,10 @@ FORMATS = {
     ".tif": "geotiff",
     ".tiff": "geotiff",
 }
+_OTHER_SUFFIXES = (
+    ".cdf", ".grb", ".grib", ".grib2", ".gz", ".h5", ".hdf5", ".mat", ".ods", ".tsv", ".txt", ".xls"
+)  # fmt: skip
+"""Formats that a user may well ask for, and that no result is written in."""
 _SIGNATURE = re.compile(rb"latent-stream [\w.+]+ wrote this result of kind (\w+)")
 _SIGNED_BYTES = 2**21
 """Each format keeps the signature in its metadata, well within this distance of an end."""
@@ -44,6 +48,20 @@ def holds_result(place: Location) -> bool:
 def signature(kind: str) -> str:
     """The text by which a later run knows that it may replace a file."""
     return f"latent-stream {VERSION} wrote this result of kind {kind}"
+
+
+def check_store_name(output: Location) -> None:
+    """Refuse to make a Zarr folder under a name that promises a file."""
+    suffix = PurePosixPath(output.name).suffix.lower()
+    if suffix in FORMATS:
+        raise InputError(
+            f"This output is a Zarr store, not a {suffix} file. End its name in .zarr."
+        )
+    if suffix in _OTHER_SUFFIXES:
+        raise InputError(
+            f"No result is written as {suffix}. End the name of {output} in one of "
+            f"{', '.join(FORMATS)} or .zarr."
+        )
 
 
 def check_file(output: Location, kind: str) -> None:

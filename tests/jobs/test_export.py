@@ -291,6 +291,16 @@ def test_inputs_and_models_are_never_replaced(tmp_path):
         export(model, tmp_path / "model.txt")
 
 
+def test_no_zarr_folder_gets_the_name_of_a_file(tmp_path, calibration, capsys):
+    for name in ("scores.xls", "scores.csv.gz"):
+        with pytest.raises(InputError, match=r"No result is written as.*\.xlsx"):
+            run_apply(*calibration, str(tmp_path / name))
+    field().to_netcdf(source := tmp_path / "in.nc")
+    assert main(["import", str(source), "-o", str(tmp_path / "out.nc")]) == 2
+    assert "is a Zarr store" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == [source]
+
+
 def test_a_failed_export_leaves_the_earlier_file(tmp_path):
     x = fitting.labelled(planted(4, 3))
     export(PCA(1).fit(x), path := tmp_path / "model.xlsx")
