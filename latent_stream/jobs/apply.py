@@ -187,7 +187,9 @@ def _inputs(opened: _Opened) -> Inputs:
         try:
             return new_inputs(opened.model, opened.x, opened.y)
         except NoOverlapError as error:
+            inputs = new_inputs(opened.model, opened.x)  # raises again if X is the cause
             log.warning("Y has no value for any of these samples yet. %s", error)
+            return inputs
     return new_inputs(opened.model, opened.x)
 
 

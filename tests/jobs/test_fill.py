@@ -129,6 +129,15 @@ def test_a_filled_image_keeps_the_numbers_of_its_bands():
     assert_allclose(from_tiff.x_mean, from_netcdf.x_mean)
 
 
+def test_other_features_are_not_blamed_on_the_responses(capsys):
+    lab_table().to_csv("in.csv")
+    fit("in.csv")
+    other = xr.DataArray(gappy(4, 2), {"feature": ["Fe", "Zn"]}, ("sample", "feature"), "x")
+    other.to_netcdf("other.nc")
+    assert main(["apply", "model.nc", "other.nc", "scores.csv"]) == 2
+    assert "Y has no value" not in capsys.readouterr().err
+
+
 def test_one_new_scene_is_filled_by_a_model_of_many():
     save_image(scenes := gappy(20, 48), "in.tif")
     save_image(scenes[3], "scene.tif")
