@@ -50,7 +50,7 @@ def with_smallest_fills(shape: Shape) -> Shape:
 
 def with_fills(needs: Needs, shape: Shape, fits: int) -> Needs:
     """A solver's needs with those of the fills, of which `fits` of each side learn at once."""
-    kept = learning = between = in_tile = passes = 0
+    kept = learning = between = in_sweep = applying = passes = 0
     seconds = 0.0
     for fill in shape.inputs.steps:
         if not (isinstance(fill, Fill) and (plan := fill.plan)):
@@ -64,7 +64,8 @@ def with_fills(needs: Needs, shape: Shape, fits: int) -> Needs:
         slabs = 4 * min(SLAB_CELLS, max(n, p) * k * k + n * p)
         held_out = 3 * k * (min(MOST_CELLS, n * p) + min(n, MOST_ROWS) * k)
         between = max(between, 8 * (n * k * k + 3 * p * k + max(slabs, held_out)))
-        in_tile = max(in_tile, 8 * (slabs + 2 * p * k))
+        in_sweep = max(in_sweep, 8 * (slabs + 2 * p * k))
+        applying = max(applying, 8 * (slabs + p * k))
         # The survey is counted with the steps, as a pass.
         sweeps = plan.most_sweeps * (not plan.holds_rows)
         scoring = keeps_scores and not (plan.holds_rows and n == shape.n)
@@ -75,7 +76,7 @@ def with_fills(needs: Needs, shape: Shape, fits: int) -> Needs:
     tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 3)
     return replace(
         needs,
-        per_thread=max(needs.per_thread, tiles) + in_tile,
+        per_thread=max(needs.per_thread + applying, tiles + in_sweep),
         resident=max(needs.resident, fits * learning) + fits * kept,
         solve=max(needs.solve, fits * learning + between + tiles) + fits * kept,
         passes={**needs.passes, ROWS: needs.passes.get(ROWS, 0) + needs.rounds * passes},

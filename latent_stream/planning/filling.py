@@ -26,9 +26,11 @@ _HIGH_RANKS, _SWEEP_FLOPS = (128, 96, 64), 6e10
 """Small data may get a higher rank than usual, as long as a sweep takes about two seconds."""
 _SIZES = [(5000, 32), (2500, 24), (2500, 16), (1200, 12), (1200, 8)]
 """The most rows and the highest rank, from the best fill to the smallest."""
-_SIZES_FOR_FEW_GAPS = [(1200, 32), (300, 32), (300, 8), (64, 8), (64, 2)]
+_SIZES_FOR_FEW_GAPS = [(1200, 32), (300, 32), (300, 12), (64, 8), (64, 2)]
 _FEW_GAPS = 0.01
 """With a smaller share of cells missing, the fill hardly moves the model, and a sample serves."""
+_SLOWDOWN, _CELLS_FOR_FEW_GAPS = 1.2, 2**24
+"""For so few gaps, a fill may slow the plan down by this factor, and learn from this many cells."""
 _LOCAL = 0.25
 """Gaps in up to this share of the chunks, or of a column, leave most of the data as it is."""
 _SAMPLED, _ENOUGH_CHUNKS = 0.05, 4
@@ -66,7 +68,8 @@ def plan_with_fill(problem: Problem, found: GapsFound, passes_made: int) -> Prob
     kept = [found.first_pass] if found.first_pass and (comes_last or are_local) else []
     choices = [(plans, first_pass) for first_pass in (*kept, None) for plans in sizes]
     best, plan = replan(
-        [(replace(inputs, steps=with_fills(plans)), size_of(held)) for plans, held in choices]
+        [(replace(inputs, steps=with_fills(plans)), size_of(held)) for plans, held in choices],
+        problem.plan.seconds * _SLOWDOWN if are_few else math.inf,
     )
     plans, first_pass = choices[best]
     if first_pass is not None:
@@ -76,15 +79,14 @@ def plan_with_fill(problem: Problem, found: GapsFound, passes_made: int) -> Prob
 
 
 def fill_notes(steps: tuple[Step, ...]) -> list[str]:
-    """A warning for each fitted fill that the memory budget has kept from a higher rank."""
+    """A warning for each fill of many gaps that the memory budget has kept from a higher rank."""
     return [
         f"The memory budget held the fill of {fill.side.upper()}'s gaps to rank {fill.model.rank}. "
         "A larger compute.memory may fill them better."
         for fill in steps
         if isinstance(fill, Fill) and fill.plan
-        if fill.model.rank
-        == fill.plan.most_rank
-        < min(USUAL_RANK, len(fill.plan.columns), len(fill.plan.rows))
+        if fill.comes_first and fill.model.rank == fill.plan.most_rank
+        if fill.model.rank < min(USUAL_RANK, len(fill.plan.columns), len(fill.plan.rows))
     ]
 
 
@@ -126,8 +128,9 @@ class _Gaps:
         ranges = np.array([[0, self.problem.shape.n]]) if ranges is None else ranges
         smallest = self._plan(ranges, *smallest_fill(self.problem.shape), holds_rows=False)
         if are_few:
+            most_rows = max(_CELLS_FOR_FEW_GAPS // len(self._shares), _SIZES_FOR_FEW_GAPS[-1][0])
             for rows, rank in _SIZES_FOR_FEW_GAPS:
-                yield self._plan(ranges, rows, rank, holds_rows=True)
+                yield self._plan(ranges, min(rows, most_rows), rank, holds_rows=True)
             yield smallest
             return
         if current_tuning().fill_holds_rows:

@@ -69,14 +69,24 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
 
 
 def _first_that_fits(
-    shape: Shape, resources: Resources, scratch_room: float, choices: Sequence[tuple[Inputs, int]]
+    shape: Shape,
+    resources: Resources,
+    scratch_room: float,
+    choices: Sequence[tuple[Inputs, int]],
+    most_seconds: float,
 ) -> tuple[int, Plan]:
     """`Plan.for_inputs`. If none fits, the error names the budget that the last one needs."""
     jobs = [
         (replace(shape, inputs=inputs), replace(resources, baseline=resources.baseline + held))
         for inputs, held in choices
     ]
-    best = next((i for i, job in enumerate(jobs) if has_plan(*job, scratch_room)), len(jobs) - 1)
+    best, least = len(jobs) - 1, math.inf
+    for i, job in enumerate(jobs):
+        plans = filter(None, _plans(*job, scratch_room).values())
+        if (seconds := min((plan.seconds for plan in plans), default=math.inf)) < least:
+            best, least = i, seconds
+        if least < most_seconds:
+            break
     return best, make_plan(*jobs[best], scratch_room)
 
 

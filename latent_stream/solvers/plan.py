@@ -41,8 +41,11 @@ class Plan:
     """For a variance fraction, how many components there is room for."""
     for_count: Callable[[int], Plan] | None = None
     """Plans again, for a variance fraction that has turned out to take this many components."""
-    for_inputs: Callable[[Sequence[tuple[Inputs, int]]], tuple[int, Plan]] | None = None
-    """Plans again for the first of these inputs that fits beside its held bytes, and says which."""
+    for_inputs: Callable[[Sequence[tuple[Inputs, int]], float], tuple[int, Plan]] | None = None
+    """Plans again for one of these inputs, each beside some held bytes, and says for which.
+
+    That is the first to take less than so many seconds, or else the quickest.
+    """
     reason: str = ""
     others: tuple[Plan, ...] = ()
     """The other solvers that fit, from the best: one takes over if the data proves to suit it."""
