@@ -61,7 +61,7 @@ def _run(model_path: str, path: str | list[str], output: Location, compute: Comp
     blanks = _blanks(inputs)
     # A block's values are in memory three times at most: as filled, padded and encoded.
     row_bytes = 3 * sum(blank.nbytes for blank in blanks.values())
-    job = OnePass(matrix, matrix.width, row_bytes, per_thread=filling_bytes(*ppca.loadings.shape))
+    job = OnePass(matrix, matrix.width, row_bytes, *filling_bytes(*ppca.loadings.shape))
     reads = input_locations(model_path, path)
     with claim(output, reads, KIND) as workspace, cluster_client(compute) as client:
         check_file_output(output, replace(model.stacker, samples=inputs.samples), trained)
@@ -73,8 +73,8 @@ def _run(model_path: str, path: str | list[str], output: Location, compute: Comp
         )
         with inputs.naming_cells():
             # A fill that has met no gaps, or only a few, is not tuned to gaps like the input's.
-            if (own := fill_of(model.steps)) is None or not own.comes_first:
-                ppca = executor.run(calibrated(ppca, steps, matrix.n_samples))
+            is_tuned = (own := fill_of(model.steps)) is not None and own.comes_first
+            ppca = executor.run(calibrated(ppca, steps, matrix.n_samples, is_tuned=is_tuned))
             filling = Filling(arrays, read[ROWS].grid, inputs.features, steps, ppca)
             n_filled = executor.run(single(filling))
         check_not_rewritten(matrix)

@@ -89,6 +89,7 @@ def _is_as_stored(shape: Shape, fill: Fill) -> bool:
     return shape.is_plain and fill.side == "x" and shape.inputs.steps[0] is fill
 
 
-def filling_bytes(p: int, k: int) -> int:
-    """What a thread of the `fill` job takes for a model of rank k, besides its tiles."""
-    return 8 * (4 * SLAB_CELLS + 2 * p * k + CALIBRATION_CELLS)
+def filling_bytes(p: int, k: int) -> tuple[int, int]:
+    """For a model of rank k, what the `fill` job takes between its passes, and in each thread."""
+    calibrating = 6 * CALIBRATION_CELLS + 3 * k * (MOST_CELLS + p)
+    return 8 * calibrating, 8 * (4 * SLAB_CELLS + 2 * p * k + CALIBRATION_CELLS)

@@ -149,8 +149,12 @@ class Em:
     def wants_more_components(self) -> bool:
         return self.last_gain > _GAIN_FOR_MORE
 
-    def calibrate(self) -> Generator[Sweep, SweepSums, Ppca]:
-        """Choose the shrinkage and the error factor for loadings that stay as they are."""
+    def calibrate(self, *, is_tuned: bool) -> Generator[Sweep, SweepSums, Ppca]:
+        """Choose the shrinkage and the error factor for loadings that stay as they are.
+
+        A model that `is_tuned` already keeps its shrinkage, and so its estimates. Its errors can
+        only grow, since these rows may be the ones that it has learned from.
+        """
         cells, k = self.cells, self.model.rank
         if not cells.rows.size:
             return self.model
@@ -159,6 +163,10 @@ class Em:
             self.model, self.bits, np.eye(k)[None], np.zeros(len(self.bits), int), cells
         )
         normals = normal_matrices.of_rows(cells.remaining, self.model.loadings)
+        if is_tuned:
+            before = self.model
+            self._scale_errors(normals, sums.products[cells.rows], sums.held_out)
+            return max(before, self.model, key=lambda model: model.error_factor)
         for _ in range(_CALIBRATIONS):
             self._choose(normals, sums.products[cells.rows], sums.held_out)
         return self.model
@@ -203,14 +211,17 @@ class Em:
         self.errors.append(least)
         self.last_gain = 1 - float(ratio(errors[best, -1], errors[best, 3 * model.rank // 4 - 1]))
         self.noise = max(_NOISE_SHARE * least, _LEAST_NOISE)
+        self.model = replace(model, shrinkage=ridges[best], held_out_error=least**0.5)
+        self._scale_errors(normals, products, values)
 
-        # The error factor puts 95% of the held-out cells within 1.96 standard errors.
-        model = replace(model, shrinkage=ridges[best], error_factor=1)
-        inverses = np.linalg.inv(normals + model.shrinkage * identity)
+    def _scale_errors(self, normals: np.ndarray, products: np.ndarray, values: np.ndarray) -> None:
+        """Set the error factor that puts 95% of the held-out cells within 1.96 standard errors."""
+        model, cells = replace(self.model, error_factor=1), self.cells
+        inverses = np.linalg.inv(normals + model.shrinkage * np.eye(model.rank))
         misses = values - np.matvec(model.loadings[cells.columns], np.matvec(inverses, products))
         sizes = ratio(np.abs(misses), model.standard_errors(inverses, cells.columns))
         factor = np.quantile(sizes, 0.95, weights=cells.weights, method="inverted_cdf") / 1.96
-        self.model = replace(model, error_factor=float(factor), held_out_error=least**0.5)
+        self.model = replace(model, error_factor=float(factor))
 
     def _maximise(self, sums: SweepSums, moments: np.ndarray, noise: float) -> None:
         """Regress each column on the scores and a constant, given the rows' E[[z 1]ᵀ[z 1]]."""

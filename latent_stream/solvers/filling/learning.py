@@ -79,10 +79,14 @@ def learn_fill(subset: Subset, fill: Fill, n_rows: int) -> Passes[Fill]:
     return replace(fill.with_model(model), scores=scores)
 
 
-def calibrated(model: Ppca, steps: tuple[Step, ...], n_rows: int) -> Passes[Ppca]:
-    """A model of complete data, with a shrinkage and errors that suit the gaps of these rows."""
+def calibrated(
+    model: Ppca, steps: tuple[Step, ...], n_rows: int, *, is_tuned: bool
+) -> Passes[Ppca]:
+    """The model with errors that suit the gaps of these rows, as in `Em.calibrate`."""
     known = ~np.isnan(model.mean)
-    count = min(max(CALIBRATION_CELLS // len(known), 1), _CALIBRATION_ROWS, n_rows)
+    count = min(
+        max(CALIBRATION_CELLS // max(len(known), model.rank**2), 1), _CALIBRATION_ROWS, n_rows
+    )
     chosen = np.unique(np.linspace(0, n_rows - 1, count).astype(int))
     plan = FillPlan(chosen, known, np.zeros(0, int), False, model.rank, True, 1)
     survey = yield Surveying(Rows(Subset(steps), "x", chosen, is_pass=False), plan)
@@ -90,7 +94,7 @@ def calibrated(model: Ppca, steps: tuple[Step, ...], n_rows: int) -> Passes[Ppca
         return model
     numbers, bits = _in_order(survey.bits, (len(known) + 7) // 8)
     cells = HeldOutCells.of(bits, known, np.random.default_rng(0), every=1)
-    sweeps = Em(model, bits, cells, survey.stats.count).calibrate()
+    sweeps = Em(model, bits, cells, survey.stats.count).calibrate(is_tuned=is_tuned)
     return drive(sweeps, partial(_sweep_in_memory, numbers, survey.held))
 
 
