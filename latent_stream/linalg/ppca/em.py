@@ -5,7 +5,7 @@ cells alone. Each column of W has a prior whose variance is learned too, which s
 components (Ilin and Raiko 2010). Held-out cells choose the noise, the shrinkage and the rank along
 the way, and the last iterations get those cells back.
 
-The constants were set on the cases of benchmarks/fill_errors.py.
+The constants were set on the data of benchmarks/fill_errors.py, under other masks.
 """
 
 from __future__ import annotations
