@@ -163,8 +163,9 @@ class Filling(Writing):
         rows = (gaps & ~np.isnan(self.ppca.mean)).any(1)
         if rows.any():
             gappy = preprocess(tile.part(rows), self.steps)
-            estimates = self.ppca.estimates(self.ppca.scores(gappy.x), slice(None))
+            scores, standard_errors = self.ppca.scores_and_errors(gappy.x)
+            estimates = self.ppca.estimates(scores, slice(None))
             values[gaps & rows[:, None]] = invert(estimates, self.steps, gappy.extras)[gaps[rows]]
-            errors[rows] = self.ppca.errors(gappy.x) * gaps[rows]
+            errors[rows] = standard_errors * gaps[rows]
         errors[np.isnan(values)] = np.nan
         return values, errors

@@ -24,9 +24,13 @@ _CELLS = 2**16
 
 def distinct_rows(gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row with each distinct pattern of `gaps` (n, p), and each row's pattern (n,)."""
-    # Each row's gaps become one string of bytes. The padding serves a matrix without columns.
-    keys = np.packbits(np.pad(gaps, ((0, 0), (0, 1))), axis=1)
-    keys = np.ascontiguousarray(keys).view(f"V{keys.shape[1]}")[:, 0]
+    # The padding serves a matrix without columns.
+    return distinct_bits(np.packbits(np.pad(gaps, ((0, 0), (0, 1))), axis=1))
+
+
+def distinct_bits(bits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`distinct_rows` of a mask that `np.packbits` has packed along each row."""
+    keys = np.ascontiguousarray(bits).view(f"V{bits.shape[1]}")[:, 0]  # a string of bytes per row
     _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
     return first, pattern
 

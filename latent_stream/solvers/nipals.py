@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from latent_stream.driving import relay
 from latent_stream.engine.reduction import Passes, Reduction
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.gaps import NipalsStep, RegressionSums, RowsWithGaps
@@ -54,12 +55,8 @@ def _refined(problem: Problem, subset: Subset, fit: Fit) -> Passes[Fit]:
     iteration = nipals(
         problem.method.goal(prepared), fit.components, *totals, MAX_SWEEPS, 1e-10
     ).run()
-    try:
-        sweep = next(iteration)
-        while True:
-            sweep = iteration.send((yield SweepSums(subset, prepared, sweep, partial)))
-    except StopIteration as finished:
-        model = finished.value.above_noise(prepared.noise)
+    model = yield from relay(iteration, lambda sweep: SweepSums(subset, prepared, sweep, partial))
+    model = model.above_noise(prepared.noise)
     return replace(fit, components=model, q_moments=None, is_initial_guess=False)
 
 

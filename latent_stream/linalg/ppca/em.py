@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from latent_stream.linalg.gaps import distinct_bits
 from latent_stream.linalg.ppca import normal_matrices
 from latent_stream.linalg.ppca.held_out_cells import HeldOutCells
 from latent_stream.linalg.ppca.model import Ppca
@@ -155,13 +156,11 @@ class Em:
         A model that `is_tuned` already keeps its shrinkage, and so its estimates. Its errors can
         only grow, since these rows may be the ones that it has learned from.
         """
-        cells, k = self.cells, self.model.rank
+        cells = self.cells
         if not cells.rows.size:
             return self.model
         self.bits[cells.rows], self.noise = cells.remaining, self.model.shrinkage
-        sums = yield Sweep(
-            self.model, self.bits, np.eye(k)[None], np.zeros(len(self.bits), int), cells
-        )
+        sums = yield self._projection()
         normals = normal_matrices.of_rows(cells.remaining, self.model.loadings)
         if is_tuned:
             before = self.model
@@ -174,10 +173,15 @@ class Em:
     def _keep(self, rank: int) -> None:
         self.model = replace(self.model, loadings=self.model.loadings[:, :rank].copy())
 
+    def _projection(self) -> Sweep:
+        """The sweep in which every row's scores are z = Wᵀx, with no regression."""
+        identity, pattern = np.eye(self.model.rank)[None], np.zeros(len(self.bits), int)
+        return Sweep(self.model, self.bits, identity, pattern, self.cells)
+
     def _power_step(self) -> Generator[Sweep, SweepSums, None]:
         """Turn W towards the principal components of the data with zeros in its gaps."""
-        k, n = self.model.rank, len(self.bits)
-        sums = yield Sweep(self.model, self.bits, np.eye(k)[None], np.zeros(n, int), self.cells)
+        k = self.model.rank
+        sums = yield self._projection()
         # With the scores Z = QR, XᵀQ = XᵀZ·R⁺.
         cross = sums.cross[:, :k] @ np.linalg.pinv(np.linalg.qr(sums.products, "r"), rtol=1e-10)
         per_column = np.bitwise_count(self.bits).sum() / np.count_nonzero(self.counts)
@@ -185,8 +189,7 @@ class Em:
 
     def _iterate(self, *, chooses: bool) -> Generator[Sweep, SweepSums, None]:
         model, noise = self.model, self.noise
-        keys = np.ascontiguousarray(self.bits).view(f"V{self.bits.shape[1]}")[:, 0]
-        _, first, pattern = np.unique(keys, return_index=True, return_inverse=True)
+        first, pattern = distinct_bits(self.bits)
         inverses = normal_matrices.of_rows(self.bits[first], model.loadings)
         held_out = inverses[pattern[self.cells.rows]]
         inverses += noise * np.eye(model.rank)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latent_stream.linalg.gaps import distinct_rows
+from latent_stream.linalg.gaps import distinct_bits
 from latent_stream.linalg.ppca import normal_matrices
 from latent_stream.linalg.scaling import ratio
 
@@ -41,14 +41,17 @@ class Ppca:
         return values
 
     def _regressions(self, x: np.ndarray) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Some rows at a time, with their (WₒᵀWₒ + λI)⁻¹ and Wₒᵀxₒ. `o` marks observed cells."""
+        """Some rows at a time, with their (WₒᵀWₒ + λI)⁻¹ and scores. `o` marks observed cells."""
         step = max(normal_matrices.SLAB_CELLS // self.rank**2, 1)
         for rows in (slice(start, start + step) for start in range(0, len(x), step)):
             observed = ~np.isnan(x[rows]) & ~np.isnan(self.mean)
-            first, pattern = distinct_rows(observed)
-            normals = normal_matrices.of_rows(np.packbits(observed[first], axis=1), self.loadings)
-            inverses = np.linalg.inv(normals + self.shrinkage * np.eye(self.rank))
-            yield rows, inverses[pattern], self.standardised(x[rows], observed) @ self.loadings
+            bits = np.packbits(observed, axis=1)
+            first, pattern = distinct_bits(bits)
+            normals = normal_matrices.of_rows(bits[first], self.loadings)
+            inverses = np.linalg.inv(normals + self.shrinkage * np.eye(self.rank))[pattern]
+            scores = np.matvec(inverses, self.standardised(x[rows], observed) @ self.loadings)
+            scores[~observed.any(1)] = np.nan
+            yield rows, inverses, scores
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """z = (WₒᵀWₒ + λI)⁻¹Wₒᵀxₒ for each row of x (n, p), which has NaN in its gaps.
@@ -56,9 +59,8 @@ class Ppca:
         An empty row gets NaN.
         """
         scores = np.empty((len(x), self.rank))
-        for rows, inverses, products in self._regressions(x):
-            scores[rows] = np.matvec(inverses, products)
-        scores[(np.isnan(x) | np.isnan(self.mean)).all(1)] = np.nan
+        for rows, _, own in self._regressions(x):
+            scores[rows] = own
         return scores
 
     def estimates(self, scores: np.ndarray, columns: slice | np.ndarray) -> np.ndarray:
@@ -67,14 +69,15 @@ class Ppca:
         values *= self.scale[columns]
         return np.add(values, self.mean[columns], out=values)
 
-    def errors(self, x: np.ndarray) -> np.ndarray:
-        """The standard error of the estimate of each gap in x (n, p), and 0 in its other cells."""
-        errors = np.zeros(x.shape)
-        for rows, inverses, _ in self._regressions(x):
+    def scores_and_errors(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`scores`, and the standard error of each gap's estimate (n, p), with 0 in other cells."""
+        scores, errors = np.empty((len(x), self.rank)), np.zeros(x.shape)
+        for rows, inverses, found in self._regressions(x):
+            scores[rows] = found
             for row, own, inverse in zip(x[rows], errors[rows], inverses, strict=True):
                 gaps = np.flatnonzero(np.isnan(row))
                 own[gaps] = self.standard_errors(inverse, gaps) * self.scale[gaps]
-        return errors
+        return scores, errors
 
     def standard_errors(self, inverse: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Of standardised cells: √(noise + wᵀCw), with C = λ·`inverse` the covariance of z."""

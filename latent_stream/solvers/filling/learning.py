@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from latent_stream.driving import drive
+from latent_stream.driving import drive, relay
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction
 from latent_stream.linalg.ppca.em import USUAL_RANK, Em, Sweep, SweepSums
 from latent_stream.linalg.ppca.held_out_cells import HeldOutCells
@@ -53,12 +53,7 @@ def learn_fill(subset: Subset, fill: Fill, n_rows: int) -> Passes[Fill]:
             model = min(model, larger, key=lambda own: own.held_out_error)
         del in_memory
     else:
-        try:
-            sweep = next(sweeps)
-            while True:
-                sweep = sweeps.send((yield Sweeping(replace(rows, numbers=numbers), sweep)))
-        except StopIteration as finished:
-            model = finished.value
+        model = yield from relay(sweeps, partial(Sweeping, replace(rows, numbers=numbers)))
     # A rare column that the rows lacked is filled with its mean over all the others.
     lacking = (stats.count[plan.rare] == 0) & (survey.rare.count > 0)
     model.mean[plan.rare[lacking]] = survey.rare.mean[lacking]
