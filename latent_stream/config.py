@@ -205,8 +205,10 @@ class X(Variables):
     sample_dims: Names | None = Field(
         None, min_length=1, description="Default: `time` or `sample`. A store grows on the first."
     )
-    scale: Literal["none", "std", "block"] = Field(
-        "none", description="`block` gives each variable a total variance of 1."
+    scale: Literal["none", "std", "pareto", "block"] = Field(
+        "none",
+        description="`std` divides each feature by its standard deviation, and `pareto` by the "
+        "root of that. `block` gives each variable a total variance of 1.",
     )
     area_weights: Areas = Field(
         "none",
@@ -221,7 +223,7 @@ class Y(Variables):
     """The responses or classes."""
 
     store: Places | None = Field(None, description="Default: `x.store`.")
-    scale: Literal["none", "std"] = Field("none", description="Scaling of the responses.")
+    scale: Literal["none", "std", "pareto"] = Field("none", description="Scaling of the responses.")
     area_weights: Areas = Field("none", description="As for x, in `mca` and `cca`.")
     preprocess: list[Step] = Field([], description="As for x, in `mca` and `cca`.")
     match: Literal["exact", "day", "month", "year", "stamp"] = Field(

@@ -88,7 +88,8 @@ def mean_and_scale(values, weights, mode):
         mean = weights @ np.nan_to_num(values) / total
         variance = weights @ np.nan_to_num(values - mean) ** 2 / total * count / (count - 1)
     varies = variance > 1e-28 * mean**2
-    return mean, np.where(varies & (mode == "std"), np.sqrt(np.abs(variance)), 1)
+    deviation = np.sqrt(np.abs(variance))
+    return mean, np.where(varies, {"std": deviation, "pareto": np.sqrt(deviation)}.get(mode, 1), 1)
 
 
 @dataclass

@@ -20,8 +20,9 @@ exclude : dict, optional
 mask : str or dict, optional
     A variable over features or samples that is true where they are kept, or
     ``{"store": path, "variable": name}``.
-scale : {"none", "std", "block"}
-    X is always centred. "block" gives each variable the same total variance.
+scale : {"none", "std", "pareto", "block"}
+    X is always centred. "pareto" divides each feature by the root of its standard deviation.
+    "block" gives each variable the same total variance.
 area_weights : str or dict, default "none"
     "coslat", "cell_measures", a cell-area variable, or ``{"store": path, "variable": name}``.
 sample_weights : str, optional
@@ -40,7 +41,7 @@ y_exclude : dict, optional
     As `exclude`, for y.
 y_mask : str or dict, optional
     As `mask`, for y.
-y_scale : {"none", "std"}
+y_scale : {"none", "std", "pareto"}
     y is always centred.
 match : {"exact", "day", "month", "year", "stamp"}
     How closely the time labels of X and y must agree.""",

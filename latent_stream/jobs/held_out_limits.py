@@ -31,6 +31,7 @@ from latent_stream.linalg.held_out import (
 )
 from latent_stream.linalg.limits import as_if_complete, residual_inflation
 from latent_stream.linalg.narrowing import Narrowing
+from latent_stream.linalg.scaling import scale_power
 from latent_stream.matrix.data_matrix import Block, Tile
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of
@@ -154,9 +155,10 @@ class HeldOut:
     @property
     def _scale_inflation(self) -> float:
         """A normal value divided by a standard deviation with ν degrees of freedom follows
-        Student's t, whose variance is ν/(ν − 2). This serves where no fold estimates the scales."""
+        Student's t, whose variance is ν/(ν − 2). Dividing by its root gives new samples ν/(ν − 1)
+        times the variance of the training ones. This serves where no fold estimates the scales."""
         freedom = max(self.model.n_samples - 1 - self._n_baseline_terms, 3)
-        return freedom / (freedom - 2) if self.model.config.x.scale == "std" else 1
+        return freedom / (freedom - 2 * scale_power(self.model.config.x.scale))
 
     def _goal(self, n_rows: int) -> Goal:
         count = min(len(self.model.components), n_rows)
@@ -175,9 +177,8 @@ class HeldOut:
 
         def side(name: steps.Side, values: np.ndarray) -> Side:
             terms = tuple(s.terms(extras) for s in steps.final_baselines(self.model.steps, name))
-            settings = config.x if name == "x" else config.y
             # Only the features' scales enter T² and Q directly, so Y keeps those of the whole.
-            return Side(values, terms, as_is and settings is config.x and settings.scale == "std")
+            return Side(values, terms, scale_power(config.x.scale) if as_is and name == "x" else 0)
 
         noise = self.fit.prepared.noise
         least_noise = noise.min(initial=np.inf, where=noise > 0)  # holds for any rotation

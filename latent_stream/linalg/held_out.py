@@ -44,15 +44,16 @@ class Side:
     """Prepared X or Y (n, p) in memory, and what a fold must learn again of it."""
 
     values: np.ndarray
-    """NaN in the gaps. The columns may be any rotation of the features unless `is_standardised`."""
+    """NaN in the gaps. The columns may be any rotation of the features if `scale_power` is 0."""
     baselines: tuple[np.ndarray, ...] = ()
     """The regressors (n, k) of each climatology or trend that was subtracted."""
-    is_standardised: bool = False
+    scale_power: float = 0
+    """The power of its standard deviation by which each column was divided."""
 
     def narrowed(self) -> Side:
         """The same rows rotated onto n columns, if they have more and no fold rescales them."""
         n, p = self.values.shape
-        if p <= n or self.is_standardised:
+        if p <= n or self.scale_power:
             return self
         return replace(self, values=np.asarray(np.linalg.qr(self.values.T, mode="r")).T)
 
@@ -69,10 +70,12 @@ class Side:
             solver = np.linalg.pinv(weighted @ terms, 1e-12, hermitian=True)
             values = values - terms @ (solver @ (weighted @ values))
         values = values - weights @ values / weights.sum()
-        if self.is_standardised:
+        if self.scale_power:
             before, after = _variance(self.values, whole), _variance(values, weights)
             # A feature that is constant, but for rounding, in these rows keeps its scale.
-            values *= np.sqrt(np.where(after > 1e-16 * before, ratio(before, after), 1))
+            values *= np.where(after > 1e-16 * before, ratio(before, after), 1) ** (
+                self.scale_power / 2
+            )
         return values
 
 

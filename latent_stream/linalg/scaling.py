@@ -95,6 +95,11 @@ class ColumnStats:
         return self.variance > (4 * EPS * self.mean) ** 2
 
 
+def scale_power(mode: str) -> float:
+    """The power of its own standard deviation by which a `scale` setting divides each column."""
+    return {"std": 1.0, "pareto": 0.5}.get(mode, 0.0)
+
+
 @dataclass(frozen=True)
 class Scaling:
     """The centring and scaling of each column: prepared = (value − mean) / scale · area."""
@@ -115,11 +120,12 @@ class Scaling:
     ) -> Scaling:
         """The scaling that `mode` asks for. A constant column keeps the scale 1.
 
-        "std" divides each column by its standard deviation. "block" divides each of the `blocks` of
-        columns by the root of its total variance. Any other mode only centres.
+        "std" divides each column by its standard deviation, and "pareto" by the root of that.
+        "block" divides each of the `blocks` of columns by the root of its total variance. Any other
+        mode only centres.
         """
         variance = np.where(stats.varies, stats.variance, 0)
-        scale = np.sqrt(variance) if mode == "std" else np.ones_like(variance)
+        scale = np.sqrt(variance) ** scale_power(mode)
         for block in blocks if mode == "block" else ():
             scale[block] = np.sqrt(variance[block].sum())
         mean = np.where(stats.count > 0, stats.mean, np.nan)

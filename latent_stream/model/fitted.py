@@ -14,7 +14,7 @@ from latent_stream.errors import InputError
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import t2_limit
 from latent_stream.linalg.missing_features import MissingFeatures
-from latent_stream.linalg.scaling import Scaling
+from latent_stream.linalg.scaling import Scaling, scale_power
 from latent_stream.linalg.small_products import tall_product
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.matrix.responses import CLASS
@@ -106,11 +106,11 @@ class Model:
 
     @cached_property
     def constant_features(self) -> tuple[np.ndarray, np.ndarray]:
-        """The features that `scale = "std"` could not scale, and how far rounding may move each.
+        """The features with no standard deviation to scale by, and how far rounding may move each.
 
         That is two roundings to float32, since new data may be stored in another type.
         """
-        if self.residual_variance is None or self.config.x.scale != "std":
+        if self.residual_variance is None or not scale_power(self.config.x.scale):
             return np.zeros(0, int), np.zeros(0)
         at = np.flatnonzero((self.residual_variance == 0) & ~self.x.masked)
         level = np.abs(self.x.mean[at]) + sum(s.level(at) for s in final_baselines(self.steps))

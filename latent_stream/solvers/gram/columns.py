@@ -107,7 +107,8 @@ class ColumnProducts(Reduction[ColumnSummary]):
     """
 
     slabs: Slabs
-    standardise: bool
+    scale: str
+    """The `scale` setting. "block" needs all columns, so it is applied later, to G."""
     area: np.ndarray | None
     exact: bool
     capacity: int = field(default=0, compare=False)
@@ -171,9 +172,7 @@ class ColumnProducts(Reduction[ColumnSummary]):
         in_side = columns - self.slabs.offset
         stats = stats.above(leftover(self.slabs.steps, in_side, self.slabs.side))
         area = None if self.area is None else self.area[in_side]
-        factor = (
-            Scaling.of(stats, "std" if self.standardise else "none", area).factor * stats.varies
-        )
+        factor = Scaling.of(stats, self.scale, area, blocks=()).factor * stats.varies
         if (factor != 1).any():
             centred *= factor
         summary.product.add(centred.T)

@@ -168,9 +168,7 @@ def _summarise(problem: Problem, slabs: list[Slabs], exact: bool) -> Passes[list
         settings = config.x if is_x else config.y
         assert settings is not None
         area = problem.inputs.area if is_x else problem.inputs.y_area
-        summaries.append(
-            (yield ColumnProducts(own, settings.scale == "std", area, exact, capacity))
-        )
+        summaries.append((yield ColumnProducts(own, settings.scale, area, exact, capacity)))
         if summaries[-1].product is not None:
             capacity -= summaries[-1].n_kept
     return summaries
