@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
+from latent_stream.linalg.autocorrelation import last_correlated_lag
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.missing_features import MissingFeatures
 from latent_stream.linalg.projector import project
@@ -29,10 +30,8 @@ N_FOLDS = 20
 """The folds for independent samples. With 10, a fold's model is noticeably worse than the whole."""
 _N_BLOCK_FOLDS = 10
 """The folds for autocorrelated samples, which need longer blocks."""
-_FADED = 0.15
-"""Samples count as independent from the lag at which their correlation falls under this."""
 _BLOCK_LAGS = 20
-"""A block is at least this many times that lag, if the record is long enough."""
+"""A block is at least this many times the last correlated lag, if the record is long enough."""
 _FILL_ROUNDS = 4
 """With gaps, a fold is fitted this many times, each time as the last fit filled them."""
 ENOUGH_HELD_OUT = 1000
@@ -190,12 +189,7 @@ class SampleOrder:
 
         if (correlations(1) * math.sqrt(n) < ((2, 2) if self.is_time_series else (4.5, 3))).all():
             return 0
-        lag = 1
-        while (longer := math.ceil(1.25 * lag)) <= n // _N_BLOCK_FOLDS and (
-            correlations(longer).max() > _FADED
-        ):
-            lag = longer
-        return lag
+        return last_correlated_lag(lambda lag: correlations(lag).max(), n // _N_BLOCK_FOLDS)
 
     def folds(self, lag: int, most: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For up to `most` folds, which samples are held out and which train.
