@@ -118,7 +118,30 @@ class Savgol(Section):
         return self
 
 
-Step = Annotated[Climatology | Detrend | Scatter | Savgol, Field(discriminator="step")]
+class Baseline(Section):
+    """Subtract each spectrum's least-squares polynomial in the wavelength."""
+
+    step: Literal["baseline"]
+    degree: int = Field(2, ge=0, le=10, description="Of the polynomial, from 0 to 10.")
+    dim: str | None = Field(None, description="The spectral dimension. Default: the only one.")
+
+
+class Log(Section):
+    """Take the logarithm of each value."""
+
+    step: Literal["log"]
+    base: Literal[10, 2, "e"] = Field(10, description="The base.")
+    reciprocal: bool = Field(
+        False, description="`true` gives log(1/x): absorbance from reflectance or transmittance."
+    )
+    offset: float = Field(
+        0.0, allow_inf_nan=False, description="Added first, such as 1 for counts that may be 0."
+    )
+
+
+Step = Annotated[
+    Climatology | Detrend | Scatter | Savgol | Baseline | Log, Field(discriminator="step")
+]
 
 
 def _as_lists(entries: Any) -> Any:

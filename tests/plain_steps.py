@@ -4,6 +4,7 @@ import fitting
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.polynomial import Polynomial
 from scipy.signal import savgol_filter
 
 
@@ -25,6 +26,12 @@ def plain(step, x, train):
             return x - xr.polyval(x.time, train.polyfit("time", 1).polyfit_coefficients)
         case "snv":
             return (x - x.mean("band")) / x.std("band", ddof=1)
+        case "log":
+            return np.log10(x + step.get("offset", 0))
+        case "baseline":
+            t, degree = x.band.values, step.get("degree", 2)
+            lines = [Polynomial.fit(t[r == r], r[r == r], degree)(t) for r in x.values]
+            return x - np.array(lines)
         case "msc":
             reference, rows = train.mean("time").values, x.values
             lines = np.array([np.polyfit(reference[r == r], r[r == r], 1) for r in rows])

@@ -29,7 +29,7 @@ sample_weights : str, optional
     The name of a variable, coordinate or column of weights.
 preprocess : list of str or dict, optional
     Steps before centring, such as ``["snv", {"step": "savgol", "deriv": 1}]``.
-    The others are "msc", "climatology" and "detrend".
+    The others are "msc", "baseline", "log", "climatology" and "detrend".
 absent_chunks : {"auto", "missing"}
     Whether an absent chunk of a store is read as its fill value, or as a gap.""",
     "{y}": """\

@@ -32,6 +32,7 @@ from latent_stream.matrix.responses import (
 )
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.building import build_steps, for_times, step_times
+from latent_stream.preprocessing.logarithm import NoLogarithm
 from latent_stream.preprocessing.steps import Step
 from latent_stream.terminal import get_logger
 
@@ -81,6 +82,13 @@ class Inputs:
         except InfinityFound as found:
             raise InputError(
                 f"{self.describe(*found.args)} is infinite. Correct it, or make it NaN."
+            ) from None
+        except NoLogarithm as found:
+            side, row, column, value, offset = found.args
+            cell = self.describe(row, column + (self.features.size if side == "y" else 0))
+            raise InputError(
+                f"{cell} reaches the log step as {value:g}, and must be above {0 - offset:g}. "
+                "Correct it, make it NaN or exclude it, or give the step a larger `offset`."
             ) from None
         except GapFound as found:
             raise InputError(

@@ -165,6 +165,11 @@ class Filling(Writing):
             gappy = preprocess(tile.part(rows), self.steps)
             scores, standard_errors = self.ppca.scores_and_errors(gappy.x)
             estimates = self.ppca.estimates(scores, slice(None))
+            if not all(step.keeps_units for step in self.steps):
+                # After a logarithm, the error is half the range that ± one standard error spans.
+                low, high = (estimates + sign * standard_errors for sign in (-1, 1))
+                low, high = (invert(end, self.steps, gappy.extras) for end in (low, high))
+                standard_errors = np.abs(high - low) / 2
             values[gaps & rows[:, None]] = invert(estimates, self.steps, gappy.extras)[gaps[rows]]
             errors[rows] = standard_errors * gaps[rows]
         errors[np.isnan(values)] = np.nan

@@ -12,6 +12,7 @@ from latent_stream.linalg.scaling import ratio
 from latent_stream.methods.base import Variables
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.fitted import Model
+from latent_stream.preprocessing.steps import steps_of
 from latent_stream.solvers.problem import Fit
 
 if TYPE_CHECKING:  # `apply` would otherwise spend time on importing every solver
@@ -53,7 +54,11 @@ def labelled(model: Model, name: str, values: Any) -> dict[str, xr.Variable]:
     for dim, masked in (("F", model.x.masked), ("R", model.y.masked)):
         if dim in dims and masked.any():
             values = np.where(masked.reshape([-1 if d == dim else 1 for d in dims]), np.nan, values)
-    return model.stacker.variable(name, values)
+    variables = model.stacker.variable(name, values)
+    if "F" in dims and not all(step.keeps_units for step in steps_of(model.steps, "x")):
+        for variable in variables.values():
+            variable.attrs.pop("units", None)
+    return variables
 
 
 def assemble(

@@ -14,13 +14,16 @@ from latent_stream.matrix.field import Field
 from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.detrend import Detrend
 from latent_stream.preprocessing.fill import Fill
+from latent_stream.preprocessing.logarithm import Logarithm
 from latent_stream.preprocessing.msc import Msc
 from latent_stream.preprocessing.savgol import Savgol
 from latent_stream.preprocessing.snv import Snv
+from latent_stream.preprocessing.spectral_baseline import SpectralBaseline
 from latent_stream.preprocessing.steps import PREFIXES, Side, Step
 
 STEPS: dict[str, type[Step]] = {
-    step.kind: step for step in (Climatology, Detrend, Snv, Msc, Savgol, Fill)
+    step.kind: step
+    for step in (Climatology, Detrend, Snv, Msc, Savgol, SpectralBaseline, Logarithm, Fill)
 }
 
 

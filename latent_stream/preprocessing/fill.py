@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -55,7 +56,8 @@ class Fill(Step):
     """`learned` is (3 + k, p): each column's mean, scale and noise, and then its k loadings."""
 
     comes_first: bool = True
-    """Whether it fills the data as it is stored, so that the other steps learn from complete rows.
+    """Whether it fills the data as it is stored, or its logarithm, so that the other steps learn
+    from complete rows.
 
     Otherwise it fills their result. A few gaps hardly move a climatology, which can then stay as
     the solver's first pass has used it.
@@ -137,8 +139,12 @@ class Fill(Step):
 
 
 def with_fill(steps: Sequence[Step], fill: Fill) -> tuple[Step, ...]:
-    """The steps with the fill before them all, or after them all."""
-    return (fill, *steps) if fill.comes_first else (*steps, fill)
+    """The steps with the fill after them all, or else as early as they allow."""
+    if not fill.comes_first:
+        return (*steps, fill)
+    leading = takewhile(lambda step: step.precedes_fill, steps_of(steps, fill.side))
+    before = {step.name: step for step in leading}
+    return (*before.values(), fill, *(step for step in steps if step.name not in before))
 
 
 def fill_of(steps: Sequence[Step], side: Side = "x") -> Fill | None:

@@ -14,7 +14,13 @@ from latent_stream import config
 from latent_stream.coords.spacing import gaps, is_monotonic
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Columns, Coordinates
-from latent_stream.preprocessing.spectra import Spectral, Spectrum, find_spectra, spectral_variables
+from latent_stream.preprocessing.spectra import (
+    Spectral,
+    Spectrum,
+    find_spectra,
+    spectral_axis,
+    spectral_variables,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +82,8 @@ def _filter_matrix(window: int, polyorder: int, deriv: int) -> np.ndarray:
 
 def _stretches(setting: config.Savgol, variable: str, coordinates: Coordinates) -> tuple[int, ...]:
     """Where the stretches of the spectral axis begin, and its end. Each must hold the window."""
-    if not setting.dim and len(coordinates.dims) > 1:
-        raise InputError(
-            f"savgol needs one ordered spectral axis, and '{variable}' has the feature dimensions "
-            f"{', '.join(coordinates.dims)}. Name one with the step's `dim`."
-        )
-    dim = setting.dim or coordinates.dims[0]
-    axis = coordinates.labels(dim)
-    if axis is not None and not (axis.dtype.kind in "iuf" and is_monotonic(axis)):
+    dim, axis = spectral_axis(Savgol.kind, setting.dim, variable, coordinates)
+    if not (axis.dtype.kind in "iuf" and is_monotonic(axis)):
         raise InputError(
             f"savgol needs an ordered spectral axis, but the labels of '{dim}' are not numbers "
             "that only rise or only fall. Sort the data along it, or remove the step."
@@ -93,9 +93,7 @@ def _stretches(setting: config.Savgol, variable: str, coordinates: Coordinates) 
             f"The savgol window of {setting.window} is longer than '{dim}' "
             f"({coordinates.sizes[dim]}). Shorten it."
         )
-    if axis is None and (positions := coordinates.positions(dim)) is not None:
-        axis = positions.values
-    if axis is None or not setting.split:
+    if not setting.split:
         return 0, coordinates.sizes[dim]
     cuts = np.r_[0, np.flatnonzero(gaps(axis)) + 1, len(axis)]
     for start, stop in pairwise(cuts):

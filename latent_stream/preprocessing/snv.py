@@ -18,6 +18,7 @@ class Snv(spectra.Spectral):
     observed points. The variance has the divisor n − 1."""
 
     kind = "snv"
+    keeps_units = False
 
     @classmethod
     def from_config(cls, setting: config.Scatter, name: str, columns: Columns) -> Self:

@@ -78,6 +78,22 @@ def find_spectra(
     return spectra
 
 
+def spectral_axis(
+    kind: str, dim: str | None, variable: str, coordinates: Coordinates
+) -> tuple[str, np.ndarray]:
+    """A variable's spectral dimension, and its labels or else its positions in the input."""
+    if not dim and len(coordinates.dims) > 1:
+        raise InputError(
+            f"{kind} needs one ordered spectral axis, and '{variable}' has the feature dimensions "
+            f"{', '.join(coordinates.dims)}. Name one with the step's `dim`."
+        )
+    dim = dim or coordinates.dims[0]
+    for axis in (coordinates.axis(dim), coordinates.positions(dim)):
+        if axis is not None:
+            return dim, axis.values
+    return dim, np.arange(coordinates.sizes[dim])
+
+
 def _shape_around(dim: str | None, coordinates: Coordinates) -> tuple[int, int, int]:
     if dim is None:
         return 1, coordinates.size, 1

@@ -72,6 +72,9 @@ class Step(ABC):
     needs_whole_rows: ClassVar[bool] = True
     """Whether the result in one column depends on other columns."""
     has_inverse: ClassVar[bool] = False
+    keeps_units: ClassVar[bool] = True
+    precedes_fill: ClassVar[bool] = False
+    """Whether gaps are filled after the step, because it might refuse a filled value."""
     fills_gaps: ClassVar[bool] = False
     """Whether the step gives values to gaps, and leaves all other cells as they are."""
 
