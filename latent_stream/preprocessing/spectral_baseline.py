@@ -42,7 +42,7 @@ class SpectralBaseline(spectra.Spectral):
             return
         np.copyto(values, 0, where=gaps)
         # Most spectra lack only the masked points, and share their polynomials.
-        unmasked = ~gaps.all((0, 1, 2))
+        unmasked = ~np.asarray(gaps.all((0, 1, 2)))
         has_own_gaps = (gaps & unmasked).any(-1)
         others = values[has_own_gaps]
         self._correct_alike(values, axis, unmasked)
