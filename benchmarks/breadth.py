@@ -11,23 +11,24 @@ import sys
 import tempfile
 from pathlib import Path
 
-from compare import store_for
-from measure import COST_COLUMNS, HERE, STORES, measure, options, ours, print_heading, written_by
+from cases import PCR, PLS, SCORES, settings_for, steps
+from measure import (
+    COST_COLUMNS,
+    HERE,
+    STORES,
+    measure,
+    options,
+    ours,
+    print_heading,
+    store_for,
+    written_by,
+)
 
 SUFFIXES = {"netcdf": "nc", "csv": "csv", "parquet": "parquet"}
-PLS = {"model__method": "pls", "y__variables": "y"}
-SCORES = {"output__scores": "true"}
 CLIMATE = SCORES | {"x__sample_dims": "time", "x__area_weights": "coslat"}
 IMAGE = SCORES | {"x__sample_dims": "[row,column]"}
-
-
-def steps(*tables):
-    return {"x__preprocess": f"[{', '.join(f'{{ {table} }}' for table in tables)}]"}
-
-
 ANOMALIES = CLIMATE | steps('step = "climatology", by = "month"')
 BY_YEAR = {"validation__folds__by": "time.year"}
-PCR = PLS | {"model__method": "pcr"}
 ENCODINGS = (
     "medium",
     "packed",
@@ -99,12 +100,6 @@ def variant(name):
         cost = measure(HERE / "variants.py", STORES, name, limit=3600)
         assert cost.failure is None, cost.failure
     return STORES / f"{name}.{SUFFIXES.get(name, 'zarr')}"
-
-
-def settings_for(store, output, settings):
-    defaults = {"x__store": store, "x__variables": "x", "x__sample_dims": "sample"}
-    defaults |= {"compute__memory": "1GiB", "output__scores": "false", "output__store": output}
-    return defaults | settings
 
 
 def run(title, store, settings, *, everywhere):

@@ -7,17 +7,23 @@ import argparse
 import json
 import os
 import shutil
-import socket
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import contextmanager
 from pathlib import Path
 
-from breadth import PLS, SCORES, settings_for, variant
-from compare import store_for
-from measure import COST_COLUMNS, HERE, STORES, measure, options, ours, print_heading, written_by
+from breadth import variant
+from cases import PLS, SCORES, settings_for
+from measure import (
+    COST_COLUMNS,
+    HERE,
+    STORES,
+    measure,
+    options,
+    ours,
+    print_heading,
+    store_for,
+    written_by,
+)
+from servers import free_port, on_s3, serving
 
 PYTHON = HERE / "from_python.py"
 INTERFACES = ("command", "Python", "flow")
@@ -82,51 +88,14 @@ def repeated(folder):
     show("floor: an empty flow", PYTHON, "empty-flow", environment=offline)
 
 
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-@contextmanager
-def _serving(port, *arguments):
-    """`python -m *arguments`, for as long as it is needed, once it listens on loopback."""
-    command, quiet = [sys.executable, "-m", *map(str, arguments)], subprocess.DEVNULL
-    with subprocess.Popen(command, stdout=quiet, stderr=quiet, stdin=subprocess.PIPE) as process:
-        try:
-            while process.poll() is None:
-                with socket.socket() as client:
-                    if client.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            yield
-        finally:
-            process.terminate()
-
-
-_UPLOAD = """
-import sys, s3fs
-s3 = s3fs.S3FileSystem()
-s3.mkdir("data")
-s3.put(sys.argv[1], "data/in.zarr", recursive=True)
-"""
-_DOWNLOAD = "import zarr; zarr.open_array('s3://data/in.zarr/x', mode='r')[:]"
+_DOWNLOAD = "import sys, zarr; zarr.open_array(sys.argv[1], mode='r')[:]"
 
 
 def s3(folder):
     """Against moto's server, which shares the cores."""
-    port, store = _free_port(), "s3://data/in.zarr"
-    environment = {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
-        "AWS_ACCESS_KEY_ID": "benchmark",
-        "AWS_SECRET_ACCESS_KEY": "benchmark",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "no_proxy": "127.0.0.1",
-    }
-    with _serving(port, "moto.server", "--host=127.0.0.1", f"--port={port}"):
-        measure("-c", _UPLOAD, variant("medium"), environment=environment)
+    with on_s3(variant("medium")) as (store, environment):
         runs = {
-            "floor: reading with Zarr": ["-c", _DOWNLOAD],
+            "floor: reading with Zarr": ["-c", _DOWNLOAD, f"{store}/x"],
             **{
                 f"input on S3: {name}": fits(store, folder / f"{name}.zarr")[name]
                 for name in INTERFACES
@@ -140,7 +109,7 @@ def s3(folder):
 
 def cluster(folder):
     """Two worker processes of one thread. CPU time and memory are the driver's alone."""
-    port = _free_port()
+    port = free_port()
     scheduler = {"host": "127.0.0.1", "port": port, "dashboard_address": "127.0.0.1:0"}
     worker = {"nthreads": 1, "memory_limit": "2GiB", "host": "127.0.0.1"}
     address = f"tcp://127.0.0.1:{port}"
@@ -150,9 +119,9 @@ def cluster(folder):
         return "distributed.cli.dask_spec", "--spec", text
 
     with (
-        _serving(port, *spec("Scheduler", scheduler)),
-        _serving(port, *spec("Nanny", worker), address),
-        _serving(port, *spec("Nanny", worker), address),
+        serving(port, *spec("Scheduler", scheduler)),
+        serving(port, *spec("Nanny", worker), address),
+        serving(port, *spec("Nanny", worker), address),
     ):
         remote = {"compute__scheduler": address, "compute__memory": "2GiB"}
         measure(*fit(variant("medium"), folder / "warm-up.zarr", **remote))
@@ -191,16 +160,20 @@ def containers(folder):
     print(written_by(PYTHON, "containers", variant("medium")))
 
 
-JOBS = {
-    job.__name__: job for job in (importing, report, repeated, s3, cluster, threads, containers)
-}
+def small(folder):
+    print("\n### 60 × 401 from Python\n")
+    print(written_by(PYTHON, "small", store_for("small")))
+
+
+OWN_HEADINGS = (threads, containers, small)
+JOBS = {job.__name__: job for job in (importing, report, repeated, s3, cluster, *OWN_HEADINGS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of: {', '.join(JOBS)} (default: all)")
     STORES.mkdir(parents=True, exist_ok=True)
     for name in parser.parse_args().jobs or JOBS:
-        if JOBS[name] not in (threads, containers):
+        if JOBS[name] not in OWN_HEADINGS:
             print_heading(name, *COST_COLUMNS)
         with tempfile.TemporaryDirectory(dir=STORES) as temporary:
             JOBS[name](Path(temporary))

@@ -1,6 +1,7 @@
 """Running a command in a fresh process, and what it cost."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,10 +12,10 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 STORES = Path(os.environ.get("LATENT_STREAM_BENCHMARK_STORES", HERE / "stores"))
-# Where these are set they hold OpenBLAS to older kernels.
-ENVIRONMENT = {
-    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
-} | {"PREFECT_HOME": str(STORES / "prefect")}
+# These variables would hold OpenBLAS to older kernels, or make Python compile at every start.
+UNSET = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in UNSET}
+ENVIRONMENT["PREFECT_HOME"] = str(STORES / "prefect")
 
 
 COST_COLUMNS = ("wall s", "user s", "system s", "peak MiB")
@@ -31,6 +32,10 @@ class Cost:
     system: float
     peak_mib: float
     failure: str | None
+    stopped: bool
+    """Whether the process was killed at its time limit."""
+    bytes_read: int
+    """Linux's count of the bytes read from files, the imported modules included."""
 
     def __str__(self):
         return f"{self.wall:.2f} | {self.user:.2f} | {self.system:.2f} | {self.peak_mib:,.0f}"
@@ -43,16 +48,28 @@ def measure(*arguments, limit=600.0, environment=None):
         command = [sys.executable, *map(str, arguments)]
         variables = ENVIRONMENT | (environment or {})
         process = subprocess.Popen(command, env=variables, stdout=log, stderr=log)
-        timer = threading.Timer(limit, process.kill)
+        timer = threading.Timer(limit, os.kill, (process.pid, signal.SIGKILL))
         timer.start()
-        _, status, usage = os.wait4(process.pid, 0)
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         wall = time.perf_counter() - began
         timer.cancel()
+        bytes_read = int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+        _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
         log.seek(0)
         last = (log.read().strip().splitlines() or ["killed"])[-1]
-    failure = None if status == 0 else f"stopped at {limit:.0f} s" if wall >= limit else last
-    return Cost(wall, usage.ru_utime, usage.ru_stime, usage.ru_maxrss / 1024, failure)
+    stopped = status != 0 and wall >= limit
+    failure = f"stopped at {limit:.0f} s" if stopped else last if status else None
+    peak_mib = usage.ru_maxrss / 1024
+    return Cost(wall, usage.ru_utime, usage.ru_stime, peak_mib, failure, stopped, bytes_read)
+
+
+def store_for(name):
+    """The path of a store of generate.py, which is written on first use."""
+    if not (STORES / f"{name}.npz").exists():
+        cost = measure(HERE / "generate.py", STORES, name, limit=3600)
+        assert cost.failure is None, cost.failure
+    return STORES / f"{name}.zarr"
 
 
 def written_by(*arguments):

@@ -1,4 +1,4 @@
-"""The peers, and the floor. Each reads the store and gives the answer that is checked.
+"""The peers on tables, and the floors. Each reads the store and gives the answer that is checked.
 
 python benchmarks/peers.py NAME STORE FOLDER SCORES runs one, and saves FOLDER/answer.npy.
 Each imports only what it needs, because start-up is part of the time.
@@ -18,6 +18,11 @@ APPLY_BYTES = 8 * (COMPONENTS + 2)
 """Per sample: the scores, T² and Q. The rest packs to almost nothing."""
 
 
+def on_all_cores(function, items):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(function, items))
+
+
 def load(store, name, dtype):
     """Chunk by chunk into the final type, on all cores: the quickest way that we found."""
     array = zarr.open_array(f"{store}/{name}", mode="r")
@@ -26,8 +31,7 @@ def load(store, name, dtype):
     def read(start):
         out[start : start + step] = array[start : start + step]
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(read, range(0, len(out), step)))
+    on_all_cores(read, range(0, len(out), step))
     return out
 
 
@@ -55,6 +59,14 @@ def sklearn_pca(store, scores, dtype, solver="auto", centre_first=False):
     else:
         model.fit(x)
     return model.explained_variance_
+
+
+def sklearn_plain(store, scores):
+    """As its manual has it, but in float64, which a right answer needs."""
+    from sklearn.decomposition import PCA
+
+    x = zarr.open_array(f"{store}/x", mode="r")[:].astype(np.float64)
+    return PCA(COMPONENTS, random_state=0).fit(x).explained_variance_
 
 
 def incremental_pca(store, scores):
@@ -143,6 +155,10 @@ def ikpls_cv(store, scores, dtype):
 
     x, y = centred(store, dtype), load(store, "y", dtype)
     model = PLS(algorithm=2, scale_X=False, scale_Y=False, dtype=np.dtype(dtype).type)
+    return ikpls_rmsecv(model, x, y)
+
+
+def ikpls_rmsecv(model, x, y):
     folds = np.arange(len(x)) * FOLDS // len(x)
     squares = model.cross_validate(
         x,
@@ -167,8 +183,8 @@ def floor(store, scores, products):
         with open(f"{store}/x/c/{i}/0", "rb") as file:
             products(np.frombuffer(Zstd().decode(file.read()), "f4").reshape(array.chunks))
 
-    with threadpool_limits(1), ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(chunk, range(array.nchunks)))
+    with threadpool_limits(1):
+        on_all_cores(chunk, range(array.nchunks))
     return np.zeros(0)
 
 
@@ -203,8 +219,7 @@ def _write(store, scores):
     def write(start):
         target[start : start + step] = block[: source.shape[0] - start]
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(write, range(0, source.shape[0], step)))
+    on_all_cores(write, range(0, source.shape[0], step))
     return np.zeros(0)
 
 
@@ -213,11 +228,12 @@ PEERS = {
     "scikit-learn PCA, float32 centred first": partial(sklearn_pca, dtype="f4", centre_first=True),
     "scikit-learn PCA, float64": partial(sklearn_pca, dtype="f8"),
     "scikit-learn PCA, float64 ARPACK": partial(sklearn_pca, dtype="f8", solver="arpack"),
+    "scikit-learn PCA, float64, own loading": sklearn_plain,
     "scikit-learn IncrementalPCA": incremental_pca,
     "dask.array.cov and eigh": dask_cov,
     "dask-ml PCA": dask_ml_pca,
-    "xeofs": xeofs_eof,
-    "xeofs, QR iterator": partial(xeofs_eof, iterator="QR"),
+    "xeofs on Dask": xeofs_eof,
+    "xeofs on Dask, QR iterator": partial(xeofs_eof, iterator="QR"),
     "scikit-learn PLSRegression": sklearn_pls,
     "ikpls 1": partial(ikpls, algorithm=1, dtype="f8"),
     "ikpls 1, float32": partial(ikpls, algorithm=1, dtype="f4"),
@@ -232,6 +248,11 @@ PEERS = {
     "floor: writing": _write,
 }
 
-if __name__ == "__main__":
+
+def run(peers):
     name, store, folder, with_scores = sys.argv[1:]
-    np.save(f"{folder}/answer.npy", PEERS[name](store, folder if with_scores == "true" else None))
+    np.save(f"{folder}/answer.npy", peers[name](store, folder if with_scores == "true" else None))
+
+
+if __name__ == "__main__":
+    run(PEERS)

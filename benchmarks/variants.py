@@ -123,7 +123,7 @@ WRITERS = {
     "netcdf": netcdf,
     "csv": partial(table, suffix="csv"),
     "parquet": partial(table, suffix="parquet"),
-    "flat": rechunked((200, 8_000), Shape(8_000, 8_000, (0, 0)), decay=0.0),
+    "flat": rechunked((200, 8_000), Shape(8_000, 8_000, (0, 0)), sizes=np.float32([3])),
     "tall-gaps": partial(with_gaps, shape=SHAPES["tall"], count=10),
     "wide-gaps": partial(with_gaps, shape=SHAPES["wide"], count=10),
     "square-gaps": partial(with_gaps, shape=SHAPES["square"], count=10),
