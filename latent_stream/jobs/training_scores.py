@@ -48,7 +48,8 @@ def score(
         return done
 
     only = None if config.output.scores else ("t2", "q", "n_missing")
-    scorer = Scorer(model, training=True, q_threshold=floor, only=only)
+    folds = trained.validation.predictions if trained.validation else None
+    scorer = Scorer(model, training=True, q_threshold=floor, only=only, folds=folds)
     sampler, narrow = sampling(problem, trained.fit)
     scoring = _scoring_pass(problem, executor, scorer, folder)
     scoring = replace(scoring, sampler=sampler, narrow=narrow)
@@ -120,6 +121,7 @@ def _scoring_pass(
     model, matrix, keeps_scores = scorer.model, problem.inputs.matrix, problem.config.output.scores
     blocks, size = executor.layout.read_plans[ROWS].grid, row_bytes(scorer, matrix)
     identity = digest(model.identity(), keeps_scores, problem.config.limits.method)
+    identity = digest(identity, repr(problem.config.validation)) if scorer.folds else identity
     is_large = size * matrix.n_samples > current_tuning().gathered_bytes
     if not (keeps_scores and is_large) or folder is None:
         return Scoring(scorer, identity, blocks, gather=keeps_scores)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from latent_stream.linalg.scaling import ratio
+from latent_stream.linalg.scaling import EPS, column_squares, ratio
 
 
 @dataclass
@@ -58,33 +58,78 @@ class Errors:
     """Σw (m,), over the samples that have each response."""
     confusion: dict[int, Confusion]
     """The confusion matrix by component count. It is empty unless classes are predicted."""
+    origin: np.ndarray
+    """(m,): a value near the mean of y. The next two sums are of d = y − origin."""
+    observed: np.ndarray
+    """Σwd and Σwd² (2, m)."""
+    products: np.ndarray
+    """Σwdr (A + 1, m)."""
+    rows: list[np.ndarray] = field(default_factory=list)
+    """The numbers of the samples, in parts, if the pass was asked to keep their scores."""
+    scores: list[np.ndarray] = field(default_factory=list)
+    """The scores (k, A) of each part."""
 
     @classmethod
     def zeros(cls, count: int, m: int, *, classes: bool, choices: Iterable[int] = ()) -> Errors:
         """Empty sums for up to `count` components. With `classes`, a confusion matrix is kept for
         `count` and for each of the smaller counts in `choices`."""
         confusion = {a: Confusion(m) for a in (*choices, count) if classes}
-        return cls(np.zeros((count + 1, m)), np.zeros((count + 1, m)), np.zeros(m), confusion)
+        squares, sums, products = (np.zeros((count + 1, m)) for _ in range(3))
+        return cls(squares, sums, np.zeros(m), confusion, np.zeros(m), np.zeros((2, m)), products)
 
     def __add__(self, other: Errors) -> Errors:
+        """The sums of both. The other's are moved to this origin by adding a shift to each d."""
+        origin = np.where(self.weight > 0, self.origin, other.origin)
+        shift, (total, squares) = other.origin - origin, other.observed
+        moved = total + shift * other.weight
         return Errors(
             self.squares + other.squares,
             self.sums + other.sums,
             self.weight + other.weight,
             {count: own + other.confusion[count] for count, own in self.confusion.items()},
+            origin,
+            self.observed + np.array([moved, squares + shift * (total + moved)]),
+            self.products + other.products + shift * other.sums,
+            self.rows + other.rows,
+            self.scores + other.scores,
         )
 
-    def add(self, count: int, residuals: np.ndarray, roots: np.ndarray) -> None:
-        """Add `residuals` √w·r (n, m) of the model with `count` components; `roots` (n,) is √w.
+    def add(self, y: np.ndarray, predictions: Iterable[np.ndarray], roots: np.ndarray) -> None:
+        """Add rows `y` (n, m), with their `predictions` by each number of components from 0.
 
-        A residual is NaN where Y is missing. Each sample must be added for every count from 0.
+        Both are measured from `origin` and multiplied by `roots` (n,), which is √w. `y` is NaN
+        where it is missing.
         """
-        gaps = np.isnan(residuals)
-        residuals = np.where(gaps, 0, residuals)
-        self.squares[count] += np.einsum("ij,ij->j", residuals, residuals)
-        self.sums[count] += roots @ residuals
-        if count == 0:
-            self.weight += roots**2 @ ~gaps
+        gaps = np.isnan(y)
+        y = np.where(gaps, 0, y)
+        self.weight += roots**2 @ ~gaps
+        self.observed += [roots @ y, column_squares(y)]
+        for count, predicted in enumerate(predictions):
+            residuals = np.where(gaps, 0, y - predicted)
+            self.squares[count] += column_squares(residuals)
+            self.sums[count] += roots @ residuals
+            self.products[count] += np.einsum("ij,ij->j", y, residuals)
+
+    @property
+    def centred_sums(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The sums of squares of y (m,) and of ŷ (A + 1, m), and their sum of products (A + 1, m).
+
+        All are weighted, and about the means of these samples. They follow from ŷ = y − r.
+        """
+        total, squares = self.observed
+        yy = squares - ratio(total**2, self.weight)
+        yr = self.products - ratio(total * self.sums, self.weight)
+        rr = self.squares - ratio(self.sums**2, self.weight)
+        return yy.clip(0), (yy - 2 * yr + rr).clip(0), yy - yr
+
+    @property
+    def correlation(self) -> np.ndarray:
+        """Pearson's correlation (A + 1, m) of ŷ with y, and NaN where either is constant."""
+        observed, predicted, products = self.centred_sums
+        # A constant is left with some roundings of the sums that it was taken from.
+        rounding = 64 * EPS * (self.observed[1] + self.squares)
+        varies = np.minimum(observed, predicted) > rounding
+        return np.where(varies, ratio(products, np.sqrt(observed * predicted)).clip(-1, 1), np.nan)
 
     @property
     def rmse(self) -> np.ndarray:

@@ -85,6 +85,7 @@ VARIABLES = _entries(
     ("r2", "n_components R", "coefficient of determination; of the test set in `apply --y`"),
     ("rmsecv", "n_components R", "cross-validated root mean squared error"),
     ("q2", "n_components R", "cross-validated coefficient of determination"),
+    ("cv_correlation", "R", "correlation of the held-out predictions with Y, after Y's steps"),
     ("confusion", "class predicted", "held-out samples by true and predicted class"),
     ("t2_limit", "", "control limit of T² for a complete sample; in a log, the latest model's"),
     ("q_limit", "", "control limit of Q for a complete sample; in a log, the latest model's"),
@@ -95,6 +96,7 @@ VARIABLES = _entries(
     ("rotated_scores", "S component", "scores of the varimax-rotated components"),
     ("y_scores", "S component", "scores U of Y, in PLS, MCA and CCA"),
     ("predictions", "S R", "predicted Y"),
+    ("cv_predictions", "S R", "Y as predicted by the model that left out the sample's fold"),
     ("observed", "S R", "Y as given; in a model, for up to 100 responses"),
     (
         "predicted_class",

@@ -14,6 +14,7 @@ from latent_stream.linalg.projector import Projected
 from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, GapFound, Tile, scoring_rows
 from latent_stream.model.fitted import Model
 from latent_stream.preprocessing.steps import preprocess
+from latent_stream.solvers.fold_predictions import FoldPredictions
 from latent_stream.solvers.held_out import add_errors, projected_rows
 from latent_stream.solvers.problem import weights_of
 
@@ -49,6 +50,8 @@ class Scorer:
     """The top features are named for each Q above this. None means the model's Q limit."""
     only: tuple[str, ...] | None = None
     """The names of the variables to compute. None means all of them."""
+    folds: FoldPredictions | None = None
+    """The models that left out each fold of the training samples."""
 
     @cached_property
     def t2_limit(self) -> float:
@@ -67,6 +70,7 @@ class Scorer:
         optional = {
             "rotated_scores": (model.rotation is not None, Column(count)),
             "predictions": (model.method.predicts, Column(m)),
+            "cv_predictions": (self.folds is not None, Column(m)),
             "observed": (
                 bool(matrix.y) and model.method.predicts and m <= MAX_OBSERVED_RESPONSES,
                 Column(m),
@@ -100,6 +104,8 @@ class Scorer:
         for raw in block.tiles(scored, scoring_rows(block.matrix.width)):
             if "n_missing" in out:
                 out["n_missing"][raw.at] = _count_missing(raw, model)
+            if self.folds and "cv_predictions" in out:
+                out["cv_predictions"][raw.at] = self.folds.predict(raw, len(model.components))
             tile, projected = projected_rows(
                 preprocess(raw, model.steps),
                 model.components,

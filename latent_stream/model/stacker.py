@@ -20,7 +20,15 @@ from latent_stream.matrix.responses import CLASS
 from latent_stream.model.catalogue import LOG_ONLY, RESERVED, STEP_FORMS, VARIABLES
 
 _IN_X_UNITS = ("x_mean", "patterns", "rotated_patterns")
-_IN_Y_UNITS = ("y_mean", "intercept", "predictions", "observed", "rmse", "rmsecv")
+_IN_Y_UNITS = (
+    "y_mean",
+    "intercept",
+    "predictions",
+    "cv_predictions",
+    "observed",
+    "rmse",
+    "rmsecv",
+)
 
 
 def _renaming(

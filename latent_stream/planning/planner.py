@@ -39,6 +39,8 @@ _PASS_SECONDS = 1e-3
 """The cost of starting a pass. On small data it favours the solver with fewer passes."""
 _NARROWING_SECONDS = 0.5
 """Held-out limits from narrowed rows are the roughest, so a plan with them must save this much."""
+_FOLD_MODEL_BYTES = 2**24
+"""Every plan has this much room for the folds' models. More are kept only in spare memory."""
 _LONG_SOLVE_SECONDS = 0.2
 """A solve that takes longer gains from BLAS's threads. See `Layout.has_long_solves`."""
 
@@ -201,6 +203,10 @@ class _Planner:
         most, peak = math.inf, max(reading.memory, needs.solve) + reading.held
         if self.shape.is_fraction:
             most, peak = self._most_components(choice, reading, room)
+        fold_models = result_memory.fold_model_bytes(self.shape, choice.solver)
+        unplanned = max(fold_models - _FOLD_MODEL_BYTES, 0)
+        if keeps_fold_models := fold_models > 0 and unplanned <= room - peak:
+            room -= unplanned
         spare, has_long_solves = room - peak, needs.solve_seconds > _LONG_SOLVE_SECONDS
         # A pass over the columns of each of X's fields in turn counts as one pass.
         column_passes = max(needs.passes.get(i, 0) for i in range(len(self.shape.inputs.matrix.x)))
@@ -215,6 +221,7 @@ class _Planner:
             basis=choice.basis,
             gap_rows=self._gap_rows(needs, reading, room) // self._fits(choice.batch),
             holds_gaps_by_column=choice.solver.holds_gaps_by_column,
+            keeps_fold_models=keeps_fold_models,
             sampler=self._sampler(choice),
             most_components=most,
         )
@@ -286,7 +293,8 @@ class _Planner:
         rows = needs.kept * (shape.config.limits.method == "held-out") + sample
         results, in_fit = result_memory.result_bytes(shape) + collected, sample * (not scores)
         at_end = results + rows + max(self.publishing_bytes, refitting)
-        confusion = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)
+        validation = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)
+        validation += min(result_memory.fold_model_bytes(shape, choice.solver), _FOLD_MODEL_BYTES)
         # Scoring is allowed four copies of a tile, and six elementwise operations for each cell.
         tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
         scoring_seconds = scores * shape.n * shape.p * 6 / SWEEP_RATE
@@ -297,8 +305,8 @@ class _Planner:
         return replace(
             needs,
             per_thread=max(needs.per_thread, (fits + 1) * sums + tiles),
-            resident=max(needs.resident + in_fit, in_scoring) + kept + confusion,
-            solve=max(needs.solve + fits * sums + in_fit, at_end) + confusion,
+            resident=max(needs.resident + in_fit, in_scoring) + kept + validation,
+            solve=max(needs.solve + fits * sums + in_fit, at_end) + validation,
             passes={**needs.passes, ROWS: row_passes},
             work=needs.work + scoring_seconds,
         )

@@ -11,6 +11,8 @@ from latent_stream.coords.segments import decoding_bytes, read_step
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.methods.regression import MAX_COEFFICIENTS
 from latent_stream.model.writing import COORD_CHUNK_CELLS, MAX_LOADED_COORD_CELLS
+from latent_stream.preprocessing.steps import steps_of
+from latent_stream.solvers.base import Solver
 from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
@@ -66,6 +68,21 @@ def confusion_bytes(shape: Shape, summaries: int) -> int:
     return 2 * 16 * pairs * _choices(shape) * (shape.folds > 0)
 
 
+def fold_model_bytes(shape: Shape, solver: Solver) -> int:
+    """The bytes of what the folds leave behind for `cv_predictions`, or 0 if there are none."""
+    if not (shape.folds and shape.validates_responses and shape.config.output.scores):
+        return 0
+    steps = shape.inputs.steps
+    of_x, of_y = (sum(step.n_sums for step in steps_of(steps, side)) for side in ("x", "y"))
+    # A scaling has four numbers for each column, and a model's Python objects take about 4 KiB.
+    each, scores = 8 * shape.m * (shape.count + 4 + of_y) + 4096, 0
+    if shape.keeps_held_out_scores and solver.reads_held_out_rows(shape):
+        scores = 3 * 8 * shape.n * (shape.count + 1)
+    else:
+        each += 8 * (shape.p * (3 * shape.count + 4 + of_x) + shape.m * shape.count)
+    return shape.folds * each + scores
+
+
 def collected_bytes(shape: Shape) -> int:
     """The bytes of per-sample results gathered in memory: once by block, and once joined."""
     if not shape.config.output.scores:
@@ -87,5 +104,5 @@ def _row_bytes(shape: Shape) -> int:
     """The bytes of one sample's scores, predictions and Y, plus 14 numbers for its diagnostics."""
     method = shape.method
     has_more_scores = method.has_y_scores or shape.config.model.rotation != "none"
-    of_y = (shape.m + min(shape.m, MAX_OBSERVED_RESPONSES)) * method.predicts
+    of_y = shape.n_predicted + min(shape.m, MAX_OBSERVED_RESPONSES) * method.predicts
     return 8 * (shape.count * (1 + has_more_scores) + of_y + 14)

@@ -236,9 +236,9 @@ def last_without_inverse(steps: Sequence[Step]) -> Step | None:
     return next((step for step in reversed(steps_of(steps, "x")) if not step.has_inverse), None)
 
 
-def invert(x: np.ndarray, steps: Sequence[Step], extras: Extras) -> np.ndarray:
-    """Undo those of X's steps that come after `last_without_inverse`. This may overwrite `x`."""
-    for step in reversed(steps_of(steps, "x")):
+def invert(x: np.ndarray, steps: Sequence[Step], extras: Extras, side: Side = "x") -> np.ndarray:
+    """Undo one side's steps, back to the last that has no inverse. This may overwrite `x`."""
+    for step in reversed(steps_of(steps, side)):
         if not step.has_inverse:
             break
         x = step.invert(x, extras)

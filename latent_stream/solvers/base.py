@@ -77,6 +77,10 @@ class Solver(ABC):
         """Chooses the rows that held-out limits need beside the solver's own, if any."""
         return RowSampler.of(shape.n, shape.sample_rows)
 
+    def reads_held_out_rows(self, shape: Shape) -> bool:
+        """Whether the errors of the folds come from `FoldErrors`, and not from a summary."""
+        return True
+
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """What its estimated time is multiplied by when solvers are compared."""
         return 1

@@ -58,13 +58,12 @@ class CovarianceSolver(Solver):
         mixed = uses_mixed_precision(shape)
         groups = (batch + 1 if folds else 1) * (2 if mixed else 1)
         sweeps = folds + 1 if shape.learning_steps else rounds
-        has_errors = _gives_errors(shape) and not shape.learning_steps
         flops = shape.method.flops(d, shape.p, shape.m, shape.count)
         return Needs(
             per_thread=(groups + 2) * square + shape.tile_bytes(product_rows(d), 2.5),
             resident=2 * groups * square,
             solve=(groups + 6 + (math.ceil(math.log2(batch + 1)) if folds else 0)) * square,
-            passes={ROWS: rounds + (rounds if folds and not has_errors else 0)},
+            passes={ROWS: rounds + (rounds if folds and self.reads_held_out_rows(shape) else 0)},
             work=sweeps * shape.n * d * (d * (0.5 if mixed else 1) / FLOPS + 4 / SWEEP_RATE),
             solves=folds + 1,
             solve_seconds=flops / FLOPS + 40 * d * d / SWEEP_RATE,
@@ -75,6 +74,9 @@ class CovarianceSolver(Solver):
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """However wide the data, the sample may be as large as a tile for XᵀX is."""
         return RowSampler.of(shape.n, max(shape.sample_rows, _LEAST_SAMPLE_ROWS))
+
+    def reads_held_out_rows(self, shape: Shape) -> bool:
+        return bool(shape.learning_steps) or not _gives_errors(shape)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """The moments of tall data serve the next run too, unless the folds must take turns."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from latent_stream.linalg.prediction_errors import Errors, Jackknife
 from latent_stream.linalg.scaling import ratio
 from latent_stream.methods.base import Variables
 from latent_stream.methods.regression import MAX_COEFFICIENTS
+from latent_stream.solvers.fold_predictions import FoldModel, FoldPredictions
 from latent_stream.solvers.held_out import FoldErrors
 from latent_stream.solvers.problem import Fit, Problem
 
@@ -26,6 +28,8 @@ class CrossValidation(ABC):
         self.problem, self.prepared, self.count = problem, main.prepared, len(main.components)
         self.n_unconverged = 0
         """Folds that lack components because NIPALS did not settle on their gaps."""
+        self.predictions: FoldPredictions | None = None
+        """What gives `cv_predictions` in the scoring pass, if the result is to have them."""
 
     def prepare(self) -> Passes[None]:
         """Read whatever must be known before the first fold's errors."""
@@ -36,7 +40,7 @@ class CrossValidation(ABC):
         """The pass that gives the errors of a fold, under the model that left it out."""
 
     @abstractmethod
-    def add(self, fit: Fit, errors: Any) -> None:
+    def add(self, fold: int, fit: Fit, errors: Any) -> None:
         """Take in one fold's model and its errors."""
 
     @abstractmethod
@@ -67,14 +71,18 @@ class ResponseValidation(CrossValidation):
         self.errors = Errors.zeros(self.count, shape.m, classes=classes, choices=counts)
         fits = shape.p * shape.m <= MAX_COEFFICIENTS
         self.jackknife = {count: Jackknife() for count in counts if fits}
+        if problem.plan.keeps_fold_models:
+            self.predictions = FoldPredictions({}, problem.config.model.drops_gaps)
 
     def fold_errors(self, fit: Fit, fold: int) -> FoldErrors:
         return FoldErrors.of(self.problem, fit, fold, self.count)
 
-    def add(self, fit: Fit, errors: Errors) -> None:
+    def add(self, fold: int, fit: Fit, errors: Errors) -> None:
         if not errors.weight.any():  # the fold held no usable sample, so it is no replicate
             return
-        self.errors += errors
+        self.errors += replace(errors, rows=[], scores=[])
+        if self.predictions:
+            self.predictions.models[fold] = FoldModel.of(fit, errors)
         self.n_unconverged += not fit.components.converged
         x, y = fit.prepared.x, fit.prepared.y
         for count, jackknife in self.jackknife.items():
@@ -88,6 +96,7 @@ class ResponseValidation(CrossValidation):
         variance = ratio(prepared.y_squares, prepared.observed[prepared.p :]) * prepared.y.scale**2
         yield "rmsecv", errors.rmse
         yield "q2", np.where(variance > 0, 1 - ratio(errors.rmse**2, variance), 0)
+        yield "cv_correlation", errors.correlation[count]
         if count in self.jackknife:
             yield "coefficients_se", self.jackknife[count].standard_errors
         if errors.confusion:
@@ -101,5 +110,10 @@ class ResponseValidation(CrossValidation):
             notes.append(
                 f"Cross-validation leaves out {100 * share:.2g}% of the responses: their folds' "
                 "models lack the climatology, the features or the response to predict them."
+            )
+        if self.problem.config.output.scores and not self.predictions:
+            notes.append(
+                "`cv_predictions` is left out, since the models of all folds do not fit in memory "
+                "together. Use fewer folds, or raise compute.memory."
             )
         return notes

@@ -43,12 +43,15 @@ def _add(
     `y` is centred, and both it and the scores are multiplied by the column `roots`, the square
     roots of the weights.
     """
-    for count in range(len(errors.squares)):
-        predicted = scores[:, :count] @ model.y_loadings_of(count).T * scaling.scale
-        errors.add(count, y - predicted, roots[:, 0])
-        if count in errors.confusion:
-            true, chosen = ((v / roots + scaling.mean).argmax(1) for v in (y, predicted))
-            errors.confusion[count] += Confusion.of(y.shape[1], true, chosen)
+
+    def predicted(count: int) -> np.ndarray:
+        return scores[:, :count] @ (model.y_loadings_of(count).T * scaling.scale)
+
+    errors.origin = np.nan_to_num(scaling.mean)
+    errors.add(y, map(predicted, range(len(errors.squares))), roots[:, 0])
+    for count in errors.confusion:
+        true, chosen = ((v / roots + scaling.mean).argmax(1) for v in (y, predicted(count)))
+        errors.confusion[count] += Confusion.of(y.shape[1], true, chosen)
 
 
 def errors_from_moments(fit: Fit, held_out: RowSummary, count: int, with_gaps: bool) -> Errors:
@@ -106,13 +109,16 @@ class FoldErrors(Reduction[Errors]):
     classes: bool
     drop: bool
     choices: tuple[int, ...]
+    keeps_scores: bool
+    """Whether the errors also hold the scores of the fold's samples."""
     label = "validation"
 
     @classmethod
     def of(cls, problem: Problem, fit: Fit, fold: int, count: int) -> FoldErrors:
         model = problem.config.model
         classes, drop = model.classifies, model.drops_gaps
-        return cls(fit, fold, count, classes, drop, tuple(problem.choices(count)))
+        choices = tuple(problem.choices(count))
+        return cls(fit, fold, count, classes, drop, choices, problem.shape.keeps_held_out_scores)
 
     def start(self, matrix: DataMatrix) -> Errors:
         return Errors.zeros(
@@ -124,6 +130,9 @@ class FoldErrors(Reduction[Errors]):
         for rows in Subset(self.fit.prepared.steps).tiles(block, block.extras[FOLD] == self.fold):
             tile, projected = projected_rows(rows, model, x, y, drop=self.drop)
             add_errors(summary, model, y, projected.scores, tile.y, weights_of(tile))
+            if self.keeps_scores:
+                summary.rows.append(block.rows[tile.at])
+                summary.scores.append(projected.scores)
         return summary
 
     def merge(self, first: Errors, second: Errors) -> Errors:

@@ -92,7 +92,7 @@ class CellValidation(CrossValidation):
             fit, fold, self.count, self.patterns, self.seed, repeats, fewest, self.unit, drop
         )
 
-    def add(self, fit: Fit, errors: CellErrors) -> None:
+    def add(self, fold: int, fit: Fit, errors: CellErrors) -> None:
         self.errors += errors
         self.n_unconverged += not fit.components.converged
 

@@ -35,6 +35,8 @@ class Plan:
     gap_rows: int = 0
     """Rows with gaps, or as many cells of columns, that one fit may hold in memory."""
     holds_gaps_by_column: bool = False
+    keeps_fold_models: bool = False
+    """Whether the folds' models stay in memory until the scoring pass, for `cv_predictions`."""
     sampler: RowSampler | None = None
     """Chooses the rows that are kept for held-out limits, if those need any."""
     most_components: float = math.inf

@@ -32,7 +32,7 @@ def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
         requests = [single(validation.fold_errors(batch.folds[k], k)) for k in lacking]
         errors = batch.errors | dict(zip(lacking, (yield from together(requests)), strict=True))
         for fold in list(batch.folds):
-            validation.add(batch.folds.pop(fold), errors[fold])
+            validation.add(fold, batch.folds.pop(fold), errors[fold])
 
     batches = [range(start, min(start + size, n_folds)) for start in range(0, n_folds, size)]
     main = yield from solver.resample(problem, batches, collect)

@@ -14,6 +14,8 @@ from latent_stream.tuning import current_tuning
 
 _FRACTION_GUESS = 24
 """The components to plan for at first, where a variance fraction decides. A rule of thumb."""
+_FEW_SAMPLES = 2**17
+"""The scores of this many samples take 1 MiB for each component. No Gram matrix has more rows."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,11 @@ class Shape:
         return self.method.validated_by == "responses"
 
     @property
+    def keeps_held_out_scores(self) -> bool:
+        """Whether a pass over a fold's samples keeps their scores, in place of the fold's model."""
+        return self.n <= max(_FEW_SAMPLES, self.folds * self.p)
+
+    @property
     def learning_steps(self) -> int:
         """The passes that it takes to fit the steps. X's and Y's share theirs."""
         sides = [step.side for step in self.inputs.steps if step.n_sums]
@@ -124,6 +131,11 @@ class Shape:
         return 8 * (self.p + self.m) * (3 * self.count + 12 + sums)
 
     @property
+    def n_predicted(self) -> int:
+        """The predicted values of a sample: those of the model, and those of its fold's."""
+        return self.m * self.method.predicts * (2 if self.folds else 1)
+
+    @property
     def sample_bytes(self) -> int:
         """What scoring holds for each sample of a block."""
-        return 16 * (3 * self.count + self.m * self.method.predicts + 10)
+        return 16 * (3 * self.count + self.n_predicted + 10)
