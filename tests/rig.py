@@ -88,6 +88,8 @@ def assert_same(result, expected, tolerance=1e-7):
     header, fresh = (r.attrs["latent_stream"] for r in (result, expected))
     if "held_out" in header and "q" not in result and header["bytes_read"] < fresh["bytes_read"]:
         expected = expected.drop_vars(["t2_limit", "q_limit", "q_degrees_of_freedom"])
+    if "n_effective" in result and "q" not in result and header["bytes_read"] < fresh["bytes_read"]:
+        expected = expected.drop_vars(["n_effective", "north_error"])  # they need the old scores
     for name, wanted in expected.variables.items():
         got, wanted = result[name].values, wanted.values
         if wanted.dtype.kind != "f":

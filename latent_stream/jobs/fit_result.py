@@ -22,7 +22,7 @@ def labelled_result(
     """The result, without the per-sample variables that `trained.arrays` holds on disk."""
     model = trained.model
     variables = model_variables(model, trained.fit, trained.validation, trained.drift)
-    for name, values in trained.values.items():
+    for name, values in (trained.statistics | trained.values).items():
         variables |= model.stacker.variable(name, values)
     header = _header(problem, executor, trained, fingerprint)
     coords = model.stacker.coords(samples=problem.config.output.scores)

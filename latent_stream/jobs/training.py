@@ -18,6 +18,7 @@ from latent_stream.linalg.components import signs_of
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.continuity import follow_signs, is_comparable, varimax_rotation
 from latent_stream.model.fitted import Model
+from latent_stream.model.score_series import ScoreSeries
 from latent_stream.model.stacker import Stacker
 from latent_stream.planning.filling import fill_notes, plan_with_fill
 from latent_stream.solvers.cross_validation import CrossValidation
@@ -44,6 +45,10 @@ class Trained:
     """The angle of each component from that of the replaced model, in degrees."""
     facts: dict[str, Any] = field(default_factory=dict)
     """Entries for the header of the result."""
+    series: ScoreSeries | None = None
+    """The training scores in the order of time, if the method needs them and they are known."""
+    statistics: dict[str, np.ndarray] = field(default_factory=dict)
+    """Variables of the result that follow from the scores, and are not per sample."""
     values: dict[str, np.ndarray] = field(default_factory=dict)
     """The per-sample variables, if they were gathered in memory."""
     arrays: SampleArrays | None = None

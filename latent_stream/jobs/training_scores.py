@@ -10,6 +10,7 @@ import numpy as np
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.jobs.held_out_limits import HeldOut, sampling
+from latent_stream.jobs.sampling_errors import with_sampling_errors
 from latent_stream.jobs.training import Trained
 from latent_stream.jobs.updated_limits import carried_over, to_carry_over
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
@@ -17,6 +18,7 @@ from latent_stream.matrix.data_matrix import Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.fitted import Model
 from latent_stream.model.samples import Scorer
+from latent_stream.model.score_series import TimeOrder
 from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates, verdicts
 from latent_stream.preprocessing.fill import fill_of
 from latent_stream.solvers.problem import Problem
@@ -45,16 +47,18 @@ def score(
     model = replace(trained.model, residual_variance=_residual_variance(trained, rounding))
     trained = replace(trained, model=model)
     if not config.output.scores and (done := _without_a_pass(problem, executor, trained, replaced)):
-        return done
+        return with_sampling_errors(done)
 
-    only = None if config.output.scores else ("t2", "q", "n_missing")
+    only = None if config.output.scores else ("scores", "t2", "q", "n_missing")
     folds = trained.validation.predictions if trained.validation else None
     scorer = Scorer(model, training=True, q_threshold=floor, only=only, folds=folds)
     sampler, narrow = sampling(problem, trained.fit)
     scoring = _scoring_pass(problem, executor, scorer, folder)
-    scoring = replace(scoring, sampler=sampler, narrow=narrow)
+    order = TimeOrder.of(problem.inputs.samples) if model.method.needs_score_series else None
+    scoring = replace(scoring, sampler=sampler, narrow=narrow, order=order)
     with problem.inputs.naming_cells():
         scored = executor.run(single(scoring))
+    trained = with_sampling_errors(trained, scored.series)
     trained = _with_classical_limits(
         problem, trained, QMoments(scored.q.mean[0], scored.q.variance[0])
     )

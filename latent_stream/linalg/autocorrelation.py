@@ -63,14 +63,16 @@ def correlated_lags(series: np.ndarray, longest: int, *, is_time_series: bool) -
 
 
 def without_noisy_tail(rho: np.ndarray) -> np.ndarray:
-    """The autocorrelations ρ (n, k), with 0 from the first even lag l where ρₗ + ρₗ₊₁ ≤ 0.
+    """The autocorrelations ρ (n, k), shrunk so that ρₗ + ρₗ₊₁ never rises over the even lags l, and
+    cut off where that sum reaches 0.
 
-    Further estimates are mostly noise. This is the initial positive sequence of Geyer (1992).
+    Far estimates are mostly noise. This is the initial monotone sequence of Geyer (1992).
     """
     rho = rho[: len(rho) // 2 * 2]
-    kept = np.logical_and.accumulate(rho[::2] + rho[1::2] > 0).repeat(2, axis=0)
-    kept[:2] = True
-    return (rho * kept)[kept.any(1)]
+    sums = rho[::2] + rho[1::2]
+    factors = ratio(np.minimum.accumulate(sums).clip(0), sums).repeat(2, axis=0)
+    factors[:2] = 1
+    return (rho * factors)[factors.any(1)]
 
 
 def variance_inflation(rho: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -107,6 +107,9 @@ class Method(ABC):
     """Whether each component has scores of Y too, which `y_scores` computes."""
     has_own_weights: ClassVar[bool] = False
     """Whether the weights differ from the loadings."""
+    needs_score_series: ClassVar[bool] = False
+    """Whether the result has figures that allow for the autocorrelation of the scores."""
+    has_north_error: ClassVar[bool] = False
     feels_faint_directions: ClassVar[bool] = False
     """Whether the weights depend on directions of X too faint for XXᵀ to resolve."""
     nipals: ClassVar[type[Nipals] | None] = None

@@ -32,6 +32,7 @@ KRYLOV_PASSES = 5
 class Pca(Method):
     nipals = PrincipalNipals
     validated_by: ClassVar[ValidatedBy] = "cells"
+    needs_score_series = has_north_error = True
 
     def fit_complete(self, x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
         return principal_components(x, y, goal)
@@ -54,8 +55,6 @@ class Pca(Method):
 
     def variables(self, model: Components, whole: Components, prepared: Prepared) -> Variables:
         n = prepared.counts.n_samples
-        # North et al. (1982): the sampling error of an eigenvalue λ is λ·√(2/n).
-        yield "north_error", model.x_explained / (n - 1) * np.sqrt(2 / n)
         covariances = model.loadings.T * np.sqrt(model.score_squares / (n - 1))[:, None]
         yield from pattern_variables(covariances, prepared)
 

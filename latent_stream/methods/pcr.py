@@ -17,6 +17,7 @@ class Pcr(Pca):
 
     predicts = True
     validated_by = "responses"
+    needs_score_series = has_north_error = False
 
     def variables(self, model: Components, whole: Components, prepared: Prepared) -> Variables:
         return regression_variables(model, whole, prepared)

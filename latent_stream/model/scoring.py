@@ -13,9 +13,10 @@ from latent_stream.engine.reduction import PassOptions, Reduction
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.coordinates import Coordinates
-from latent_stream.matrix.data_matrix import Block, DataMatrix
+from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.samples import SAMPLE_LIMITS, Column, Scorer
+from latent_stream.model.score_series import TimeOrder
 from latent_stream.model.stacker import Stacker
 from latent_stream.solvers.problem import Subset
 from latent_stream.solvers.row_sample import NarrowRows, RowSample, RowSampler, is_scattered
@@ -38,6 +39,9 @@ class Scored:
     distances: list[np.ndarray] = field(default_factory=list)
     """For held-out limits, T², Q and the number of gaps (3, k) of training samples."""
     sample: RowSample = field(default_factory=RowSample)
+    series: list[np.ndarray] = field(default_factory=list)
+    """For the runs of training samples that show their autocorrelation, each one's row number,
+    weight and scores (k, 2 + A)."""
 
     def gathered(self, scorer: Scorer, matrix: DataMatrix) -> dict[str, np.ndarray]:
         """Each variable over all samples. The blocks are freed as they are copied."""
@@ -65,6 +69,8 @@ class Scoring(Reduction[Scored]):
     sampler: RowSampler | None = None
     """Chooses the rows that the summary keeps for held-out limits."""
     narrow: NarrowRows | None = field(default=None, compare=False)
+    order: TimeOrder | None = None
+    """Chooses the rows of `Scored.series`."""
     label = "scores"
 
     @property
@@ -110,6 +116,11 @@ class Scoring(Reduction[Scored]):
         if model.config.limits.method == "held-out":
             kept = trains & is_scattered(block.rows, MAX_DISTANCES / block.matrix.n_samples)
             summary.distances.append(np.array([values[v][kept] for v in ("t2", "q", "n_missing")]))
+        if self.order:
+            kept = trains & self.order.is_kept(block.rows, len(model.components))
+            weights = block.extras[WEIGHT][kept] if WEIGHT in block.extras else np.ones(kept.sum())
+            scores = values["scores"][kept]
+            summary.series.append(np.column_stack([block.rows[kept], weights, scores]))
         if self.sampler:
             summary.sample += self.sampler.take(block, subset.tiles, self.narrow)
 
@@ -120,6 +131,7 @@ class Scoring(Reduction[Scored]):
             first.values + second.values,
             first.distances + second.distances,
             first.sample + second.sample,
+            first.series + second.series,
         )
 
 

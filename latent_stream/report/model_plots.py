@@ -28,10 +28,11 @@ def scree(subject: Subject) -> Iterator[Plot]:
     shares = subject["explained_variance_ratio"].values
     numbers, errors = np.arange(1, len(shares) + 1), None
     caption = "The share of the variance that each component explains."
-    if "north_error" in subject:
+    if "north_error" in subject and subject["north_error"].notnull().all():
         errors = shares * subject["north_error"].values / subject["explained_variance"].values
+        basis = "allow for autocorrelation" if "n_effective" in subject else "assume independence"
         caption += (
-            " Whiskers are North's sampling errors, which assume independent samples. "
+            f" Whiskers are North's sampling errors, which {basis}. "
             "Components whose whiskers overlap may be mixtures of each other."
         )
     figure, (each, total) = style.panels(2, 2, 2.7)

@@ -162,7 +162,9 @@ def test_eofs(reference, solver, name, variable):
     x = {"area_weights": "coslat", "variables": variable}
     result = fitting.fit(reference(name), x=x, n_components=5, solver=solver)
     np.testing.assert_allclose(result.explained_variance, expected.eigenvalue, rtol=1e-7)
-    np.testing.assert_allclose(result.north_error, expected.north_error, rtol=1e-7)
+    # eofs takes the samples for independent.
+    widening = np.sqrt(result.sizes["time"] / result.n_effective.values)
+    np.testing.assert_allclose(result.north_error, expected.north_error * widening, rtol=1e-7)
     assert_close(result.explained_variance_ratio, expected.variance_fraction)
     assert_columns(last(result.loadings), last(expected.eof, "mode"))
     assert_columns(result.scores, expected.pc)
