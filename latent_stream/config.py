@@ -275,6 +275,12 @@ class Model(Section):
         "`mca` and `cca` cannot skip.",
     )
     rotation: Literal["none", "varimax"] = Field("none", description="For `pca`.")
+    positive: dict[str, Any] | None = Field(
+        None,
+        min_length=1,
+        description="A feature at which every loading is positive, such as "
+        "`{ lat = 38, lon = -28 }`. See [signs](methods.md#signs).",
+    )
 
     @field_validator("n_components", mode="before")
     @classmethod

@@ -40,6 +40,7 @@ class PairedModel(LatentModel):
         match: str = "exact",
         solver: str = "auto",
         missing: str = "impute",
+        positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,
@@ -68,6 +69,7 @@ class PairedModel(LatentModel):
         self.match = match
         self.solver = solver
         self.missing = missing
+        self.positive = positive
         self.confidence = confidence
         self.limits_method = limits_method
         self.memory = memory
@@ -202,6 +204,7 @@ class CCA(PairedModel):
         match: str = "exact",
         solver: str = "auto",
         missing: str = "impute",
+        positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,
@@ -231,6 +234,7 @@ class CCA(PairedModel):
             match=match,
             solver=solver,
             missing=missing,
+            positive=positive,
             confidence=confidence,
             limits_method=limits_method,
             memory=memory,

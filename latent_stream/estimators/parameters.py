@@ -69,6 +69,8 @@ solver : {"auto", "covariance", "gram", "stream"}
     "auto" takes the cheapest that fits in `memory`. All give the same model.
 missing : {"impute", "nipals", "drop", "error"}
     For scattered gaps: fill the cells, skip them, leave out the samples, or refuse.
+positive : dict, optional
+    The labels of a feature at which every loading is positive, such as ``{"lat": 38, "lon": -28}``.
 confidence : float, default 0.95
     Of the T² and Q limits.
 limits_method : {"held-out", "classical"}

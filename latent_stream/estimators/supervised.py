@@ -44,6 +44,7 @@ class SupervisedModel(LatentModel):
         choose: str | None = None,
         solver: str = "auto",
         missing: str = "impute",
+        positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
         memory: int | str | None = None,
@@ -76,6 +77,7 @@ class SupervisedModel(LatentModel):
         self.choose = choose
         self.solver = solver
         self.missing = missing
+        self.positive = positive
         self.confidence = confidence
         self.limits_method = limits_method
         self.memory = memory

@@ -19,6 +19,7 @@ from latent_stream.engine.heap import keep_under
 from latent_stream.engine.progress import show_bytes
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import DamagedError, InputError
+from latent_stream.inputs.places import feature_at
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.io.tables.wanted import Wanted
@@ -107,6 +108,8 @@ def _plan(
     """Read the labels and plan the fit. `gathers` keeps the per-sample results in memory."""
     before = Resources.of(config.compute, client)
     inputs = inputs_within_budget(config, sources.x, sources.y, before, gathers=gathers)
+    if config.model.positive:  # a place that is not among the features is refused by `plan` too
+        feature_at(config.model.positive, inputs.features)
     # The memory in use is measured again, now that the labels are loaded.
     resources = Resources.of(config.compute, client)
     # Without an output store, a cluster has no folder that all of its workers can reach.

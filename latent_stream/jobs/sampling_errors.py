@@ -55,4 +55,4 @@ def _of_held_rows(trained: Trained) -> np.ndarray:
     tile = fit.sample.joined(shape.p, shape.m)
     tile = tile.part(scorable(tile, model.x, model.y, drop=model.config.model.drops_gaps))
     scores = project(model.x.prepare(tile.x), model.components).scores
-    return np.column_stack([tile.at, weights_of(tile), scores])
+    return np.column_stack([np.asarray(tile.at), weights_of(tile), scores])

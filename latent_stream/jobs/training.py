@@ -14,9 +14,10 @@ from latent_stream.engine.executor import Executor
 from latent_stream.engine.heap import keep_under
 from latent_stream.errors import AccuracyError, InputError
 from latent_stream.inputs.gaps import GapsFound
+from latent_stream.inputs.places import check_varies, feature_at
 from latent_stream.linalg.components import signs_of
 from latent_stream.model.arrays import SampleArrays
-from latent_stream.model.continuity import follow_signs, is_comparable, varimax_rotation
+from latent_stream.model.continuity import follow_signs, is_comparable, signs_at, varimax_rotation
 from latent_stream.model.fitted import Model
 from latent_stream.model.score_series import ScoreSeries
 from latent_stream.model.stacker import Stacker
@@ -63,11 +64,17 @@ def train(
     `load_previous(count)` gives the first components of the model that this one replaces. It is
     called only once the solver has given back its memory.
     """
+    place = problem.config.model.positive
+    positive = None if place is None else feature_at(place, problem.inputs.features)
     with problem.inputs.naming_cells():
         problem, fit, validation = _solve(problem, executor)
     facts: dict[str, Any] = {"notes": _notes(problem, fit, validation)}
     # The fit and the model share one set of vectors, since on wide data those fill the budget.
-    fit = replace(fit, components=fit.components.flipped(signs_of(fit.components.weights)))
+    signs = signs_of(fit.components.weights)
+    if positive is not None:
+        check_varies(positive, problem.inputs.features, fit.prepared)
+        signs = signs_at(fit.components.loadings[positive], signs)
+    fit = replace(fit, components=fit.components.flipped(signs))
     count = len(fit.components)
     if validation and (settings := problem.config.validation):
         recommended = validation.best_count(settings.choose or "one-sigma")
@@ -79,13 +86,14 @@ def train(
     previous, drift = load_previous(len(model.components)) if load_previous else None, None
     if previous is not None and is_comparable(previous, model):
         components, drift = follow_signs(previous.components, model.components)
-        model = replace(model, components=components)
-        if len(components) == len(fit.components):
-            fit = replace(fit, components=components)
+        if positive is None:
+            model = replace(model, components=components)
+            if len(components) == len(fit.components):
+                fit = replace(fit, components=components)
     else:
         previous = None
     if problem.config.model.rotation == "varimax":
-        model = replace(model, rotation=varimax_rotation(model, previous))
+        model = replace(model, rotation=varimax_rotation(model, previous, positive))
     return Trained(problem, model, fit, validation, drift, facts)
 
 

@@ -1,4 +1,4 @@
-"""Keeping a refitted model's signs in line with those of the model that it replaces.
+"""The signs of a model's components: fixed at a place, or in line with the model that it replaces.
 
 The sign of a component is arbitrary. If it flipped at a refit, every chart of its scores would too.
 """
@@ -36,9 +36,17 @@ def follow_signs(old: Components, new: Components) -> tuple[Components, np.ndarr
     return new.flipped(signs), drift
 
 
-def varimax_rotation(model: Model, previous: Model | None) -> np.ndarray:
-    """The model's varimax rotation (A, A), signed so that it agrees with that of `previous`."""
+def signs_at(loadings: np.ndarray, otherwise: np.ndarray | float = 1.0) -> np.ndarray:
+    """The signs (A,) that make one feature's `loadings` positive. A loading of 0 fixes no sign."""
+    return np.where(loadings == 0, otherwise, np.sign(loadings))
+
+
+def varimax_rotation(model: Model, previous: Model | None, positive: int | None) -> np.ndarray:
+    """The model's varimax rotation (A, A), signed so that the rotated loadings of the feature
+    `positive` are positive, or else so that they agree with those of `previous`."""
     rotation = varimax(model.scaled_loadings)
+    if positive is not None:
+        return rotation * signs_at(model.scaled_loadings[positive] @ rotation)
     if previous is not None and previous.rotation is not None:
         signs = _agreeing_signs(
             previous.scaled_loadings @ previous.rotation, model.scaled_loadings @ rotation
