@@ -6,6 +6,7 @@ The tables of docs/config.md are made from the docstrings and descriptions in th
 from __future__ import annotations
 
 import os
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -36,6 +37,7 @@ def _check_places(given: Any) -> Any:
 
 Places = Annotated[str | list[str], BeforeValidator(_check_places)]
 """An input: a path, glob or URL, or a list of those."""
+_DATE = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01])([T ][\d:.]+)?)?)?")
 Method = Literal["pca", "pcr", "pls", "plsda", "mca", "cca"]
 Solver = Literal["covariance", "gram", "stream"]
 
@@ -68,10 +70,21 @@ class Section(BaseModel):
 
 
 class Climatology(Section):
-    """Subtract each feature's mean for the month, day of the year or hour."""
+    """Subtract each feature's mean for the month, day of the year or hour, or a smooth cycle."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
 
     step: Literal["climatology"]
-    by: Literal["month", "dayofyear", "hour"] = Field("month", description="The grouping.")
+    by: Literal["month", "dayofyear", "hour"] | None = Field(
+        None, description="The grouping. Default: `month`, but a smooth cycle for shorter steps."
+    )
+    harmonics: int | None = Field(
+        None, ge=0, le=24, description="Fit a smooth annual cycle with this many harmonics."
+    )
+    start: str | None = Field(
+        None, alias="from", description='The first date of the base period, such as `"1991"`.'
+    )
+    end: str | None = Field(None, alias="to", description="Its last date. Default: all samples.")
     time: str | None = Field(None, description="The time coordinate. Default: the only one.")
     bounds: bool = Field(True, description="`false` groups by the stamps, whatever their bounds.")
 
@@ -79,6 +92,24 @@ class Climatology(Section):
     @classmethod
     def _spelling(cls, by: Any) -> Any:
         return by.replace("_", "").replace(" ", "") if isinstance(by, str) else by
+
+    @field_validator("start", "end", mode="before")
+    @classmethod
+    def _date_as_text(cls, date: Any) -> Any:
+        if date is None:
+            return None
+        text = f"{date:04}" if type(date) is int else str(date)
+        if not _DATE.fullmatch(text):
+            raise ValueError('give a year, month or day, such as "1991" or "1991-03-01"')
+        return text
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.by == "month" and self.harmonics is not None:
+            raise ValueError('harmonics give a smooth cycle: remove them, or by = "month"')
+        if self.start and self.end and self.start[: len(self.end)] > self.end:
+            raise ValueError("the base period's `from` is later than its `to`")
+        return self
 
 
 class Detrend(Section):

@@ -57,7 +57,8 @@ def _suggestion(path: tuple[int | str, ...]) -> str:
             for cls in _sections_in(Step)
             if path[-2] in get_args(cls.model_fields["step"].annotation)
         )
-        return f"This step takes: {', '.join(step.model_fields)}."
+        names = (field.alias or name for name, field in step.model_fields.items())
+        return f"This step takes: {', '.join(names)}."
     keys = [
         f"{name}.{key}"
         for name, field in Config.model_fields.items()

@@ -45,7 +45,8 @@ def plain_chain(steps, x, train):
     return x.values
 
 
-MONTH, DETREND, SNV, MSC = ({"step": name} for name in ("climatology", "detrend", "snv", "msc"))
+MONTH = {"step": "climatology", "by": "month"}
+DETREND, SNV, MSC = ({"step": name} for name in ("detrend", "snv", "msc"))
 SAVGOL = {"step": "savgol", "window": 7, "polyorder": 3, "deriv": 1}
 CHAINS = [[MONTH], [DETREND], [SNV], [MSC], [SAVGOL], [MONTH, DETREND], [SAVGOL, MSC, DETREND]]
 

@@ -60,7 +60,7 @@ def steps():
         rows.append(
             (", ".join(f"`{n}`" for n in choices(fields.pop("step"))), "", "", step.__doc__)
         )
-        rows += [("", f"`{key}`", *setting(field)) for key, field in fields.items()]
+        rows += [("", f"`{f.alias or key}`", *setting(f)) for key, f in fields.items()]
     return table(("Step", "Key", "Default", "Meaning"), rows)
 
 

@@ -190,6 +190,16 @@ def _between_dates(labels: Values, low: Any, high: Any) -> np.ndarray:
     return found
 
 
+def dates_within(dates: np.ndarray, start: str | None, end: str | None) -> np.ndarray:
+    """Which dates lie in a period whose ends may be partial dates. There may be none."""
+    try:
+        return _in_period(dates, [start, end])
+    except KeyError:
+        return np.zeros(len(dates), bool)
+    except (TypeError, ValueError):
+        raise InputError(f"The calendar has no period from {start} to {end}.") from None
+
+
 def _in_period(labels: np.ndarray, ends: list[str | None]) -> np.ndarray:
     """Which dates lie between the ends. The index that reads partial dates must be sorted."""
     dated = np.flatnonzero(~pd.isna(labels))

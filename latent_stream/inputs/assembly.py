@@ -111,6 +111,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
     steps = build_steps(config, inputs.features, inputs.responses)
+    steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)
     inputs = replace(inputs, matrix=inputs.matrix.with_extras(times), steps=for_times(steps, times))
     grouping = config.validation.groups if config.validation else "auto"

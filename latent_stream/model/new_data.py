@@ -189,7 +189,7 @@ def _check_bounds(model: Model, source: Source, samples: Coordinates) -> None:
     """Refuse times that have lost the bounds by which the model's climatology must go."""
     trained = model.stacker.samples
     is_by_bounds = any(trained.period(name) is not coord for name, coord in trained.coords.items())
-    if is_by_bounds and any(isinstance(step, Climatology) and step.bounds for step in model.steps):
+    if is_by_bounds and any(isinstance(s, Climatology) and s.setting.bounds for s in model.steps):
         for name, coord in samples.coords.items():
             is_lost = "bounds" in coord.attrs and labels.is_time(coord) and not source.bounds(name)
             if is_lost and samples.period(name) is coord:

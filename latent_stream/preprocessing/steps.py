@@ -3,8 +3,9 @@
 A step goes through these stages:
 
 1. `from_config` builds it from its config entry and the labels of its columns.
-2. `times` gives what it must know of each sample, such as the month. The data matrix carries
-   that beside the rows, among its extras, and `for_times` adapts the step to the training times.
+2. `for_samples` settles the defaults that depend on the samples. `times` gives what the step must
+   know of each sample, such as the month. The data matrix carries that beside the rows, among its
+   extras, and `for_times` adapts the step to the training times.
 3. If it learns from the data, one pass adds up the sums that `design` describes, for `learn`.
 4. `apply` transforms a few rows at a time, so that no step copies the data.
 5. A result stores `learned` as `stored_form` describes it, with `coords`. `restored` reads it.
@@ -83,6 +84,10 @@ class Step(ABC):
     def from_config(cls, setting: Any, name: str, columns: Columns) -> Self:
         """The unfitted step. It reads no sample labels, so `n_sums` is an upper bound."""
 
+    def for_samples(self, samples: Coordinates) -> Step:
+        """The step that suits the spacing of the training samples."""
+        return self
+
     def times(self, samples: Coordinates) -> Field | None:
         """What the step must know of each sample, if anything."""
         return None
@@ -151,6 +156,11 @@ class Step(ABC):
         """Whether new samples must be in the calendar of the training samples."""
         return False
 
+    @property
+    def keeps_months_apart(self) -> bool:
+        """Whether what the step does in one month depends on the samples of no other month."""
+        return not self.n_sums
+
     def check_times(self, times: Field) -> None:
         """Refuse new samples with `times` that the fitted step cannot transform."""
         return
@@ -185,6 +195,10 @@ class Baseline(Step):
 
     def invert(self, x: np.ndarray, extras: Extras) -> np.ndarray:
         return np.add(x, self.baseline(extras), out=x)
+
+    def learns_from(self, extras: Extras) -> np.ndarray | bool:
+        """Which of these rows the step learns from, if they train."""
+        return True
 
     def terms(self, extras: Extras) -> np.ndarray:
         """(rows, k): the regressors, whose product with the parameters is the baseline."""

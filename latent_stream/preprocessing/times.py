@@ -47,7 +47,6 @@ def time_values(
     name: str,
     samples: Coordinates,
     as_numbers: Callable[[np.ndarray], np.ndarray],
-    dtype: type | None = None,
     *,
     by_bounds: bool = False,
 ) -> Field:
@@ -57,7 +56,7 @@ def time_values(
         numbers = as_numbers(times)
         if np.isnan(numbers).any():
             raise InputError(f"{kind} needs a time for every sample; '{name}' has gaps.")
-        return np.asarray(numbers, dtype)
+        return numbers
 
     coord = samples.period(name) if by_bounds else samples.coords[name]
     return Field.of(name, mapped(convert, coord), tuple(map(str, coord.dims)), samples.sizes)
