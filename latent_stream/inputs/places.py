@@ -12,6 +12,7 @@ import xarray as xr
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, is_geographic, kind_of
 from latent_stream.coords.labels import show
 from latent_stream.coords.selecting import matching
+from latent_stream.coords.sphere import cell_sizes, unit_vectors
 from latent_stream.errors import InputError
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.matrix.coordinates import Columns, Coordinates
@@ -80,14 +81,8 @@ def _on_the_globe(wanted: dict[str, Any], axes: Coordinates) -> dict[str, int]:
     given = {name: _number(name, wanted.pop(name)) for name in (north, east)}
     sizes = {**axes.coords[north].sizes, **axes.coords[east].sizes}
     latitude, longitude = (axes.coords[name].set_dims(sizes) for name in given)
-    points = _unit_vectors(latitude.values, longitude.values)
-    return _nearest(points, _unit_vectors(*given.values()), given, latitude.dims, axes)
-
-
-def _unit_vectors(latitude: Any, longitude: Any) -> np.ndarray:
-    """Points (..., 3) on the unit sphere."""
-    north, east = np.radians(latitude, dtype=float), np.radians(longitude, dtype=float)
-    return np.stack([np.cos(north) * np.cos(east), np.cos(north) * np.sin(east), np.sin(north)], -1)
+    points = unit_vectors(latitude.values, longitude.values)
+    return _nearest(points, unit_vectors(*given.values()), given, latitude.dims, axes)
 
 
 def _along(name: str, label: Any, axes: Coordinates) -> dict[str, int]:
@@ -99,8 +94,8 @@ def _along(name: str, label: Any, axes: Coordinates) -> dict[str, int]:
     elif coord.dtype.kind in "iuf":
         given = {name: _number(name, label)}
         if is_geographic(name, coord, LONGITUDE):
-            points = _unit_vectors(np.zeros(coord.shape), coord.values)
-            return _nearest(points, _unit_vectors(0, label), given, coord.dims, axes)
+            points = unit_vectors(0, coord.values)
+            return _nearest(points, unit_vectors(0, label), given, coord.dims, axes)
         return _nearest(coord.values[..., None].astype(float), label, given, coord.dims, axes)
     found = np.flatnonzero(matching(coord.values.ravel(), label, f"positive.{name}"))
     if len(found) > 1:
@@ -124,11 +119,8 @@ def _nearest(
     """
     distances = np.linalg.norm(points - target, axis=-1)
     index = np.unravel_index(np.nanargmin(distances), distances.shape)
-    reach = 1e-6 * np.linalg.norm(target)  # allows for labels in float32
-    for axis, (at, size) in enumerate(zip(index, distances.shape, strict=True)):
-        beside = [(*index[:axis], i, *index[axis + 1 :]) for i in (at - 1, at + 1) if 0 <= i < size]
-        steps = [np.linalg.norm(points[other] - points[index]) for other in beside]
-        reach = max(reach, min((step for step in steps if step > 0), default=0))
+    rounding = 1e-6 * np.linalg.norm(target)  # allows for labels in float32
+    reach = max([rounding, *(sizes[index] for sizes in cell_sizes(points))])
     found = {str(dim): int(i) for dim, i in zip(dims, index, strict=True)}
     if distances[index] > reach:
         nearest = {n: axes.coords[n].isel(found, missing_dims="ignore").values[()] for n in given}

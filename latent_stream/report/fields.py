@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -33,6 +34,8 @@ class Panel:
     """Half the height of an error band. Maps leave it out."""
     baseline: float | None = 0.0
     """The level that values are compared with. Maps about 0 are blue below and red above."""
+    hatched: xr.Variable | None = None
+    """True where the value is not significant."""
 
 
 def draw_fields(coordinates: Coordinates, fields: Sequence[Panel]) -> Figure:
@@ -78,6 +81,9 @@ def _draw_map(ax: Axes, shape: Grid | Places, panel: Panel) -> None:
         drawn = shape.draw(ax, values, cmap="RdBu_r", vmin=-limit, vmax=limit)
     else:
         drawn = shape.draw(ax, values, cmap="viridis")
+    if panel.hatched is not None:
+        chosen = shape.pick(panel.hatched, by=panel.values)[0]
+        shape.hatch(ax, drawn, chosen & np.isfinite(values))
     style.add_colourbar(ax, drawn, panel.units)
     style.set_title(ax, panel.title + (f"\nat {style.plain(place, 30)}" if place else ""))
 
@@ -89,6 +95,9 @@ def _draw_along(ax: Axes, coordinates: Coordinates, panel: Panel) -> None:
     series = extremes(panel.values[key])[0]
     errors = None if panel.errors is None else panel.errors[key][series.positions].values
     axis = axis_of(coordinates, dim, series.positions)
+    hatched = np.zeros(len(series.values), bool)
+    if panel.hatched is not None:
+        hatched = panel.hatched[key][series.positions].values & np.isfinite(series.values)
     named = (
         dim in coordinates.coords and coordinates.coords[dim].dtype.kind in "OUST" and axis.ticks
     )
@@ -99,7 +108,12 @@ def _draw_along(ax: Axes, coordinates: Coordinates, panel: Panel) -> None:
             )
         lines = {"ecolor": style.INK, "elinewidth": 1}
         ax.bar(axis.values, series.values, 0.7, color=style.BLUE, yerr=errors, error_kw=lines)
+        if hatched.any():
+            pale: dict[str, Any] = style.HATCH | {"facecolor": "#d5e2ee"}
+            ax.bar(axis.values[hatched], series.values[hatched], 0.7, **pale)
     else:
+        if hatched.any():
+            ax.fill_between(axis.values, series.values, where=hatched, **style.HATCH)
         if len(series.values) == coordinates.size:  # no line runs across a band that was cut out
             at = np.flatnonzero(axis.gaps) + 1
             axis = replace(axis, values=np.insert(axis.values, at, axis.values[at]))

@@ -5,16 +5,20 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.patches import PathPatch
+from matplotlib.path import Path
 
 from latent_stream.coords.spacing import cell_edges, unbroken
 from latent_stream.matrix.coordinates import INPUT_LENGTH, INPUT_STEP, Coordinates
 from latent_stream.report.axis import Axis, axis_of, geographic
-from latent_stream.report.style import MASK
+from latent_stream.report.globe import Azimuthal, draw_flat_coastlines, nearest_cells
+from latent_stream.report.style import HATCH, INK, MASK
 from latent_stream.report.thinning import evenly_spaced
 
 # These bounds are rules of thumb, which trade detail for the time and size of a report.
@@ -41,44 +45,81 @@ class Grid:
     """Whether the vertical axis increases downwards, as depth and the rows of an image do."""
     aspect: float
     """Height over width."""
+    is_map: bool = False
+    """Whether `y` and `x` are latitude and longitude."""
+    view: Azimuthal | None = None
+    """The projection. Without one, `y` and `x` are drawn as they are."""
+    is_torn: bool = False
+    """Whether 2-D coordinates have seams or gaps, so that the cells are drawn through a raster."""
 
     @property
     def axes(self) -> list[int]:
         return [self.coordinates.dims.index(dim) for dim in self.dims]
 
-    def pick(self, variable: xr.Variable) -> tuple[np.ndarray, str]:
+    def pick(self, variable: xr.Variable, by: xr.Variable | None = None) -> tuple[np.ndarray, str]:
         """The 2-D values to draw, and their labels along any further dimensions.
 
-        With further dimensions, the slice with the largest sum of squares is chosen.
+        With further dimensions, the slice is chosen in which the variable, or else the one `by`,
+        has the largest sum of squares.
         """
         rest = {d: n for d, n in self.coordinates.sizes.items() if d not in self.dims}
         others = Coordinates(rest, self.coordinates.coords)
         strides = {d: slice(None, None, s) for d, s in zip(self.dims, self.steps, strict=True)}
 
-        def read(position: int) -> tuple[np.ndarray, int]:
+        def read(source: xr.Variable, position: int) -> np.ndarray:
             index = zip(rest, map(int, np.unravel_index(position, others.shape)), strict=True)
             key = strides | dict(index)
-            values = variable[tuple(key[dim] for dim in self.coordinates.dims)].values
-            return (values if self.axes[0] < self.axes[1] else values.T), position
+            values = source[tuple(key[dim] for dim in self.coordinates.dims)].values
+            return values if self.axes[0] < self.axes[1] else values.T
 
-        slices = map(read, evenly_spaced(others.size, MAX_SLICES))
-        values, position = max(slices, key=lambda found: np.nansum(found[0] ** 2))
-        return values, others.describe(position) if others.size > 1 else ""
+        position, judged = 0, variable if by is None else by
+        if others.size > 1:
+            slices = evenly_spaced(others.size, MAX_SLICES).tolist()
+            position = max(slices, key=lambda at: np.nansum(read(judged, at) ** 2))
+        return read(variable, position), others.describe(position) if others.size > 1 else ""
 
     def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
-        x, y, shading = self.x.values, self.y.values, "nearest"
-        if x.ndim == 1 and "M" not in (x.dtype.kind, y.dtype.kind):
-            y, values = _cells(self.y, values, 0)
-            x, values = _cells(self.x, values, 1)
-            shading = "flat"
+        x, y, values, shading = self._mesh(values)
         with warnings.catch_warnings():
             # Curvilinear coordinates are not monotonic, yet edges midway between them are right.
             warnings.filterwarnings("ignore", "The input coordinates to pcolormesh")
-            mesh = ax.pcolormesh(x, y, values, shading=shading, rasterized=True, **colours)  # type: ignore[arg-type]
-        ax.set_facecolor(MASK if self.x.values.ndim == 1 else "#e4e6e9")
+            mesh = ax.pcolormesh(x, y, values, shading=shading, rasterized=True, **colours)
+        if self.view:
+            mesh.set_cmap(mesh.get_cmap().with_extremes(bad=MASK))
+        else:
+            ax.set_facecolor(MASK if self.x.values.ndim == 1 else "#e4e6e9")
+            ax.yaxis.set_inverted(self.downward)
         _label_map(ax, self)
-        ax.yaxis.set_inverted(self.downward)
         return mesh
+
+    def hatch(self, ax: Axes, drawn: Any, chosen: np.ndarray) -> None:
+        """Hatch the `chosen` cells of what `draw` has `drawn`."""
+        rows, columns = np.nonzero(self._mesh(chosen.astype(float))[2] == 1)
+        if rows.size:
+            corners = drawn.get_coordinates()[
+                rows[:, None] + [0, 0, 1, 1], columns[:, None] + [0, 1, 1, 0]
+            ]
+            cells = PathPatch(Path.make_compound_path_from_polys(corners), gid="hatching", **HATCH)
+            cells.set_hatch_linewidth(0.45)
+            ax.add_artist(cells)
+
+    def _mesh(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
+        """The x, y, values and shading for `pcolormesh`."""
+        x, y, shading = self.x.values, self.y.values, "nearest"
+        if self.is_torn:
+            y, x, nearest = self._raster
+            values = np.append(values, np.nan)[nearest]
+        elif x.ndim == 1 and "M" not in (x.dtype.kind, y.dtype.kind):
+            y, values = _cells(self.y, values, 0)
+            x, values = _cells(self.x, values, 1)
+            shading = "flat"
+        if self.view:
+            x, y = self.view.project(y.clip(-90, 90)[:, None] if y.ndim == 1 else y, x)
+        return x, y, values, shading
+
+    @cached_property
+    def _raster(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return nearest_cells(self.y.values, self.x.values)
 
 
 def _cells(axis: Axis, values: np.ndarray, along: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,22 +139,39 @@ class Places:
     y: Axis
     x: Axis
     aspect: float
+    view: Azimuthal | None = None
+    is_map = True
 
-    def pick(self, variable: xr.Variable) -> tuple[np.ndarray, str]:
+    def pick(self, variable: xr.Variable, by: xr.Variable | None = None) -> tuple[np.ndarray, str]:
         key = tuple(self.positions if n > 1 else 0 for n in variable.shape)
         return variable[key].values, ""
 
     def draw(self, ax: Axes, values: np.ndarray, **colours: Any) -> Any:
         size = np.clip(20_000 / len(values), 6, 60)
         ax.set_facecolor("#e4e6e9")
+        x, y = self.x.values, self.y.values
+        x, y = self.view.project(y, x) if self.view else (x, y)
+        points = ax.scatter(x, y, size, values, linewidths=0, zorder=2.6, **colours)
         _label_map(ax, self)
-        return ax.scatter(self.x.values, self.y.values, size, values, linewidths=0, **colours)
+        return points
+
+    def hatch(self, ax: Axes, drawn: Any, chosen: np.ndarray) -> None:
+        """Cross out the `chosen` ones of the points that `draw` has `drawn`."""
+        x, y = drawn.get_offsets()[chosen].T
+        ax.scatter(
+            x, y, drawn.get_sizes(), INK, marker="x", linewidths=0.45, zorder=2.7, gid="hatching"
+        )
 
 
 def _label_map(ax: Axes, shape: Grid | Places) -> None:
+    if shape.view:
+        shape.view.decorate(ax)
+        return
     shape.x.label(ax.xaxis)
     shape.y.label(ax.yaxis)
     ax.set_box_aspect(shape.aspect)
+    if shape.is_map:
+        draw_flat_coastlines(ax)
 
 
 def long_dims(coordinates: Coordinates) -> list[str]:
@@ -131,7 +189,8 @@ def map_of(coordinates: Coordinates) -> Grid | Places | None:
         return None
     at = evenly_spaced(coordinates.size, MAX_PLACES)
     y, x = _degrees(latitude[at].values, unbroken(longitude[at].values))
-    return Places(at, y, x, _geographic_aspect(y.values, x.values))
+    view = Azimuthal.fitting(y.values, x.values, is_regular=True)
+    return Places(at, y, x, view.aspect if view else _geographic_aspect(y.values, x.values), view)
 
 
 def grid_of(coordinates: Coordinates, most: int = MAX_CELLS) -> Grid:
@@ -148,22 +207,44 @@ def grid_of(coordinates: Coordinates, most: int = MAX_CELLS) -> Grid:
     coord = coordinates.coords.get(up)
     downward = coord is None or bool(y.ticks) or _points_down(coord)
     aspect = float(np.clip(coordinates.sizes[up] / coordinates.sizes[across], 0.4, 1.2))
-    if latitude is not None and longitude is not None:
-        if (latitude.dims, longitude.dims) == ((up,), (across,)) and not (y.ticks or x.ticks):
-            x = replace(x, values=unbroken(x.values))
-            aspect = _geographic_aspect(y.values, x.values)
-        elif set(latitude.dims) == set(longitude.dims) == set(dims):  # a curvilinear grid
-            north, east = (
-                c.transpose(*dims)[:: steps[0], :: steps[1]].values for c in (latitude, longitude)
-            )
-            downward = bool(np.nansum(north[0] - north[-1]) > 0)
-            # A seam disappears when each row's longitudes are counted on from its first.
-            turns = (unbroken(east), east, _unwrapped(east))
-            whole = next((e for e in turns if _is_smooth(e) and _is_smooth(north)), None)
-            if whole is not None and not any(_has_holes(coordinates, dim) for dim in dims):
-                y, x = _degrees(north, whole)
-                downward, aspect = False, _geographic_aspect(north, whole)
-    return Grid(coordinates, dims, steps, y, x, downward, aspect)
+    grid = Grid(coordinates, dims, steps, y, x, downward, aspect)
+    if latitude is None or longitude is None:
+        return grid
+    if (latitude.dims, longitude.dims) == ((up,), (across,)) and not (y.ticks or x.ticks):
+        return _regular(grid)
+    if set(latitude.dims) == set(longitude.dims) == set(dims):
+        north, east = (
+            c.transpose(*dims)[:: steps[0], :: steps[1]].values for c in (latitude, longitude)
+        )
+        return _curvilinear(grid, north, east)
+    return grid
+
+
+def _regular(grid: Grid) -> Grid:
+    """The grid of latitudes and longitudes as a map, which is projected if it is polar."""
+    north, east = grid.y.values, unbroken(grid.x.values)
+    if view := Azimuthal.fitting(north[:, None], east, is_regular=True):
+        view = view.framing(
+            cell_edges(north).clip(-90, 90).reshape(-1, 1), cell_edges(east).ravel()
+        )
+    aspect = view.aspect if view else _geographic_aspect(north, east)
+    return replace(grid, x=replace(grid.x, values=east), aspect=aspect, view=view, is_map=True)
+
+
+def _curvilinear(grid: Grid, north: np.ndarray, east: np.ndarray) -> Grid:
+    """The grid with these 2-D coordinates as a map: projected if it is a region or a polar cap."""
+    is_known = np.isfinite(north + east)
+    if is_known.sum() < 4:
+        return grid
+    has_holes = any(_has_holes(grid.coordinates, dim) for dim in grid.dims)
+    view = None if has_holes else Azimuthal.fitting(north, east, is_regular=False)
+    east = unbroken(east)
+    is_torn = not view and (has_holes or not (_is_smooth(north) and _is_smooth(east)))
+    y, x = _degrees(north, east)
+    aspect = view.aspect if view else _geographic_aspect(north, east)
+    return replace(
+        grid, y=y, x=x, downward=False, aspect=aspect, view=view, is_map=True, is_torn=is_torn
+    )
 
 
 def _map_dims(
@@ -186,12 +267,6 @@ def _map_dims(
 def _points_down(coord: xr.Variable) -> bool:
     pressure = str(coord.attrs.get("units")) in ("Pa", "hPa", "mbar", "millibars", "dbar")
     return pressure or str(coord.attrs.get("positive")).lower() == "down"
-
-
-def _unwrapped(east: np.ndarray) -> np.ndarray:
-    rows = np.unwrap(east.astype(float), period=360, axis=1)
-    rows += (np.unwrap(rows[:, 0], period=360) - rows[:, 0])[:, None]
-    return rows if np.ptp(rows) < 380 else east
 
 
 def _has_holes(coordinates: Coordinates, dim: str) -> bool:

@@ -10,7 +10,9 @@ from fitting import fit, fit_store, load, planted, save
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from latent_stream.jobs.apply import run_apply
+from latent_stream.model.stacker import read_stacker
 from latent_stream.report import figures, thinning
+from latent_stream.report.maps import map_of
 from latent_stream.tuning import tuned
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -59,7 +61,9 @@ def test_curvilinear_maps_use_their_coordinates_across_the_date_line():
     north, east = 50.0 - 4 * j + i, (160.0 + 5 * i + j + 180) % 360 - 180
     coords = {"lat": (("j", "i"), north), "lon": (("j", "i"), east)}
     result = fit(field(coords, {"j": 6, "i": 8}, (1, 6)), n_components=1)
-    np.testing.assert_allclose(reddest(figures(result)["loadings"])[0], [191, 52], atol=0.5)
+    view = map_of(read_stacker(result).features.by_variable["v"]).view
+    place = reddest(figures(result)["loadings"])[0]
+    np.testing.assert_allclose(place, view.project(52, 191), atol=np.radians(0.5))
 
 
 def test_stations_are_drawn_at_their_places():
