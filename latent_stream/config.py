@@ -464,6 +464,11 @@ class Config(Section):
         return [*self.x.helper_variables, *filter(None, [self.x.sample_weights]), *by]
 
     @property
+    def holds_samples_out(self) -> bool:
+        """Whether a fit refits itself in memory: for held-out limits, or to calibrate classes."""
+        return self.limits.method == "held-out" or self.model.classifies
+
+    @property
     def companions_elsewhere(self) -> list[Companion]:
         """The masks and cell areas that have a store of their own."""
         return [c for side in (self.x, self.y) if side for c in side.companions if c.store]

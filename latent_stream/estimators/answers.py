@@ -21,7 +21,7 @@ from latent_stream.matrix.coordinates import Columns, Coordinates
 _PASSING_ON = {"pipeline", "model_selection", "feature_selection", "frozen", "metrics", "utils"}
 
 
-def _is_for_a_meta_estimator() -> bool:
+def _is_for_a_meta_estimator(*, is_probability: bool) -> bool:
     """Whether the prediction being made is one that scikit-learn goes on to compute with.
 
     Its meta-estimators take for granted that they get NumPy. They reshape the answer and iterate
@@ -30,11 +30,14 @@ def _is_for_a_meta_estimator() -> bool:
     the same arguments. scikit-learn does not tell an estimator which of them is calling:
     `set_output` governs only `transform`, and tags and metadata routing do not describe the caller.
     So the call stack is read, from here outwards, up to the first frame of the user's own code.
+
+    Its scorers pass predictions on, but index probabilities as arrays.
     """
     frame = inspect.currentframe()
     while frame is not None:
         package, _, module = frame.f_globals.get("__name__", "").partition(".")
-        if package == "sklearn" and module.partition(".")[0] not in _PASSING_ON:
+        is_indexed = is_probability and module == "utils._response"
+        if package == "sklearn" and (is_indexed or module.partition(".")[0] not in _PASSING_ON):
             return True
         if package not in ("sklearn", "latent_stream"):
             return False
@@ -71,7 +74,7 @@ class Answers:
 
     def predicted(self, values: Any, columns: Columns) -> Any:
         """As `shaped`, but NumPy for a meta-estimator of scikit-learn."""
-        if _is_for_a_meta_estimator():
+        if _is_for_a_meta_estimator(is_probability="probabilities" in columns.by_variable):
             return _as_array(np.asarray(values).reshape(self.samples.size, -1), columns)
         return self.shaped(values, columns)
 

@@ -31,7 +31,7 @@ from latent_stream.model.samples import SAMPLE_LIMITS, Scorer
 from latent_stream.model.scoring import templates
 from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
 
-_DISTANCES = ("t2", "q", "alarm", *SAMPLE_LIMITS, "n_missing")
+_DISTANCES = ("t2", "q", "alarm", *SAMPLE_LIMITS, "n_missing", "unlike_any_class")
 _CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
 
 

@@ -120,7 +120,8 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Dataset, or DataFrame for a DataFrame
             `t2`, `q` and `alarm`; `t2_limit` and `q_limit` for a complete sample; and each sample's
             `n_missing`, `sample_t2_limit` and `sample_q_limit`. A Dataset also has the features
-            that add most to each alarm, and is lazy where X is.
+            that add most to each alarm, and is lazy where X is. PLS-DA also gives
+            `unlike_any_class`.
         """
         return self._new(X).distances()
 

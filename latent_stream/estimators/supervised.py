@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
+from latent_stream.errors import InputError
 from latent_stream.estimators.base import LatentModel
 from latent_stream.estimators.parameters import documented
 from latent_stream.matrix.coordinates import Columns, Coordinates
@@ -273,8 +274,31 @@ class PLSDA(ClassifierMixin, SupervisedModel):
             values[..., None], Columns({"predicted_class": Coordinates({}, {})})
         )
 
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, calibrated on samples that were held out of the fit.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame or array
+
+        Returns
+        -------
+        DataArray, DataFrame or array of shape (n_samples, n_classes)
+            In the order of `classes_`. Each row sums to 1 and is largest at the class that
+            `predict` gives. A sample that cannot be scored gets NaN.
+        """
+        new = self._new(X)
+        if self._model.calibration is None:
+            raise InputError(
+                "This model was stored by an earlier version, which did not calibrate class "
+                "probabilities. Fit it again, or use `predict` or `decision_function`."
+            )
+        values = new.values("probabilities")["probabilities"]
+        (coordinates,) = self._model.stacker.responses.by_variable.values()
+        return new.answers.predicted(values, Columns({"probabilities": coordinates}))
+
     def decision_function(self, X: Any, n_components: int | None = None) -> Any:
-        """The predicted 0/1 responses. They are not probabilities.
+        """The predicted 0/1 responses. They are not probabilities: see `predict_proba`.
 
         Parameters
         ----------

@@ -1,13 +1,15 @@
-"""The weights of the samples."""
+"""The weights and the classes of the samples."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from latent_stream.coords.segments import SEGMENT
+from latent_stream.coords.segments import SEGMENT, segments
 from latent_stream.errors import InputError
+from latent_stream.io.arrays import Indicators
 from latent_stream.matrix.chunk_grid import cut
 from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.matrix.field import Field
 from latent_stream.matrix.selection import Selected
 
@@ -36,3 +38,22 @@ def sample_weights(x: Selected, name: str, samples: Coordinates) -> Field:
                 "Give 0 to a sample that should not count."
             )
     return field
+
+
+def share_with_a_class(matrix: DataMatrix) -> float:
+    """The share of the samples that have a class, or 1 if Y holds no classes."""
+    if not (matrix.y and isinstance(array := matrix.y[0].array, Indicators)):
+        return 1
+    parts = segments(array.codes.reshape(-1))
+    return sum(int(np.count_nonzero(part >= 0)) for _, part in parts) / array.codes.size
+
+
+def class_numbers(matrix: DataMatrix, rows: np.ndarray) -> np.ndarray:
+    """The class of each of these rows, counted from 0, or −1. Y must hold classes."""
+    (field,) = matrix.y
+    assert isinstance(field.array, Indicators)
+    index = dict(
+        zip(matrix.samples, np.unravel_index(rows, tuple(matrix.samples.values())), strict=True)
+    )
+    codes = field.array.codes[tuple(index[dim] for dim in field.indexers if dim in index)]
+    return codes.astype(np.intp)

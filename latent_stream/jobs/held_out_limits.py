@@ -17,6 +17,7 @@ from itertools import islice
 
 import numpy as np
 
+from latent_stream.jobs.held_out_classes import HeldOutClasses
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
 from latent_stream.linalg.held_out import (
@@ -73,6 +74,8 @@ class HeldOut:
     sample: RowSample
     narrow: NarrowRows | None = None
     """What has narrowed the rows of the sample, if anything has."""
+    classes: HeldOutClasses | None = None
+    """For a classifier, what collects the held-out samples of each refit."""
 
     def values(self, trained: np.ndarray) -> np.ndarray:
         """T² and Q (2, k) of typical new samples that are complete.
@@ -96,14 +99,18 @@ class HeldOut:
 
     def trained_values(self, first_row: int = 0) -> np.ndarray:
         """T², Q and the number of gaps (3, j) of the scattered rows of the sample."""
-        model, rows, sampler = self.model, self._rows, self.problem.plan.sampler
-        if sampler is None:
+        model, rows = self.model, self.scattered(first_row)
+        if not len(rows.x):
             return np.zeros((3, 0))
-        rows = rows.part(is_scattered(self._numbers, sampler.share) & (self._numbers >= first_row))
         x = model.x.prepare(rows.x)
         gaps = np.isnan(x) if rows.filled is None else np.isnan(x) | rows.filled
         found = distances(model.components, model.n_samples, x, rows.filled)
         return np.vstack([found, gaps.sum(1)])
+
+    def scattered(self, first_row: int = 0) -> Tile:
+        """The rows of the sample, from `first_row` on, that are spread evenly over the data."""
+        share = sampler.share if (sampler := self.problem.plan.sampler) else 0
+        return self._rows.part(is_scattered(self._numbers, share) & (self._numbers >= first_row))
 
     @cached_property
     def _rows(self) -> Tile:
@@ -190,9 +197,11 @@ class HeldOut:
         n, groups = len(rows.x), inputs.groups()
         numbers = groups.of(rows.numbers) if groups else rows.numbers
         order = SampleOrder.of(numbers, is_time_series=calendar_of(inputs.samples) is not None)
+        order, on_fold = self.classes.ordered(order, rows) if self.classes else (order, None)
         most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
         weights = rows.weights / rows.weights.mean()
-        values = cross_validate(side("x", rows.x), side("y", rows.y), weights, order, refit, most)
+        x, y = side("x", rows.x), side("y", rows.y)
+        values = cross_validate(x, y, weights, order, refit, most, on_fold)
         return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:
@@ -234,4 +243,6 @@ class HeldOut:
             if len(rest) and len(refitted := fitted(rest)) == len(whole):
                 x = rows[judged[removed], :p]
                 held_out = distances(refitted, n - len(rows), x - mean[:p])
+                if self.classes:
+                    self.classes.add_run(tile.part(judged[removed]), x, whole, refitted, mean)
                 yield np.array([held_out, distances(whole, n, x)])

@@ -9,20 +9,33 @@ import numpy as np
 
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
+from latent_stream.jobs.held_out_classes import HeldOutClasses
 from latent_stream.jobs.held_out_limits import HeldOut, sampling
 from latent_stream.jobs.sampling_errors import with_sampling_errors
 from latent_stream.jobs.training import Trained
-from latent_stream.jobs.updated_limits import carried_over, to_carry_over
+from latent_stream.jobs.updated_limits import (
+    calibration_to_carry_over,
+    carried_calibration,
+    carried_over,
+    to_carry_over,
+)
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
 from latent_stream.matrix.data_matrix import Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.fitted import Model
 from latent_stream.model.samples import Scorer
 from latent_stream.model.score_series import TimeOrder
-from latent_stream.model.scoring import Alarms, Scoring, row_bytes, templates, verdicts
+from latent_stream.model.scoring import (
+    Alarms,
+    Scoring,
+    class_verdicts,
+    row_bytes,
+    templates,
+    verdicts,
+)
 from latent_stream.preprocessing.fill import fill_of
 from latent_stream.solvers.problem import Problem
-from latent_stream.solvers.row_sample import DualRows
+from latent_stream.solvers.row_sample import DualRows, NarrowRows, RowSample
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 from latent_stream.tuning import current_tuning
@@ -63,11 +76,14 @@ def score(
         problem, trained, QMoments(scored.q.mean[0], scored.q.variance[0])
     )
     own_limits = scorer.t2_limit, trained.model.q_limit
-    if config.limits.method == "held-out":
+    if config.holds_samples_out:
         distances = np.hstack(scored.distances)
+        held_out = _held_out(trained, scored.sample, narrow)
         with executor.solving():
-            values = HeldOut(problem, trained.fit, model, scored.sample, narrow).values(distances)
+            values = held_out.values(distances)
+            trained = _calibrated(trained, held_out, values)
         trained = _with_held_out_limits(problem, executor, trained, values)
+    if config.limits.method == "held-out":
         confidence = config.limits.confidence
         if distances.shape[1] * (1 - confidence) >= _FEWEST_OVER_LIMIT:
             # The pass has named the features behind T² and Q only above these lower bounds.
@@ -78,13 +94,35 @@ def score(
     # Only now are the limits known, and with them the alarms.
     gathered, n_alarms = {}, None
     if scoring.target:
-        n_alarms = executor.run(single(Alarms(scoring.target, *own_limits)))
+        n_alarms = executor.run(single(Alarms(scoring.target, trained.model, *own_limits)))
     elif config.output.scores:
         gathered = scored.gathered(scorer, matrix)
         gathered |= verdicts(Block(matrix, {}), gathered["t2"], gathered["q"], *own_limits)
+        gathered |= class_verdicts(trained.model, gathered.__getitem__)
         n_alarms = int(gathered["alarm"].sum())
     facts = trained.facts | {"n_alarms": n_alarms}
     return replace(trained, values=gathered, arrays=scoring.target, facts=facts)
+
+
+def _held_out(trained: Trained, sample: RowSample, narrow: NarrowRows | None = None) -> HeldOut:
+    problem, model = trained.problem, trained.model
+    classes = (
+        HeldOutClasses(problem, model)
+        if model.stacker.classifies and not model.calibration
+        else None
+    )
+    return HeldOut(problem, trained.fit, model, sample, narrow, classes)
+
+
+def _calibrated(trained: Trained, held_out: HeldOut, values: np.ndarray) -> Trained:
+    """With what a classifier has learned from the refits that gave T² and Q, the `values`."""
+    if held_out.classes is None:
+        return trained
+    rounding = _q_limit_floors(trained.problem, trained)[0]
+    calibration = held_out.classes.calibration(held_out.scattered(), values[1], rounding)
+    model = replace(trained.model, calibration=calibration)
+    facts = {} if model.config.output.scores else {"calibration": calibration_to_carry_over(model)}
+    return replace(trained, model=model, facts=trained.facts | facts)
 
 
 def _knowing(model: Model, t2: np.ndarray, own_limit: float) -> Model:
@@ -104,18 +142,30 @@ def _without_a_pass(
     """The model with its limits, if the solver has learned enough to set them."""
     fit, model = trained.fit, trained.model
     if problem.config.limits.method == "classical":
-        if fit.q_moments and len(fit.components) == len(model.components):
-            return _with_classical_limits(problem, trained, fit.q_moments)
-        return None
+        if not (fit.q_moments and len(fit.components) == len(model.components)):
+            return None
+        trained = _with_classical_limits(problem, trained, fit.q_moments)
+        if not problem.config.holds_samples_out:
+            return trained
     first_row, earlier = 0, np.zeros((2, 0))
     if fit.sample.n_read < problem.shape.n and not isinstance(fit.rows, DualRows):
         if not (carried := carried_over(problem, fit, model, replaced)):
             return None
         first_row, earlier = carried
-    held_out = HeldOut(problem, fit, model, fit.sample)
+        if model.stacker.classifies:  # the few new samples could not calibrate it
+            if not (replaced and (calibration := carried_calibration(problem, model, replaced))):
+                return None
+            facts = trained.facts | {"calibration": replaced["calibration"]}
+            trained = replace(
+                trained, model=replace(trained.model, calibration=calibration), facts=facts
+            )
+    held_out = _held_out(trained, fit.sample)
     with executor.solving():
         values = np.hstack([earlier, held_out.values(held_out.trained_values(first_row))])
-    return _with_held_out_limits(problem, executor, trained, values) if values.size else None
+        if not values.size:
+            return None
+        trained = _calibrated(trained, held_out, values)
+    return _with_held_out_limits(problem, executor, trained, values)
 
 
 def _scoring_pass(
@@ -179,7 +229,10 @@ def _with_classical_limits(problem: Problem, trained: Trained, q: QMoments) -> T
 def _with_held_out_limits(
     problem: Problem, executor: Executor, trained: Trained, values: np.ndarray
 ) -> Trained:
-    """With the limits that follow from held-out T² and Q, the rows of `values`."""
+    """With the limits that follow from held-out T² and Q, the rows of `values`.
+
+    A classifier with classical limits keeps those, and only notes the values for its updates.
+    """
     confidence, (t2, q) = problem.config.limits.confidence, map(without_outliers, values)
     rounding = _q_limit_floors(problem, trained)[0]
     model = replace(
@@ -189,4 +242,5 @@ def _with_held_out_limits(
         q_freedom=QMoments.of(q).freedom if len(q) > 1 and q.mean() > rounding else 1.0,
     )
     facts = to_carry_over(problem, trained.fit, model, (t2, q)) if executor.checkpoints else {}
+    model = model if problem.config.limits.method == "held-out" else trained.model
     return replace(trained, model=model, facts=trained.facts | facts)

@@ -5,6 +5,7 @@ header keeps quantiles of their held-out T² and Q instead, and those stand in f
 
 The quantiles hold for one choice of components and scaling. After another, the saved moments give
 the limits only if the data has proved to be close to normal. Other data is read again.
+A classifier's calibration is kept in the same way.
 """
 
 from __future__ import annotations
@@ -14,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from latent_stream.config_file import public_values
+from latent_stream.config_file import plain_values, public_values
+from latent_stream.linalg.classes import ClassCalibration
 from latent_stream.linalg.limits import predictive_quantile, residual_inflation, t2_limit
 from latent_stream.model.fitted import Model
 from latent_stream.solvers.problem import Fit, Problem
@@ -82,6 +84,23 @@ def to_carry_over(
         "is_normal": _is_normal(fit, model, held_out),
     }
     return {"held_out": entry}
+
+
+def calibration_to_carry_over(model: Model) -> dict[str, Any]:
+    """The header's entry for a classifier's calibration, which has just been measured."""
+    assert model.calibration is not None
+    return {"n_samples": model.n_samples, "constants": plain_values(vars(model.calibration))}
+
+
+def carried_calibration(
+    problem: Problem, model: Model, replaced: dict[str, Any]
+) -> ClassCalibration | None:
+    """The replaced classifier's calibration, until the settings change or the samples double."""
+    entry = replaced.get("calibration")
+    is_same = replaced["held_out"]["settings"][1] == _settings(problem, model)[1]
+    if not (entry and is_same and model.n_samples < 2 * entry["n_samples"]):
+        return None
+    return ClassCalibration.of(entry["constants"].__getitem__)
 
 
 def carried_over(

@@ -24,6 +24,8 @@ from latent_stream.linalg.scatter import ScatterMatrix
 
 Refit = Callable[[np.ndarray, np.ndarray], Components]
 """Fits the model again to rows of X and of Y, which are centred and have no gaps."""
+OnFold = Callable[[Components, np.ndarray, np.ndarray, np.ndarray], None]
+"""Is given a fold's model, all rows as it prepares them, and which are held out and which train."""
 
 # The constants below were chosen in trials on the data sets of benchmarks/false_alarms.py.
 N_FOLDS = 20
@@ -94,7 +96,13 @@ def distances(
 
 
 def cross_validate(
-    x: Side, y: Side, weights: np.ndarray, order: SampleOrder, refit: Refit, most_fits: int
+    x: Side,
+    y: Side,
+    weights: np.ndarray,
+    order: SampleOrder,
+    refit: Refit,
+    most_fits: int,
+    on_fold: OnFold | None = None,
 ) -> np.ndarray:
     """T² and Q (2, n) of each row as a new sample. `weights` (n,) average 1.
 
@@ -130,6 +138,8 @@ def cross_validate(
             values = distances(model, int(trains.sum()), rows, filled)
             held[:, held_out] = values[:, held_out]
             excess.append(values[1].mean() - trained[1].mean())
+            if on_fold:
+                on_fold(model, rows, held_out, trains)
     done = ~np.isnan(held[0])
     held[:, ~done] = trained[:, ~done] * inflation(held[:, done], trained[:, done])
     if excess:
@@ -155,12 +165,19 @@ class SampleOrder:
     groups: np.ndarray
     """(n,): replicates share a number. The numbers count from 0, as the groups first appear."""
     is_time_series: bool
+    classes: np.ndarray
+    """The class of each group, counted from 0. It is 0 for all if there are no classes."""
 
     @classmethod
-    def of(cls, groups: np.ndarray, *, is_time_series: bool) -> SampleOrder:
+    def of(
+        cls, groups: np.ndarray, *, is_time_series: bool, classes: np.ndarray | None = None
+    ) -> SampleOrder:
         """With fewer than four groups there is nothing to hold out, and each row counts alone."""
         groups = np.unique(groups, return_inverse=True)[1]
-        return cls(groups if groups.max() >= 3 else np.arange(len(groups)), is_time_series)
+        groups = groups if groups.max() >= 3 else np.arange(len(groups))
+        first = np.unique(groups, return_index=True)[1]
+        classes = np.zeros(len(first), int) if classes is None else classes[first]
+        return cls(groups, is_time_series, classes)
 
     def correlated_lags(self, model: Components, rows: np.ndarray) -> int:
         """The largest lag at which the scores or the residuals of the groups are correlated.
@@ -169,6 +186,9 @@ class SampleOrder:
         scores or 3/√n in the residuals: a table is often sorted, which says little of new samples.
         """
         rows = rows[np.unique(self.groups, return_index=True)[1]]
+        # Neighbours that are alike only in their class are independent.
+        for own in np.unique(self.classes) if self.classes.any() else ():
+            rows[self.classes == own] -= rows[self.classes == own].mean(0)
         projected, n = project(rows, model), len(rows)
         scores, residuals = projected.scores, projected.residuals(model)
         standardised = scores / np.sqrt(model.score_squares)
@@ -196,17 +216,23 @@ class SampleOrder:
 
         Independent groups are dealt out in turn. Correlated ones are dealt out in blocks, and the
         `lag` groups on each side of a block do not train, as in the hv-block cross-validation of
-        Racine (2000).
+        Racine (2000). Each class is dealt out alone, so that every fold has its share of each.
         """
         n = int(self.groups.max()) + 1
         count = min(_N_BLOCK_FOLDS if lag else N_FOLDS, n)
-        n_blocks = count * max(n // (count * lag * _BLOCK_LAGS), 1) if lag else n
-        fold = np.arange(n) * n_blocks // n % count
+        place, sizes = (
+            np.argsort(np.argsort(self.classes, kind="stable")),
+            np.bincount(self.classes),
+        )
+        if lag:
+            rank, size = place - (sizes.cumsum() - sizes)[self.classes], sizes[self.classes]
+            place = rank * count * np.maximum(size // (count * lag * _BLOCK_LAGS), 1) // size
+        fold = place % count
         wanted = min(count, most, math.ceil(ENOUGH_HELD_OUT * (1 + lag) * count / n))
         for number in (np.arange(wanted) * 2 + 1) * count // (2 * wanted):
             near = np.convolve(fold == number, np.ones(2 * lag + 1))[lag : lag + n] > 0
             trains = ~near[self.groups]
-            if trains.sum() >= 2:
+            if trains.sum() >= 2 and near.any():
                 yield fold[self.groups] == number, trains
 
 

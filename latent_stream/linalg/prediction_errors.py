@@ -43,6 +43,17 @@ class Confusion:
         return matrix
 
 
+def confusion_variables(matrix: np.ndarray) -> dict[str, np.ndarray]:
+    """A confusion `matrix` (m, m), with each class's TP/(TP + FN) and TN/(TN + FP), or NaN."""
+    right, true, given = matrix.diagonal(), matrix.sum(1), matrix.sum(0)
+    others = true.sum() - true
+    return {
+        "confusion": matrix,
+        "sensitivity": np.where(true > 0, ratio(right, true), np.nan),
+        "specificity": np.where(others > 0, 1 - ratio(given - right, others), np.nan),
+    }
+
+
 @dataclass
 class Errors:
     """Sums of the residuals r = y − ŷ, in Y's units, over samples with the weights w.

@@ -118,6 +118,8 @@ def _of_every_model(model: Model, fit: Fit) -> Variables:
         yield "training_t2", model.training_t2
     yield "residual_variance", model.residual_variance
     yield "q_degrees_of_freedom", model.q_freedom
+    if model.calibration is not None:
+        yield from ((f"class_{name}", values) for name, values in vars(model.calibration).items())
 
 
 def _of_rotation(model: Model, fit: Fit) -> Variables:

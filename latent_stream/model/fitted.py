@@ -11,6 +11,7 @@ import xarray as xr
 from latent_stream.config import Config
 from latent_stream.config_file import plain_values, stored_config
 from latent_stream.errors import InputError
+from latent_stream.linalg.classes import ClassCalibration, ClassMeans
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import t2_limit
 from latent_stream.linalg.missing_features import MissingFeatures
@@ -64,6 +65,8 @@ class Model:
     training_t2: np.ndarray | None = None
     """The training values of T² that only the limit of new samples would call high, rising, and
     then the training samples' own limit. None unless there are many such values."""
+    calibration: ClassCalibration | None = None
+    """For PLS-DA, once the training samples have been scored. The first release stored none."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -80,6 +83,17 @@ class Model:
         if not self.stacker.classifies:
             return None
         return next(iter(self.stacker.responses.by_variable.values())).labels(CLASS)
+
+    @cached_property
+    def class_means(self) -> ClassMeans:
+        return ClassMeans.of_model(self.components, self.n_samples, self.y.mean, self.y.scale)
+
+    def judge_classes(
+        self, scores: np.ndarray, predictions: np.ndarray, q: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The samples' class probabilities (n, m), and which are unlike any class (n,)."""
+        assert self.calibration is not None
+        return self.calibration.judge(self.class_means, scores, predictions, q)
 
     @property
     def score_variance(self) -> np.ndarray:
@@ -145,10 +159,12 @@ class Model:
         limits: object = self.q_limit
         if self.residual_variance is not None:  # a model of the first release keeps its hash
             limits = (limits, self.held_out_t2_limit, self.residual_variance, self.q_freedom)
+        if self.calibration is not None:
+            limits = (limits, self.calibration)
         return digest(judging, numbers, limits, labels, plain_values(reading))
 
     def first(self, count: int) -> Model:
-        """The model with fewer components. Its Q limit is not known."""
+        """The model with fewer components. Its Q limit and its calibration are not known."""
         if not 1 <= count <= len(self.components):
             raise InputError(
                 f"n_components = {count} is outside 1 to {len(self.components)}, "
@@ -156,7 +172,8 @@ class Model:
             )
         if count == len(self.components):
             return self
-        return replace(self, components=self.components.first(count), q_limit=np.nan, rotation=None)
+        components = self.components.first(count)
+        return replace(self, components=components, q_limit=np.nan, rotation=None, calibration=None)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
         """Ŷ = TQᵀ (n, m) from the scores T (n, A), in Y's own units."""
@@ -228,7 +245,14 @@ def read_model(result: xr.Dataset) -> Model:
         vectors("residual_variance"),
         float(result.data_vars.get("q_degrees_of_freedom", np.nan)),
         result["training_t2"].values if "training_t2" in result else None,
+        calibration=_read_calibration(result),
     )
+
+
+def _read_calibration(result: xr.Dataset) -> ClassCalibration | None:
+    if "class_slope" not in result.data_vars:
+        return None
+    return ClassCalibration.of(lambda name: result.variables[f"class_{name}"].values)
 
 
 def _read_steps(result: xr.Dataset, stacker: Stacker, steps: tuple[Step, ...]) -> tuple[Step, ...]:

@@ -23,6 +23,7 @@ TOP_FEATURES = 3
 _SAME_T2 = 1e-7
 """Two values of T² this close are one sample's. That is far above the rounding of either."""
 SAMPLE_LIMITS = ("sample_t2_limit", "sample_q_limit")
+CLASS_VERDICTS = ("probabilities", "unlike_any_class")
 GIVEN_WEIGHT = "given weight"
 """The name of new samples' weights among the extras. They only mark samples that do not count."""
 
@@ -83,6 +84,9 @@ class Scorer:
             numeric = classes.dtype.kind in "biu"
             blank = min(int(classes.min()), 0) - 1 if numeric else ""
             columns["predicted_class"] = Column(None, np.int64 if numeric else object, blank)
+            if self.training or model.calibration:
+                columns["probabilities"] = Column(m)
+                columns["unlike_any_class"] = Column(None, np.bool_, False)
         return {k: v for k, v in columns.items() if self.only is None or k in self.only}
 
     def blanks(self, matrix: DataMatrix, n: int) -> dict[str, np.ndarray]:
@@ -130,14 +134,20 @@ class Scorer:
         """A tile's values of the variables named in `wanted`, and of any that cost nothing."""
         model, scores = self.model, projected.scores
         values = {"scores": scores, "observed": tile.y}
-        if "q" in wanted:
+        judges_classes = model.calibration and not wanted.keys().isdisjoint(CLASS_VERDICTS)
+        if "q" in wanted or judges_classes:
             values |= self._distances(tile, projected, explain="q_top_features" in wanted)
         if model.rotation is not None:
             values["rotated_scores"] = scores @ model.score_rotation
-        if "predictions" in wanted or "predicted_class" in wanted:
+        if "predictions" in wanted or "predicted_class" in wanted or judges_classes:
             values["predictions"] = model.predict(scores)
         if "predicted_class" in wanted and model.classes is not None:
             values["predicted_class"] = model.classes[values["predictions"].argmax(1)]
+        if judges_classes:
+            # A sample with gaps has a limit of Q of its own, and the classes' limits move with it.
+            q = values["q"] * np.nan_to_num(model.q_limit / values["sample_q_limit"], nan=1)
+            verdicts = model.judge_classes(scores, values["predictions"], q)
+            values |= zip(CLASS_VERDICTS, verdicts, strict=True)
         if "y_scores" in wanted:
             u = model.method.y_scores(model.components, model.y.prepare(tile.y), scores)
             values["y_scores"] = np.where(np.isnan(tile.y).all(1, keepdims=True), np.nan, u)

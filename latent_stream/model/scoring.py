@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,9 +13,10 @@ from latent_stream.engine.reduction import PassOptions, Reduction
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.coordinates import Coordinates
-from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
+from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix, scoring_rows
 from latent_stream.model.arrays import SampleArrays
-from latent_stream.model.samples import SAMPLE_LIMITS, Column, Scorer
+from latent_stream.model.fitted import Model
+from latent_stream.model.samples import CLASS_VERDICTS, SAMPLE_LIMITS, Column, Scorer
 from latent_stream.model.score_series import TimeOrder
 from latent_stream.model.stacker import Stacker
 from latent_stream.solvers.problem import Subset
@@ -83,7 +84,8 @@ class Scoring(Reduction[Scored]):
 
     def _written(self, names: Iterable[str]) -> list[str]:
         """The variables that this pass writes. `Alarms` writes the training samples' verdicts."""
-        return [name for name in names if name not in VERDICTS or not self.scorer.training]
+        later = (*VERDICTS, *CLASS_VERDICTS) if self.scorer.training else ()
+        return [name for name in names if name not in later]
 
     def start(self, matrix: DataMatrix) -> Scored:
         return Scored(ColumnStats.empty(1))
@@ -113,8 +115,8 @@ class Scoring(Reduction[Scored]):
         trains = np.isfinite(values["q"]) & subset.allows(block) & block.has_y
         if (q := values["q"][trains]).size:
             summary.q = summary.q.merge(ColumnStats.of(q[:, None], np.ones(len(q))))
-        if model.config.limits.method == "held-out":
-            kept = trains & is_scattered(block.rows, MAX_DISTANCES / block.matrix.n_samples)
+        if model.config.holds_samples_out:
+            kept = trains & is_scattered(block.rows, MAX_DISTANCES / model.n_samples)
             summary.distances.append(np.array([values[v][kept] for v in ("t2", "q", "n_missing")]))
         if self.order:
             kept = trains & self.order.is_kept(block.rows, len(model.components))
@@ -151,11 +153,26 @@ def verdicts(
     return dict(zip(VERDICTS, ((t2 > limits[0]) | (q > limits[1]), *limits), strict=True))
 
 
+def class_verdicts(model: Model, read: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
+    """A classifier's `CLASS_VERDICTS` on training samples, whose scores and Q `read` gives."""
+    if model.calibration is None:
+        return {}
+    q, m = read("q").ravel(), len(model.y.mean)
+    scores, step = read("scores").reshape(len(q), -1), scoring_rows(4 * m)
+    probabilities, is_unlike = np.full((len(q), m), np.nan), np.zeros(len(q), bool)
+    scored = np.flatnonzero(np.isfinite(q))
+    for at in np.split(scored, range(step, len(scored), step)):
+        own = scores[at]
+        probabilities[at], is_unlike[at] = model.judge_classes(own, model.predict(own), q[at])
+    return dict(zip(CLASS_VERDICTS, (probabilities, is_unlike), strict=True))
+
+
 @dataclass(frozen=True)
 class Alarms(Reduction[int]):
-    """The pass that writes and counts the alarms, from the stored T² and Q and their limits."""
+    """The pass that writes the verdicts from the stored scores, T² and Q, and counts alarms."""
 
     target: SampleArrays
+    model: Model
     t2_limit: float
     q_limit: float
     label = "alarms"
@@ -170,6 +187,7 @@ class Alarms(Reduction[int]):
     def add(self, summary: int, block: Block) -> int:
         t2, q = (self.target.read(block.region, name) for name in ("t2", "q"))
         found = verdicts(block, t2.ravel(), q.ravel(), self.t2_limit, self.q_limit)
+        found |= class_verdicts(self.model, partial(self.target.read, block.region))
         self.target.write(block.region, found)
         return summary + int(found["alarm"].sum())
 

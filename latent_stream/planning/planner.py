@@ -276,7 +276,7 @@ class _Planner:
         return min(wanted, max(room_for(self.resources, 1), 0) // 10)
 
     def _sampler(self, choice: _Choice) -> RowSampler | None:
-        is_needed = self.shape.config.limits.method == "held-out"
+        is_needed = self.shape.config.holds_samples_out
         return choice.solver.sampler(self.shape, choice.basis) if is_needed else None
 
     def _needs(self, choice: _Choice) -> Needs:
@@ -290,7 +290,7 @@ class _Planner:
         scores = scores or (sampler is not None and not sampler.suffices)
         # Held-out limits keep the solver's rows, and a sample from the scoring pass or the first.
         sample, refitting = result_memory.sample_bytes(shape, sampler)
-        rows = needs.kept * (shape.config.limits.method == "held-out") + sample
+        rows = needs.kept * shape.config.holds_samples_out + sample
         results, in_fit = result_memory.result_bytes(shape) + collected, sample * (not scores)
         at_end = results + rows + max(self.publishing_bytes, refitting)
         validation = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)

@@ -102,8 +102,8 @@ class Conversion:
         column = self.target.columns[name]
         if _is_per_response(name) and self.responses is not None:
             converted, has_place = column.blanks(len(values)), self.responses >= 0
-            if name == "observed" and self.source.classifies:
-                converted[~np.isnan(values).all(1)] = 0  # a sample of one class is of no other
+            if name in ("observed", "probabilities") and self.source.classifies:
+                converted[~np.isnan(values).all(1)] = 0  # both sum to 1 over the classes
             converted[:, self.responses[has_place]] = values[:, has_place]
             return converted
         if _names_features(name) and self.features is not None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import xarray as xr
 
+from latent_stream.linalg.prediction_errors import confusion_variables
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.dataset import assemble
@@ -122,6 +123,8 @@ class Update:
             errors = stored_errors(self.old)
         else:
             errors = prediction_errors(staged, predictors) if has_lab_values else {}
+        if "confusion" in errors:
+            errors |= confusion_variables(errors["confusion"])
         variables: dict[str, xr.Variable] = {}
         for name, values in errors.items():
             variables |= schema.stacker.variable(name, values)

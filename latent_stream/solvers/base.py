@@ -75,7 +75,7 @@ class Solver(ABC):
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """Chooses the rows that held-out limits need beside the solver's own, if any."""
-        return RowSampler.of(shape.n, shape.sample_rows)
+        return shape.sampler(shape.sample_rows)
 
     def reads_held_out_rows(self, shape: Shape) -> bool:
         """Whether the errors of the folds come from `FoldErrors`, and not from a summary."""

@@ -73,7 +73,7 @@ class CovarianceSolver(Solver):
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """However wide the data, the sample may be as large as a tile for XᵀX is."""
-        return RowSampler.of(shape.n, max(shape.sample_rows, _LEAST_SAMPLE_ROWS))
+        return shape.sampler(max(shape.sample_rows, _LEAST_SAMPLE_ROWS))
 
     def reads_held_out_rows(self, shape: Shape) -> bool:
         return bool(shape.learning_steps) or not _gives_errors(shape)

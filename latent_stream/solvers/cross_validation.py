@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from latent_stream.engine.reduction import Passes, Reduction
-from latent_stream.linalg.prediction_errors import Errors, Jackknife
+from latent_stream.linalg.prediction_errors import Errors, Jackknife, confusion_variables
 from latent_stream.linalg.scaling import ratio
 from latent_stream.methods.base import Variables
 from latent_stream.methods.regression import MAX_COEFFICIENTS
@@ -100,7 +100,7 @@ class ResponseValidation(CrossValidation):
         if count in self.jackknife:
             yield "coefficients_se", self.jackknife[count].standard_errors
         if errors.confusion:
-            yield "confusion", errors.confusion[count].matrix
+            yield from confusion_variables(errors.confusion[count].matrix).items()
 
     def notes(self) -> list[str]:
         notes = super().notes()

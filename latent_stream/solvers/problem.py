@@ -57,7 +57,7 @@ class Problem:
 
     def keeps_rows(self, subset: Subset) -> bool:
         """Whether the model of this subset will have held-out limits, which need its rows."""
-        return subset.held_out is None and self.config.limits.method == "held-out"
+        return subset.held_out is None and self.config.holds_samples_out
 
     @property
     def sampler_in_fit(self) -> RowSampler | None:

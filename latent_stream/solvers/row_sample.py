@@ -74,26 +74,36 @@ class RowSampler:
     run_length: int = 0
     narrowed_width: int = 0
     """If not 0, the rows are kept in at most this many columns, as `linalg.narrowing` has them."""
+    labelled: float = 1
+    """The share of the rows that can train. The others are chosen too, but take no memory."""
+    places: np.ndarray | None = field(default=None, compare=False)
+    """The order in which the rows make runs, if it is not that of the data."""
 
     @classmethod
-    def of(cls, n: int, size: int) -> RowSampler:
-        """All rows if they are at most `size`, and otherwise about that many."""
-        if n <= size:
-            return cls(n, n)
+    def of(
+        cls, n: int, size: int, labelled: float = 1, places: np.ndarray | None = None
+    ) -> RowSampler:
+        """All rows if at most `size` of them can train, and otherwise about that many."""
+        if n * labelled <= size:
+            return cls(n, n, labelled=labelled)
         in_runs = min(size // 2, _RUN_ROWS)
         count = min(max(in_runs // _LEAST_RUN, 1), _MOST_RUNS)
-        return cls(n, size - in_runs, count, in_runs // count)
+        return cls(
+            n, int((size - in_runs) / labelled), count, in_runs // count, 0, labelled, places
+        )
 
     @classmethod
-    def narrowed(cls, n: int, width: int, narrowed_width: int) -> RowSampler:
+    def narrowed(
+        cls, n: int, width: int, narrowed_width: int, places: np.ndarray | None = None
+    ) -> RowSampler:
         """Only runs, each of at most a tenth of the rows, for data too wide to sample as it is."""
         size = min(n, _NARROWED_ROWS, max(n // 4, _NARROWED_CELLS // width))
         length = min(max(n // 10, 1), _NARROWED_RUN)
-        return cls(n, 0, max(size // length, 1), length, narrowed_width)
+        return cls(n, 0, max(size // length, 1), length, narrowed_width, places=places)
 
     @property
     def size(self) -> int:
-        return self.n_scattered + self.n_runs * self.run_length
+        return round(self.n_scattered * self.labelled) + self.n_runs * self.run_length
 
     @property
     def holds_all(self) -> bool:
@@ -102,7 +112,7 @@ class RowSampler:
     @property
     def suffices(self) -> bool:
         """Whether the sample gives the limits without the scores of the other rows."""
-        return self.n_scattered >= min(self.n, _ENOUGH_SCATTERED)
+        return self.holds_all or self.n_scattered * self.labelled >= _ENOUGH_SCATTERED
 
     @property
     def share(self) -> float:
@@ -112,7 +122,7 @@ class RowSampler:
     def _runs(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's run or else −1, and its place in that run."""
         period = self.n // max(self.n_runs, 1)
-        run, place = np.divmod(numbers, period)
+        run, place = np.divmod(numbers if self.places is None else self.places[numbers], period)
         place -= (period - self.run_length) // 2
         inside = (place >= 0) & (place < self.run_length) & (run < self.n_runs)
         return np.where(inside, run, -1), place

@@ -6,12 +6,19 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from latent_stream.config import Config
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.weights import share_with_a_class
 from latent_stream.methods.base import Method, Search
 from latent_stream.methods.registry import method_of
+from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.tuning import current_tuning
 
+_MOST_SORTED_ROWS = 2**18
+"""More samples are not sorted by their groups, which would take memory. A rule of thumb: with so
+many, a model no longer learns single specimens by heart."""
 _FRACTION_GUESS = 24
 """The components to plan for at first, where a variance fraction decides. A rule of thumb."""
 _FEW_SAMPLES = 2**17
@@ -113,6 +120,24 @@ class Shape:
         tuning = current_tuning()
         return min(tuning.sample_cells // (self.p + self.m), tuning.sample_rows)
 
+    def sampler(self, size: int) -> RowSampler:
+        """What chooses about `size` rows. Of an image, only a few pixels may have a class."""
+        return RowSampler.of(self.n, size, self._labelled_share, self.places_by_group)
+
+    @cached_property
+    def _labelled_share(self) -> float:
+        return share_with_a_class(self.inputs.matrix)
+
+    @cached_property
+    def places_by_group(self) -> np.ndarray | None:
+        """Each row's place once replicates stand together, where a classifier's do not."""
+        if not self.config.model.classifies or self.n > _MOST_SORTED_ROWS:
+            return None
+        codes = groups.of(np.arange(self.n)) if (groups := self.inputs.groups()) else np.zeros(0)
+        if (np.diff(codes) >= 0).all():
+            return None
+        return np.argsort(np.argsort(codes, kind="stable")).astype(np.int32)
+
     def tile_bytes(self, rows: int, copies: float) -> int:
         """Of `copies` float64 tiles of [X Y], and those that decoding and the steps make."""
         copies += bool(self.inputs.steps) + (not self.is_plain)
@@ -132,8 +157,8 @@ class Shape:
 
     @property
     def n_predicted(self) -> int:
-        """The predicted values of a sample: those of the model, and those of its fold's."""
-        return self.m * self.method.predicts * (2 if self.folds else 1)
+        """The predicted values of a sample: the model's, its fold's, and the probabilities."""
+        return self.m * self.method.predicts * (1 + bool(self.folds) + self.config.model.classifies)
 
     @property
     def sample_bytes(self) -> int:

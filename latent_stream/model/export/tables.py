@@ -24,7 +24,17 @@ from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
-_ORDER = ("predicted_class", "predictions", "observed", "alarm", "t2", "q", *VARIABLES)
+_ORDER = (
+    "predicted_class",
+    "unlike_any_class",
+    "probabilities",
+    "predictions",
+    "observed",
+    "alarm",
+    "t2",
+    "q",
+    *VARIABLES,
+)
 """Columns come in this order, so that a reader meets the answers first."""
 
 

@@ -64,7 +64,7 @@ class GramSolver(Solver):
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """The dual form has every row. A fold can rescale only the features themselves."""
-        sampler = RowSampler.of(shape.n, shape.sample_rows)
+        sampler = shape.sampler(shape.sample_rows)
         return sampler if sampler.holds_all and shape.config.output.scores else None
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:

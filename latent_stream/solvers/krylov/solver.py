@@ -61,10 +61,14 @@ class StreamSolver(Solver):
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
         """Where few whole rows fit the sample, it holds narrowed ones."""
-        whole = RowSampler.of(shape.n, shape.sample_rows)
+        whole = shape.sampler(shape.sample_rows)
         width = sum(min(side, SUBSET_COLUMNS + basis) for side in (shape.p, shape.m))
         width += basis + shape.search.held_responses
-        return whole if whole.suffices else RowSampler.narrowed(shape.n, shape.p + shape.m, width)
+        return (
+            whole
+            if whole.suffices
+            else RowSampler.narrowed(shape.n, shape.p + shape.m, width, shape.places_by_group)
+        )
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """Its number of passes is only a guess."""
