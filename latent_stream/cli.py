@@ -157,6 +157,11 @@ def _parser() -> argparse.ArgumentParser:
     report = add("report", commands.report, "write a result's plots as one HTML page")
     report.add_argument("result", metavar="RESULT")
     report.add_argument("-o", "--output", required=True, metavar="FILE.html")
+    report.add_argument(
+        "--alarms",
+        action=argparse.BooleanOptionalAction,
+        help="show T², Q and the alarms (default: yes, except for a climate index)",
+    )
 
     text = "turn CSV, TSV, Parquet, workbooks or NetCDF into Zarr"
     importing.add_arguments(add("import", importing.run, text))

@@ -115,7 +115,7 @@ def report(args: argparse.Namespace) -> int:
     from latent_stream.report.page import write_report
     from latent_stream.storage.redaction import redact
 
-    write_report(args.result, args.output)
+    write_report(args.result, args.output, alarms=args.alarms)
     print_lines(f"Wrote {redact(args.output)}")
     return 0
 

@@ -18,7 +18,8 @@ from matplotlib.figure import Figure
 from latent_stream.errors import InputError
 from latent_stream.model import summary
 from latent_stream.model.alarms import worst_alarms
-from latent_stream.report.sections import plots
+from latent_stream.report.index_plots import is_field_in_time, is_index
+from latent_stream.report.sections import OF_INDEX, OF_MONITORING, plots
 from latent_stream.report.subject import MAX_COMPONENTS, MAX_VARIABLES, Result, Subject
 from latent_stream.storage.faults import opening, writing
 from latent_stream.storage.location import Location
@@ -40,7 +41,9 @@ class _Image:
     source: str
 
 
-def write_report(result: Result, output: str | os.PathLike[str]) -> None:
+def write_report(
+    result: Result, output: str | os.PathLike[str], *, alarms: bool | None = None
+) -> None:
     """Write the plots and tables of a result as one page that works offline.
 
     Parameters
@@ -49,6 +52,8 @@ def write_report(result: Result, output: str | os.PathLike[str]) -> None:
         The path or URL of a model or of `apply`'s output, or a model's `result_`.
     output
         The HTML file. One that is there already is replaced once the new page is complete.
+    alarms
+        Whether to show T², Q and the alarms. Default: yes, except for a climate index.
     """
     source = None if isinstance(result, xr.Dataset) else Location.parse(result)
     target = Location.parse(output)
@@ -57,7 +62,7 @@ def write_report(result: Result, output: str | os.PathLike[str]) -> None:
         subject = Subject.of(result)
         with opening(target):
             _check_target(target)
-        return _render(subject, source)
+        return _render(subject, source, not is_index(subject) if alarms is None else alarms)
 
     page = restarting(render)
     with opening(target), writing(target):
@@ -95,8 +100,10 @@ def _folders_above(place: Location) -> list[Location]:
     return [Location(protocol + mark + "/".join(parts[:n])) for n in range(2, len(parts))]
 
 
-def _render(subject: Subject, source: Location | None) -> str:
+def _render(subject: Subject, source: Location | None, has_alarms: bool) -> str:
     facts = summary.summarise(subject.result)
+    if not has_alarms:
+        facts["n_alarms"] = None
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latent_stream.report", ""),
         autoescape=True,
@@ -111,11 +118,11 @@ def _render(subject: Subject, source: Location | None) -> str:
         headline=summary.headline(facts)[0],
         tiles=_tiles(facts),
         notes=[*facts.get("notes", []), *_omissions(subject)],
-        sections=_images(subject),
+        sections=_images(subject, has_alarms),
         components=summary.component_table(facts)[:_MAX_ROWS],
         column_names=_COLUMNS,
         n_responses=subject.stacker.responses.size,
-        alarms=worst_alarms(subject.result),
+        alarms=worst_alarms(subject.result) if has_alarms else [],
         left_out={text: facts[key] for key, text in summary.COUNTS.items() if facts.get(key)},
         record=_record(subject, source),
         settings={
@@ -181,9 +188,10 @@ def _record(subject: Subject, source: Location | None) -> dict[str, str]:
     return record | {"Model id": header["model_id"]}
 
 
-def _images(subject: Subject) -> dict[str, list[_Image]]:
+def _images(subject: Subject, has_alarms: bool) -> dict[str, list[_Image]]:
     """The encoded plots by section. Each may take an equal share of the bytes that are left."""
-    made, left = list(plots(subject)), current_tuning().report_image_bytes
+    without = OF_INDEX if has_alarms else OF_MONITORING if is_field_in_time(subject) else ["Alarms"]
+    made, left = list(plots(subject, without)), current_tuning().report_image_bytes
     sections: dict[str, list[_Image]] = {}
     while made:
         section, plot = made.pop(0)

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from matplotlib.figure import Figure
 
-from latent_stream.report import model_plots, paired_plots, prediction_plots, sample_plots
+from latent_stream.report import (
+    index_plots,
+    model_plots,
+    paired_plots,
+    prediction_plots,
+    sample_plots,
+)
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import Result, Subject
 
@@ -20,6 +26,7 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
         model_plots.coefficients,
         model_plots.vip,
     ),
+    "Index": (index_plots.indices,),
     "Pairs": (paired_plots.strength, paired_plots.patterns, paired_plots.scores),
     "Components": (
         model_plots.scree,
@@ -31,12 +38,14 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
     "Alarms": (sample_plots.control_chart, sample_plots.alarm_map),
 }
 """Each function yields the plots that the result has the variables for, which may be none."""
+OF_INDEX, OF_MONITORING = ("Index",), ("Scores", "Alarms")
+"""A page shows the samples in one of these two ways."""
 
 
-def plots(subject: Subject) -> Iterator[tuple[str, Plot]]:
+def plots(subject: Subject, without: Collection[str] = ()) -> Iterator[tuple[str, Plot]]:
     """Make the plots one at a time, and yield each with the title of its section."""
     for section, makers in SECTIONS.items():
-        for make in makers:
+        for make in makers if section not in without else ():
             for plot in make(subject):
                 yield section, plot
 

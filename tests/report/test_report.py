@@ -144,3 +144,38 @@ def test_what_is_no_result_is_refused(stored, tmp_path):
         with pytest.raises(InputError, match="result"):
             write_report(wrong, tmp_path / "page.html")
     assert not list(tmp_path.iterdir())
+
+
+def winters():
+    """Forty winters of a field, with one extreme of its leading pattern in January 1998."""
+    scores = np.random.default_rng(0).normal(size=40)
+    scores[27] = 6
+    values = np.outer(scores, np.arange(1, 7)) + 0.1 * planted(40, 6, rank=1)
+    time = np.arange("1971-01", "2011-01", 12, "M8[M]").astype("M8[s]")
+    coords = {"time": time, "lat": [-5.0, 5], "lon": [200.0, 220, 240]}
+    return xr.DataArray(values.reshape(40, 2, 3), coords, name="sst")
+
+
+def test_an_index_is_standardised_and_its_peak_is_dated():
+    result = fit(winters(), n_components=1)
+    ax, scores = figures(result)["indices"].axes[0], result.scores.values[:, 0]
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), scores / scores.std(ddof=1))
+    assert ax.texts[0].get_text() == "1998-01"
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "has_alarms"),
+    [
+        ([], [], False),
+        ([], ["--alarms"], True),
+        (["schedule.cron='0 2 * * *'"], [], True),
+        (["limits.confidence=0.99"], ["--no-alarms"], False),
+    ],
+)
+def test_an_index_has_no_alarms_and_monitoring_keeps_them(tmp_path, settings, options, has_alarms):
+    job = {"x": {"store": save(winters(), tmp_path / "x.zarr")}, "model": {"n_components": 1}}
+    model = run_fit(load_config(job | {"output": {"store": str(tmp_path / "m.zarr")}}, settings))
+    assert model.n_alarms
+    assert main(["report", model.output.url, "-o", str(tmp_path / "page.html"), *options]) == 0
+    text = Page(tmp_path / "page.html").text
+    assert ("Every alarm" in text, "Indices" in text) == (has_alarms, not has_alarms)
