@@ -283,6 +283,7 @@ class Y(Variables):
     match: Literal["exact", "day", "month", "year", "stamp"] = Field(
         "exact", description="How time labels pair with those of x."
     )
+    balance: bool = Field(False, description="For `plsda`: all classes weigh alike, however rare.")
 
 
 class Model(Section):
@@ -464,6 +465,10 @@ class Config(Section):
         return [*self.x.helper_variables, *filter(None, [self.x.sample_weights]), *by]
 
     @property
+    def balances_classes(self) -> bool:
+        return self.y is not None and self.y.balance
+
+    @property
     def holds_samples_out(self) -> bool:
         """Whether a fit refits itself in memory: for held-out limits, or to calibrate classes."""
         return self.limits.method == "held-out" or self.model.classifies
@@ -478,6 +483,8 @@ class Config(Section):
         method = self.model.method
         if self.model.takes("y") and self.y is None:
             raise ValueError(f"{method} needs responses: name them in y.variables")
+        if self.balances_classes and not self.model.classifies:
+            raise ValueError(f"y.balance is for {_methods_with('classes')}; remove it for {method}")
         for name in ("y", "validation"):
             if getattr(self, name) is not None and not self.model.takes(name):
                 raise ValueError(

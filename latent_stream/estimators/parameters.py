@@ -60,6 +60,8 @@ seed : int, default 0
 groups : str, default "auto"
     Replicates, which stay in one fold. "auto" finds samples that share a label, a sample id or a
     record of y. Or the name of a variable or column that marks them, or "none".
+balance : bool, default False
+    Let all classes weigh alike, in the model and in each fold, where y holds classes.
 stratify : bool, default True
     Give each fold its share of every class, where y holds classes.
 choose : {"one-sigma", "min"}, optional

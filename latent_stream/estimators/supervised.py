@@ -37,6 +37,7 @@ class SupervisedModel(LatentModel):
         y_mask: str | Mapping[str, Any] | None = None,
         y_scale: str = "none",
         match: str = "exact",
+        balance: bool = False,
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
         seed: int = 0,
@@ -70,6 +71,7 @@ class SupervisedModel(LatentModel):
         self.y_mask = y_mask
         self.y_scale = y_scale
         self.match = match
+        self.balance = balance
         self.folds = folds
         self.scheme = scheme
         self.seed = seed

@@ -13,6 +13,7 @@ import numpy as np
 from latent_stream.config import Config
 from latent_stream.errors import InputError
 from latent_stream.inputs.areas import area_weights
+from latent_stream.inputs.balance import balanced
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
 from latent_stream.inputs.groups import SampleGroups, find_groups
 from latent_stream.inputs.weights import sample_weights
@@ -67,6 +68,9 @@ class Inputs:
     """Samples of Y that have no partner in X."""
     groups: Callable[[], SampleGroups | None] = _no_groups
     """Gives the replicates that must be held out together. The first call reads the labels."""
+    usable_shares: np.ndarray | None = None
+    """(m,): for `y.balance`, in proportion to how much of each class's weight X lets train.
+    None unless a fit has found empty or dropped samples that upset the balance."""
 
     def describe(self, row: int, column: int) -> str:
         """A cell of [X Y] in the user's labels."""
@@ -110,6 +114,8 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
+    if config.balances_classes:
+        inputs = replace(inputs, matrix=balanced(inputs.matrix))
     steps = build_steps(config, inputs.features, inputs.responses)
     steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)

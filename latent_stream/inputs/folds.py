@@ -141,7 +141,7 @@ def _strata(matrix: DataMatrix, by_class: bool) -> np.ndarray:
     """
     dtype = np.min_scalar_type(-matrix.n_responses if by_class else -1)
     strata = np.broadcast_to(dtype.type(0), matrix.n_samples)
-    for block in _blocks(matrix, matrix.y):
+    for block in label_blocks(matrix, matrix.y):
         usable = block.has_y & (block.extras.get(WEIGHT, 1) != 0)
         if by_class or not usable.all():
             if not strata.flags.writeable:
@@ -152,7 +152,7 @@ def _strata(matrix: DataMatrix, by_class: bool) -> np.ndarray:
     return strata
 
 
-def _blocks(matrix: DataMatrix, fields: Sequence[Field]) -> Iterator[Block]:
+def label_blocks(matrix: DataMatrix, fields: Sequence[Field]) -> Iterator[Block]:
     """Blocks of about a million values, for reading only these fields and the extras.
 
     The blocks follow the fields' chunks, and split a very long chunk into a limited number.
@@ -277,5 +277,5 @@ def check_folds(folds: Folds, steps: Sequence[Step], matrix: DataMatrix) -> None
 
 
 def _extras(matrix: DataMatrix) -> Iterator[Extras]:
-    for block in _blocks(matrix, []):
+    for block in label_blocks(matrix, []):
         yield block.extras

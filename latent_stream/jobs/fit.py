@@ -224,6 +224,8 @@ def _announce(problem: Problem, *, replacing: bool) -> None:
         log.info(refit, f"the {plan.solver} solver")
     elif replacing and problem.shape.learning_steps:
         log.info(refit, "preprocessing that learns from the data")
+    elif replacing and problem.config.balances_classes:
+        log.info(refit, "y.balance")
 
 
 def _previous_model(output: Location, count: int) -> Model | None:
@@ -251,7 +253,8 @@ def _publish(
     check_not_rewritten(problem.inputs.matrix)
     if trained.arrays:
         trained.arrays.move_to(workspace.staging)
-    if executor.checkpoints:
+    # Balanced sums serve no later fit, and hide how few samples a rare class's sums are of.
+    if executor.checkpoints and not problem.config.balances_classes:
         min_rows = fewest_hidden_rows(len(trained.model.components), problem.shape.m)
         n_observed = trained.fit.prepared.n_observed[: problem.shape.p]
         executor.checkpoints.stage_summaries(trained.model.n_samples, n_observed, min_rows)

@@ -13,6 +13,7 @@ from latent_stream.engine.budget import OverBudget
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.heap import keep_under
 from latent_stream.errors import AccuracyError, InputError
+from latent_stream.inputs.balance import balancing_factors
 from latent_stream.inputs.gaps import GapsFound
 from latent_stream.inputs.places import check_varies, feature_at
 from latent_stream.linalg.components import signs_of
@@ -124,6 +125,12 @@ def _solve(problem: Problem, executor: Executor) -> tuple[Problem, Fit, CrossVal
                 sides = sides_to_check(problem, gaps.counts, gaps.n_observed, gaps.sides)
                 fitting = refusing_separate_groups(problem, Subset(), sides, fitting)
             fit, validation = executor.run(fitting)
+            if (usable := _usable_shares(problem, fit)) is not None:
+                log.info("Some samples cannot train, so the classes are balanced again.")
+                inputs = replace(problem.inputs, usable_shares=usable)
+                problem = replace(problem, inputs=inputs, first_pass=None)
+                del fit, validation
+                continue
             return replace(problem, first_pass=None), _counting(fit, gaps), validation
         except GapsFound as found:
             log.info("The data has %s gap(s), which are filled first.", f"{found.counts.n_gaps:,}")
@@ -143,6 +150,12 @@ def _solve(problem: Problem, executor: Executor) -> tuple[Problem, Fit, CrossVal
         executor.follow(plan.layout)
         keep_under(executor.resources.baseline)
         problem = replace(problem, plan=plan, first_pass=None)
+
+
+def _usable_shares(problem: Problem, fit: Fit) -> np.ndarray | None:
+    """The classes' shares of the weight, if empty or dropped samples have upset their balance."""
+    is_first_try = problem.config.balances_classes and problem.inputs.usable_shares is None
+    return fit.prepared.y.mean if is_first_try and balancing_factors(fit.prepared.y.mean) else None
 
 
 def _counting(fit: Fit, gaps: GapsFound | None) -> Fit:

@@ -20,7 +20,7 @@ from latent_stream.jobs.updated_limits import (
     to_carry_over,
 )
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
-from latent_stream.matrix.data_matrix import Block
+from latent_stream.matrix.data_matrix import WEIGHT, Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.fitted import Model
 from latent_stream.model.samples import Scorer
@@ -203,7 +203,9 @@ def _q_limit_floors(problem: Problem, trained: Trained) -> tuple[float, float]:
     rounding = 4 * prepared.noise.sum() + 1e-20 * prepared.x_total
     residual = prepared.x_total * (1 - 1e-6) - trained.model.components.x_explained.sum()
     # A low quantile may rightly lie under the mean, and a weighted residual is not the mean of Q.
-    stays_above_mean = config.limits.confidence >= 0.9 and config.x.sample_weights is None
+    stays_above_mean = (
+        config.limits.confidence >= 0.9 and WEIGHT not in problem.inputs.matrix.extras
+    )
     n = prepared.counts.n_samples
     return rounding / n, max(rounding, residual * stays_above_mean) / n
 

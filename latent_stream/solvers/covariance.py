@@ -57,7 +57,7 @@ class CovarianceSolver(Solver):
         square, rounds = 8 * d * d, count_rounds(shape, batch)
         mixed = uses_mixed_precision(shape)
         groups = (batch + 1 if folds else 1) * (2 if mixed else 1)
-        sweeps = folds + 1 if shape.learning_steps else rounds
+        sweeps = folds + 1 if shape.refits_folds else rounds
         flops = shape.method.flops(d, shape.p, shape.m, shape.count)
         return Needs(
             per_thread=(groups + 2) * square + shape.tile_bytes(product_rows(d), 2.5),
@@ -91,8 +91,8 @@ class CovarianceSolver(Solver):
     def resample(
         self, problem: Problem, batches: Sequence[range], collect: Collect, main: Fit | None = None
     ) -> Passes[Fit]:
-        """From each fold's moments, unless each fold has steps of its own to learn."""
-        while batches and not problem.shape.learning_steps:
+        """From each fold's moments, unless each fold has steps or weights of its own."""
+        while batches and not problem.shape.refits_folds:
             batch = yield from _from_moments(problem, batches[0], main)
             main, batches = batch.main, batches[1:]
             yield from collect(batch)

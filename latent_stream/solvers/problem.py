@@ -12,7 +12,9 @@ import numpy as np
 
 from latent_stream.config import Config, Solver
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.balance import balancing_factors, class_totals
 from latent_stream.inputs.prepared import Prepared
+from latent_stream.inputs.weights import class_numbers
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
@@ -65,6 +67,14 @@ class Problem:
         sampler = self.plan.sampler
         return sampler if sampler and sampler.suffices and not self.config.output.scores else None
 
+    def class_factors(self, held_out: int | None) -> tuple[float, ...] | None:
+        """What balances the classes again among the samples that train one model, if needed."""
+        usable = self.inputs.usable_shares
+        if not self.config.balances_classes or (held_out is None and usable is None):
+            return None
+        totals = class_totals(self.inputs.matrix, Subset(held_out=held_out).allows)
+        return balancing_factors(totals if usable is None else totals * usable)
+
     def choices(self, count: int) -> range:
         """The counts that a model fitted with `count` components may end up with."""
         settings = self.config.validation
@@ -100,9 +110,13 @@ class Subset:
     steps: tuple[Step, ...] = ()
     held_out: int | None = None
     """The fold that is left out, or None for the model of all samples."""
+    class_factors: tuple[float, ...] | None = None
+    """What multiplies the weights of each class's samples, so that the classes weigh alike here."""
 
     def has_steps_of(self, other: Subset) -> bool:
-        """Whether both hold the very same step objects, and so preprocess alike."""
+        """Whether both hold the very same step objects, and keep the weights as they are."""
+        if self.class_factors or other.class_factors:
+            return False
         return len(self.steps) == len(other.steps) and all(map(is_, self.steps, other.steps))
 
     def allows(self, block: Block) -> np.ndarray:
@@ -118,8 +132,17 @@ class Subset:
         self, block: Block, among: np.ndarray | bool = True, rows: int | None = None
     ) -> Iterator[Tile]:
         """A block's training rows, preprocessed, at most `rows` at a time. `among` narrows them."""
+        weights = self.weights(block) if self.class_factors else None
         for tile in block.tiles(self.allows(block) & block.has_y & among, rows):
-            yield preprocess(tile, self.steps)
+            extras = tile.extras if weights is None else {**tile.extras, WEIGHT: weights[tile.at]}
+            yield preprocess(replace(tile, extras=extras), self.steps)
+
+    def weights(self, block: Block) -> np.ndarray:
+        """The weight of each of a block's rows in this subset's model."""
+        weights = block.extras.get(WEIGHT, np.ones(len(block.rows))).astype(np.float64)
+        if self.class_factors:
+            weights *= np.take(self.class_factors, class_numbers(block.matrix, block.rows))
+        return weights
 
 
 def weights_of(tile: Tile) -> np.ndarray:

@@ -100,6 +100,11 @@ class Shape:
         return max(sides.count("x"), sides.count("y"))
 
     @property
+    def refits_folds(self) -> bool:
+        """Whether a fold sees other values or weights than the whole, and so cannot share sums."""
+        return bool(self.learning_steps) or self.config.balances_classes
+
+    @property
     def step_sums_bytes(self) -> int:
         """The most that one such pass adds up: two float64 arrays for a step of each side."""
         steps = [step for step in self.inputs.steps if not step.fills_gaps]  # a fill has its own

@@ -23,10 +23,10 @@ def learn_steps(problem: Problem, held_out: int | None = None) -> Passes[Subset]
     A step that learns takes one pass over what the steps before it give, and a fill several. X's
     and Y's steps share those passes: each fits the next step that learns on both sides.
     """
-    steps = problem.inputs.steps
+    steps, class_factors = problem.inputs.steps, problem.class_factors(held_out)
     while True:
         fitted, unfitted = _next_to_learn(steps)
-        subset = Subset(fitted, held_out)
+        subset = Subset(fitted, held_out, class_factors)
         if not unfitted:
             return subset
         required = (yield ObservedColumns(subset)) if problem.config.model.drops_gaps else None

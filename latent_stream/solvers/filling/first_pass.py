@@ -35,7 +35,7 @@ def offering(first_pass: Any) -> Iterator[None]:
 
 def added_fills(earlier: Subset, later: Subset) -> tuple[Step, ...] | None:
     """The fills of `later`, if it has exactly the steps of `earlier` besides."""
-    others = Subset(tuple(step for step in later.steps if not isinstance(step, Fill)))
+    others = replace(later, steps=tuple(s for s in later.steps if not isinstance(s, Fill)))
     fills = tuple(step for step in later.steps if isinstance(step, Fill))
     return fills if others.has_steps_of(earlier) else None
 

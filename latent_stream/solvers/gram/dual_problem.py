@@ -14,7 +14,7 @@ from latent_stream.inputs.prepared import Prepared, check_counts
 from latent_stream.linalg.dual_form import DualForm
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.linalg.scatter import Factor, merged
-from latent_stream.matrix.data_matrix import ROW, WEIGHT, Block
+from latent_stream.matrix.data_matrix import ROW, Block
 from latent_stream.preprocessing.steps import Side, steps_of
 from latent_stream.solvers.filling.first_pass import added_fills, offering
 from latent_stream.solvers.gram.columns import BackProjection, ColumnProducts, ColumnSummary, Slabs
@@ -107,7 +107,7 @@ def _summarise_all(problem: Problem, subset: Subset, exact: bool) -> Passes[_Sum
     """
     matrix = problem.inputs.matrix
     everything = Block(matrix, {})
-    weights = everything.extras.get(WEIGHT, np.ones(matrix.n_samples)).astype(np.float64)
+    weights = subset.weights(everything)
     rows, n_x = np.flatnonzero(subset.allows(everything)), len(matrix.x)
     counts = Counts(len(rows), 0.0, n_zero_weight=int((weights == 0).sum()))
     while True:

@@ -97,6 +97,7 @@ def _shares_one_gram_matrix(shape: Shape) -> bool:
     baselines = len(final_baselines(shape.inputs.steps))
     is_wide = min(f.width for f in shape.inputs.matrix.x) > shape.n >= shape.m
     is_linear = shape.config.x.scale == "none" and shape.learning_steps == baselines
+    is_linear &= not shape.config.balances_classes  # each fold would have weights of its own
     return shape.folds > 2 and is_wide and is_linear and shape.validates_responses
 
 

@@ -44,7 +44,9 @@ class Centre:
 
         They can if the two differ only in their means and baselines, and by little.
         """
-        first, second = (Subset(before_baselines(c.subset.steps)) for c in (self, other))
+        first, second = (
+            replace(s, steps=before_baselines(s.steps)) for s in (self.subset, other.subset)
+        )
         if not first.has_steps_of(second):
             return False
         distance = np.abs(self.mean - other.mean)
