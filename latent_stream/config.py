@@ -225,13 +225,20 @@ class Variables(Section):
         None, min_length=1, description="One name or a list. Default: the only one."
     )
     select: Choices = Field(
-        {}, description="Per dimension or coordinate: a label, `{ from, to }`, or a list of those."
+        {},
+        description="Per dimension or coordinate: a label, `{ from, to }`, or a list of those. "
+        "For dates also `{ months = [12, 1, 2] }`.",
     )
     exclude: Choices = Field({}, description="What to leave out, written as in `select`.")
     mask: Mask | None = Field(
         None,
         description="A variable over features or samples, where true keeps, or "
         "`{ store, variable, keep }`.",
+    )
+    resample: str | None = Field(
+        None,
+        description="Take [means](seasons.md#means-over-periods) over a pandas frequency, such as "
+        "`MS` or `QS-DEC`. Default for y: that of x.",
     )
     absent_chunks: Literal["auto", "missing"] = Field(
         "auto",
@@ -481,6 +488,8 @@ class Config(Section):
     @model_validator(mode="after")
     def _sections_suit_method(self) -> Self:
         method = self.model.method
+        if self.model.classifies and (self.x.resample or (self.y and self.y.resample)):
+            raise ValueError(f"classes have no mean, so {method} takes no resample: remove it")
         if self.model.takes("y") and self.y is None:
             raise ValueError(f"{method} needs responses: name them in y.variables")
         if self.balances_classes and not self.model.classifies:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from latent_stream.coords.labels import (
     show,
     snapped,
     text_keys,
+    time_field,
 )
 from latent_stream.coords.segments import SEGMENT, Values, loaded, mapped
 from latent_stream.coords.spacing import is_monotonic, rounding
@@ -107,8 +108,14 @@ def _is_text(labels: Values) -> bool:
 
 def _between(labels: Values, ends: Mapping[str, Any], key: str, *, is_circle: bool) -> np.ndarray:
     """Which labels lie between `from` and `to`, in either order and with both included."""
+    if "months" in ends and is_time(labels):
+        rest = {name: end for name, end in ends.items() if name != "months"}
+        found = in_months(labels, checked_months(ends["months"], key))
+        return found & _between(labels, rest, key, is_circle=False) if rest else found
     if not ends or set(ends) - {"from", "to"}:
-        raise InputError(f"{key} takes the keys 'from' and 'to', not {list(ends)}.")
+        raise InputError(
+            f"{key} takes the keys 'from' and 'to', and for dates 'months', not {list(ends)}."
+        )
     low, high = ends.get("from"), ends.get("to")
     if is_time(labels):
         return _between_dates(labels, low, high)
@@ -126,6 +133,18 @@ def _between(labels: Values, ends: Mapping[str, Any], key: str, *, is_circle: bo
         return found if high is None else found & (part <= high)
 
     return mapped(inside, labels)
+
+
+def checked_months(given: Any, key: str) -> frozenset[int]:
+    """The `months` in an entry of the setting `key`."""
+    months = list(given) if isinstance(given, (*_SEVERAL, range, set)) else [given]
+    if not months or not all(isinstance(m, int | np.integer) and 1 <= m <= 12 for m in months):
+        raise InputError(f"{key}.months takes numbers from 1 to 12, such as [12, 1, 2].")
+    return frozenset(map(int, months))
+
+
+def in_months(dates: Values, months: Collection[int]) -> np.ndarray:
+    return mapped(lambda part: np.isin(time_field(part, "month"), list(months)), dates)
 
 
 def _like(labels: Values, value: Any) -> Any:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import time
 from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -29,7 +29,7 @@ from latent_stream.engine.staging import Copy, MemoryCopy, ScratchCopy, windowed
 from latent_stream.engine.tasks import TaskBatch, Threads, run_on_cluster
 from latent_stream.errors import InputError
 from latent_stream.matrix.chunk_grid import ChunkGrid
-from latent_stream.matrix.data_matrix import TILE_CELLS, DataMatrix
+from latent_stream.matrix.data_matrix import IN_ALL_MONTHS, TILE_CELLS, DataMatrix
 from latent_stream.storage.location import Location
 from latent_stream.tuning import current_tuning
 
@@ -54,6 +54,8 @@ class Layout:
     has_long_solves: bool = False
     """Whether the work between passes gains from BLAS's threads. After each use they spin for a
     tenth of a second, in the way of the next pass and of another library's."""
+    all_months: ReadPlan | None = None
+    """The read plan for the rows of `DataMatrix.over_all_months`, if those are others."""
 
 
 def _blas_threads(matrix: DataMatrix, resources: Resources) -> int:
@@ -99,6 +101,7 @@ class Executor:
         self._batch_blocks: dict[tuple[str, int], int] = {}
         """The number of blocks for the next batch, by the label and `along` of the pass."""
         self._threads = Threads(layout.n_threads, _blas_threads(self.matrix, self.resources))
+        self._of_all_months: Executor | None = None
 
     @property
     def passes(self) -> int:
@@ -116,6 +119,8 @@ class Executor:
 
     def _pass(self, reduction: Reduction[Any]) -> Any:
         options = reduction.options
+        if options.of_all_months and self.matrix.all_months:
+            return self._pass_over_all_months(reduction)
         grid = options.grid or self.layout.read_plans[reduction.along].grid
         checkpointer = self._checkpointer(reduction, grid)
         position, summary = checkpointer.resume() if checkpointer else (options.start, None)
@@ -147,6 +152,26 @@ class Executor:
                 "during a run, and on a cluster put the output where every worker reaches it."
             )
         self.tuning.on_pass(reduction, summary)
+        return summary
+
+    def _pass_over_all_months(self, reduction: Reduction[Any]) -> Any:
+        """An executor of their own reads those rows, and its passes count as this one's."""
+        assert self.layout.all_months is not None
+        other = self._of_all_months = self._of_all_months or Executor(
+            self.matrix.over_all_months(),
+            replace(self.layout, read_plans={ROWS: self.layout.all_months}, hold={}),
+            self.resources,
+            self.scratch and self.scratch / "all-months",
+            self.checkpoints,
+            self.listener,
+        )
+        other._passes, other.bytes_read = self._passes, self.bytes_read
+        try:
+            summary = other._pass(reduction)
+        except Exception as error:
+            error.add_note(IN_ALL_MONTHS)
+            raise
+        self._passes, self.bytes_read = other._passes, other.bytes_read
         return summary
 
     def _checkpointer(self, reduction: Reduction[Any], grid: ChunkGrid) -> Checkpointer | None:

@@ -32,6 +32,8 @@ class PassOptions:
     """For a warm start, which looks at the first blocks only, the position at which it ends."""
     counts_as_pass: bool = True
     """Whether this is among the passes over X that a result reports."""
+    of_all_months: bool = False
+    """Whether it reads the rows of `DataMatrix.over_all_months`."""
     resumable: bool = True
     """Whether a saved summary may stand in for reading."""
     is_written: Callable[[int], bool] = lambda position: True
@@ -112,6 +114,7 @@ class Fused(Reduction[list[Any]]):
     def options(self) -> PassOptions:
         return PassOptions(
             counts_as_pass=any(part.options.counts_as_pass for part in self.parts),
+            of_all_months=self.parts[0].options.of_all_months,
             resumable=all(part.options.resumable for part in self.parts),
         )
 
@@ -138,8 +141,8 @@ def together(computations: Sequence[Passes[T]]) -> Passes[list[T]]:
                 results[i] = finished.value
         if not waiting:
             return [results[i] for i in range(len(computations))]
-        along = next(iter(waiting.values())).along
-        ready = [i for i, reduction in waiting.items() if reduction.along == along]
+        reads = {i: (own.along, own.options.of_all_months) for i, own in waiting.items()}
+        ready = [i for i in reads if reads[i] == next(iter(reads.values()))]
         first, *others = map(waiting.pop, ready)
         summaries = (yield from first.alongside(others)) if others else [(yield first)]
         answers = dict(zip(ready, summaries, strict=True))

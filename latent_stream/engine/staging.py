@@ -96,7 +96,8 @@ def windowed(matrix: DataMatrix, span: slice) -> DataMatrix:
         return field
 
     extras = {name: narrowed(field) for name, field in matrix.extras.items()}
-    return replace(matrix.with_fields(list(map(narrowed, matrix.fields))), extras=extras)
+    fields = list(map(narrowed, matrix.fields))
+    return replace(matrix.with_fields(fields), extras=extras, all_months=None)
 
 
 @dataclass(frozen=True)

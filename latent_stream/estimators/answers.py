@@ -58,10 +58,21 @@ class Answers:
     given: Any
     """The X of the call, as it was given."""
     samples: Coordinates
+    are_its_own: bool = True
+    """False where the samples are some of X's, or means of them."""
+
+    @property
+    def index(self) -> pd.Index:
+        """The rows' labels, where X is a pandas object."""
+        if self.are_its_own:
+            return self.given.index
+        index = pd.Index(self.samples.labels(self.samples.dims[0]), name=self.given.index.name)
+        zone = getattr(self.given.index, "tz", None)
+        return index if zone is None else index.tz_localize("UTC").tz_convert(zone)
 
     def coords(self, taken: Collection[str]) -> xr.Dataset:
         """The samples' coordinates. As in a result, a name among `taken` gets the suffix `_x`."""
-        if isinstance(self.given, XARRAY):
+        if isinstance(self.given, XARRAY) and self.are_its_own:
             coords, dims = self.given.coords, set(self.samples.dims)
             others = [name for name, c in coords.variables.items() if not set(c.dims) <= dims]
             own = coords.to_dataset().drop_vars(others)
@@ -89,9 +100,9 @@ class Answers:
         if not isinstance(self.given, PANDAS):
             return _as_array(values, columns)
         if not (coordinates.dims or others):
-            return pd.Series(values[:, 0], self.given.index, name=name)
+            return pd.Series(values[:, 0], self.index, name=name)
         names = containers.column_names(columns) if names is None else names
-        return pd.DataFrame(values, self.given.index, names, copy=False)
+        return pd.DataFrame(values, self.index, names, copy=False)
 
     def _labelled(self, values: Any, columns: Columns) -> xr.DataArray | xr.Dataset:
         claimed = {

@@ -18,6 +18,7 @@ from latent_stream.estimators.answers import Answers
 from latent_stream.estimators.containers import PANDAS, Rows
 from latent_stream.estimators.running import map_samples, run_pass
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.seasons import Season
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.linalg.prediction_errors import Errors
@@ -72,7 +73,8 @@ class NewSamples:
         inputs = new_inputs(model, source)
         check_calendar(model, calendar, inputs.samples)
         samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
-        return cls(model, source, inputs, Answers(x, samples), calendar)
+        are_its_own = not (model.config.x.resample or Season.of(model.config.x))
+        return cls(model, source, inputs, Answers(x, samples, are_its_own), calendar)
 
     def values(self, *names: str) -> dict[str, Any]:
         """The per-sample variables of these names. They are lazy if X is a store or Dask."""
@@ -87,7 +89,7 @@ class NewSamples:
         model, given = self.model, self.answers.given
         limits = {"t2_limit": model.t2_limit(new_samples=True), "q_limit": model.q_limit}
         if isinstance(given, PANDAS):
-            return pd.DataFrame(self.values(*_DISTANCES) | limits, given.index)
+            return pd.DataFrame(self.values(*_DISTANCES) | limits, self.answers.index)
         values = self.values(*_DISTANCES, *_CAUSES)
         stacker = replace(model.stacker, samples=self.inputs.samples)
         blanks = templates(Scorer(model, only=tuple(values)).columns(self.inputs.matrix), stacker)

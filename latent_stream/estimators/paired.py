@@ -25,6 +25,7 @@ class PairedModel(LatentModel):
         select: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         mask: str | Mapping[str, Any] | None = None,
+        resample: str | None = None,
         scale: str = "none",
         area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
@@ -34,6 +35,7 @@ class PairedModel(LatentModel):
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
         y_mask: str | Mapping[str, Any] | None = None,
+        y_resample: str | None = None,
         y_scale: str = "none",
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
@@ -54,6 +56,7 @@ class PairedModel(LatentModel):
         self.select = select
         self.exclude = exclude
         self.mask = mask
+        self.resample = resample
         self.scale = scale
         self.area_weights = area_weights
         self.sample_weights = sample_weights
@@ -63,6 +66,7 @@ class PairedModel(LatentModel):
         self.y_select = y_select
         self.y_exclude = y_exclude
         self.y_mask = y_mask
+        self.y_resample = y_resample
         self.y_scale = y_scale
         self.y_area_weights = y_area_weights
         self.y_preprocess = y_preprocess
@@ -189,6 +193,7 @@ class CCA(PairedModel):
         select: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         mask: str | Mapping[str, Any] | None = None,
+        resample: str | None = None,
         scale: str = "none",
         area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
@@ -198,6 +203,7 @@ class CCA(PairedModel):
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
         y_mask: str | Mapping[str, Any] | None = None,
+        y_resample: str | None = None,
         y_scale: str = "none",
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
@@ -219,6 +225,7 @@ class CCA(PairedModel):
             select=select,
             exclude=exclude,
             mask=mask,
+            resample=resample,
             scale=scale,
             area_weights=area_weights,
             sample_weights=sample_weights,
@@ -228,6 +235,7 @@ class CCA(PairedModel):
             y_select=y_select,
             y_exclude=y_exclude,
             y_mask=y_mask,
+            y_resample=y_resample,
             y_scale=y_scale,
             y_area_weights=y_area_weights,
             y_preprocess=y_preprocess,

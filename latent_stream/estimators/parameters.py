@@ -15,11 +15,14 @@ variables : str or list of str, optional
     The variables of a Dataset or store, or the columns of a DataFrame, that make up X.
 select : dict, optional
     Per dimension or coordinate a label, a slice with both ends included, or a list of those.
+    Dates also take ``{"months": [12, 1, 2]}``.
 exclude : dict, optional
     What to leave out, in the forms that `select` takes.
 mask : str or dict, optional
     A variable over features or samples that is true where they are kept, or
     ``{"store": path, "variable": name}``.
+resample : str, optional
+    Take means over the complete periods of a pandas frequency, such as "MS" or "QS-DEC".
 scale : {"none", "std", "pareto", "block"}
     X is always centred. "pareto" divides each feature by the root of its standard deviation.
     "block" gives each variable the same total variance.
@@ -41,6 +44,8 @@ y_exclude : dict, optional
     As `exclude`, for y.
 y_mask : str or dict, optional
     As `mask`, for y.
+y_resample : str, optional
+    As `resample`, for y. Default: the same as X.
 y_scale : {"none", "std", "pareto"}
     y is always centred.
 match : {"exact", "day", "month", "year", "stamp"}

@@ -54,6 +54,7 @@ class PCA(LatentModel):
         select: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         mask: str | Mapping[str, Any] | None = None,
+        resample: str | None = None,
         scale: str = "none",
         area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
@@ -82,6 +83,7 @@ class PCA(LatentModel):
         self.select = select
         self.exclude = exclude
         self.mask = mask
+        self.resample = resample
         self.scale = scale
         self.area_weights = area_weights
         self.sample_weights = sample_weights

@@ -11,9 +11,10 @@ from latent_stream.config import METHODS, Config, Method
 from latent_stream.config_file import check_config
 
 _SECTIONS = {
-    "x": "sample_dims variables select exclude mask scale area_weights sample_weights preprocess "
-    "absent_chunks",
-    "y": "y_variables y_select y_exclude y_mask y_scale y_area_weights y_preprocess match balance",
+    "x": "sample_dims variables select exclude mask resample scale area_weights sample_weights "
+    "preprocess absent_chunks",
+    "y": "y_variables y_select y_exclude y_mask y_resample y_scale y_area_weights y_preprocess "
+    "match balance",
     "model": "n_components n_pcs solver missing rotation positive",
     "validation": "folds scheme seed groups stratify choose",
     "limits": "confidence limits_method",

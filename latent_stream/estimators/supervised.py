@@ -26,6 +26,7 @@ class SupervisedModel(LatentModel):
         select: Mapping[str, Any] | None = None,
         exclude: Mapping[str, Any] | None = None,
         mask: str | Mapping[str, Any] | None = None,
+        resample: str | None = None,
         scale: str = "none",
         area_weights: str | Mapping[str, str] = "none",
         sample_weights: str | None = None,
@@ -35,6 +36,7 @@ class SupervisedModel(LatentModel):
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
         y_mask: str | Mapping[str, Any] | None = None,
+        y_resample: str | None = None,
         y_scale: str = "none",
         match: str = "exact",
         balance: bool = False,
@@ -60,6 +62,7 @@ class SupervisedModel(LatentModel):
         self.select = select
         self.exclude = exclude
         self.mask = mask
+        self.resample = resample
         self.scale = scale
         self.area_weights = area_weights
         self.sample_weights = sample_weights
@@ -69,6 +72,7 @@ class SupervisedModel(LatentModel):
         self.y_select = y_select
         self.y_exclude = y_exclude
         self.y_mask = y_mask
+        self.y_resample = y_resample
         self.y_scale = y_scale
         self.match = match
         self.balance = balance

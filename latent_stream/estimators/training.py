@@ -65,7 +65,8 @@ def _responses(config: Config, y: Any, samples: Coordinates) -> Any:
     data = pairing.beside(y, samples, "y", classes=config.model.classifies)
     if containers.is_labelled(y):
         return data
-    chosen = [d for d in config.x.select if d in samples.dims and d in samples.coords]
+    narrowed = samples.dims if config.x.resample else config.x.select
+    chosen = [d for d in narrowed if d in samples.dims and d in samples.coords]
     bare = [d for d in chosen if d not in data.coords and data.sizes[d] == samples.sizes[d]]
     return data.assign_coords({d: samples.coords[d] for d in bare}) if bare else data
 

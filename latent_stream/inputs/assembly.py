@@ -16,12 +16,21 @@ from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.balance import balanced
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
 from latent_stream.inputs.groups import SampleGroups, find_groups
+from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
 from latent_stream.inputs.weights import sample_weights
 from latent_stream.io.periods import refuse_breaks
 from latent_stream.io.source import Source, default_sample_dims
 from latent_stream.matrix.coordinates import Columns, Coordinates
-from latent_stream.matrix.data_matrix import FOLD, WEIGHT, DataMatrix, GapFound, InfinityFound
-from latent_stream.matrix.field import Field
+from latent_stream.matrix.data_matrix import (
+    FOLD,
+    IN_ALL_MONTHS,
+    WEIGHT,
+    AllMonths,
+    DataMatrix,
+    GapFound,
+    InfinityFound,
+)
+from latent_stream.matrix.field import Field, taken
 from latent_stream.matrix.narrowing import narrow
 from latent_stream.matrix.renaming import origin
 from latent_stream.matrix.responses import (
@@ -71,6 +80,23 @@ class Inputs:
     usable_shares: np.ndarray | None = None
     """(m,): for `y.balance`, in proportion to how much of each class's weight X lets train.
     None unless a fit has found empty or dropped samples that upset the balance."""
+    all_months: Coordinates | None = None
+    """The samples of `matrix.all_months`."""
+
+    def in_months(self, dim: str, chosen: np.ndarray, *, keeps_others: bool) -> Inputs:
+        """The samples at these positions. With `keeps_others`, the steps still learn from all."""
+        matrix, samples = self.matrix.taking(dim, chosen), self.samples.taking(dim, chosen)
+        if not keeps_others or matrix.n_samples == self.matrix.n_samples:
+            return replace(self, matrix=matrix, samples=samples)
+        matrix = replace(matrix, all_months=AllMonths(self.matrix, dim, chosen))
+        steps = tuple(replace(step, of_all_months=True) for step in self.steps)
+        return replace(self, matrix=matrix, samples=samples, steps=steps, all_months=self.samples)
+
+    def _where(self, found: Exception) -> Inputs:
+        """The inputs whose rows the exception counts."""
+        if self.all_months and IN_ALL_MONTHS in getattr(found, "__notes__", ()):
+            return replace(self, samples=self.all_months)
+        return self
 
     def describe(self, row: int, column: int) -> str:
         """A cell of [X Y] in the user's labels."""
@@ -85,11 +111,13 @@ class Inputs:
             yield
         except InfinityFound as found:
             raise InputError(
-                f"{self.describe(*found.args)} is infinite. Correct it, or make it NaN."
+                f"{self._where(found).describe(*found.args)} is infinite. "
+                "Correct it, or make it NaN."
             ) from None
         except NoLogarithm as found:
             side, row, column, value, offset = found.args
-            cell = self.describe(row, column + (self.features.size if side == "y" else 0))
+            column += self.features.size if side == "y" else 0
+            cell = self._where(found).describe(row, column)
             raise InputError(
                 f"{cell} reaches the log step as {value:g}, and must be above {0 - offset:g}. "
                 "Correct it, make it NaN or exclude it, or give the step a larger `offset`."
@@ -105,11 +133,14 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     """Check the settings against the metadata, and pair Y with X. X's data is not read."""
     y_source = y_source or x_source
     names = x_variables(config, x_source, y_source)
-    x = narrow(x_source, names, config.x, "x")
+    x = _selected_x(config, x_source, names)
     inputs, y_records = _inputs_of_x(config, x, names), None
     if config.y is not None:
         y_names = y_variables(config, x_source, y_source, names)
-        y = narrow(y_source, y_names, config.y, "y")
+        y = narrow(y_source, y_names, in_all_months(config.y), "y")
+        y = averaged_y(
+            with_sample_dims(y, y_names, inputs.samples), y_names, inputs.samples.dims, config
+        )
         responses = _read_responses(y, x, y_names, inputs.samples, config)
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
@@ -119,14 +150,21 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     steps = build_steps(config, inputs.features, inputs.responses)
     steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)
-    inputs = replace(inputs, matrix=inputs.matrix.with_extras(times), steps=for_times(steps, times))
+    inputs = replace(inputs, matrix=inputs.matrix.with_extras(times), steps=steps)
+    if season := Season.of(config.x):
+        dim, chosen = season.positions(x, names[0], inputs.samples)
+        needs_others = not all(step.keeps_months_apart for step in steps)
+        x, inputs = x.taking(dim, chosen), inputs.in_months(dim, chosen, keeps_others=needs_others)
+        if y_records and dim in y_records:
+            y_records = y_records | {dim: taken(y_records[dim], chosen)}
+    inputs = replace(inputs, steps=for_times(inputs.steps, inputs.matrix.over_all_months().extras))
     grouping = config.validation.groups if config.validation else "auto"
     groups = partial(find_groups, grouping, inputs.matrix, x, inputs.samples, y_records)
     inputs = replace(inputs, groups=cache(groups))
     if config.validation is not None:
         folds = assign_folds(config.validation, inputs.matrix, x, inputs.samples, inputs.groups)
         inputs = replace(inputs, matrix=inputs.matrix.with_extras({FOLD: folds.codes}), folds=folds)
-        check_folds(folds, inputs.steps, inputs.matrix)
+        check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
     return inputs
 
 
@@ -146,6 +184,19 @@ def y_variables(
     taken = [*x_names, *config.helper_variables] if y_source is x_source else []
     taken += config.y.helper_variables
     return Selected(y_source, {}).choose(config.y.variables, "y.variables", taken)
+
+
+def _selected_x(config: Config, source: Source, names: Sequence[str]) -> Selected:
+    """X in all months, averaged if the settings say so. What they average is checked first."""
+    x = narrow(source, names, in_all_months(config.x), "x")
+    if config.x.resample is None:
+        return x
+    samples = sample_coordinates(x, names, config.x.sample_dims)
+    if not x.absent_is_missing:
+        refuse_breaks(source, x.positions(names[0]))
+    if config.x.sample_weights is not None:
+        sample_weights(x, config.x.sample_weights, samples)
+    return averaged_x(x, names, samples.dims, config)
 
 
 def _inputs_of_x(config: Config, x: Selected, names: Sequence[str]) -> Inputs:
@@ -189,8 +240,7 @@ def _read_responses(
 ) -> Responses:
     """Y lined up with X's samples, and how many of Y's own samples that leaves unused."""
     assert config.y is not None
-    y = with_sample_dims(y, names, samples)
-    lined = line_up(y, x, names, samples, config.y.match)
+    lined = line_up(y, x, names, samples, y_match(config))
     if config.model.classifies:
         masks = [mask for name in x.masks for mask in x.cells(name)]
         responses = class_responses(lined, names, samples, masks=masks)

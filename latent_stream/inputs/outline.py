@@ -26,6 +26,7 @@ from latent_stream.inputs.assembly import (
     y_variables,
 )
 from latent_stream.inputs.folds import Folds
+from latent_stream.inputs.seasons import in_all_months
 from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import FOLD
@@ -41,7 +42,7 @@ def outline(config: Config, x_source: Source, y_source: Source, room: float) -> 
     They have all the samples, and Y, the folds and the steps at their largest. Classes are counted
     if that keeps the process under `room` bytes.
     """
-    select = _short_selections(config.x.select, x_source)
+    select = _short_selections(in_all_months(config.x).select, x_source)
     names = x_variables(config, x_source, y_source)
     bare: dict[str, Any] = {
         "select": select,
@@ -49,7 +50,7 @@ def outline(config: Config, x_source: Source, y_source: Source, room: float) -> 
         "preprocess": [],
         "sample_weights": None,
     }
-    bare |= {"exclude": {}, "mask": None, "area_weights": "none"}
+    bare |= {"exclude": {}, "mask": None, "area_weights": "none", "resample": None}
     only_x = {"x": config.x.model_copy(update=bare), "y": None, "validation": None}
     inputs = training_inputs(config.model_copy(update=only_x), x_source)
     matrix, samples, responses = inputs.matrix, inputs.samples, Columns({})
@@ -60,7 +61,7 @@ def outline(config: Config, x_source: Source, y_source: Source, room: float) -> 
         return Field.of(name, values, tuple(sizes), samples.sizes)
 
     if config.y is not None:
-        y = Selected.of(y_source, _short_selections(config.y.select, y_source))
+        y = Selected.of(y_source, _short_selections(in_all_months(config.y).select, y_source))
         y_names = y_variables(config, x_source, y_source, names)
         responses = Columns({name: _unlabelled(y, name, samples) for name in y_names})
         width = responses.size
@@ -112,6 +113,7 @@ def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
         has_labels = inputs.samples.coords or y is not x or len(inputs.samples.dims) > 1
         is_named = isinstance(validation.folds, settings.Groups) or validation.groups != "auto"
         per_sample += 14 if has_labels or is_named else 5
+    per_sample += 3 * POSITION_BYTES * any(side.resample for side in sides)
     per_sample += 7 * config.model.classifies
     # A mask or a 2-D coordinate over several sample dimensions is compared as one long axis.
     per_sample += (16 + SNAPPING_BYTES) * bool(is_indirect and len(inputs.samples.dims) > 1)

@@ -90,6 +90,14 @@ class Coordinates:
             return stamps
         return dates.fillna(stamps) if dates.dtype.kind == "M" else dates
 
+    def taking(self, dim: str, positions: np.ndarray) -> Coordinates:
+        """The labels at these positions along a dimension."""
+        coords, bounds = (
+            {name: v.isel({dim: positions}, missing_dims="ignore") for name, v in own.items()}
+            for own in (self.coords, self.bounds)
+        )
+        return Coordinates(self.sizes | {dim: len(positions)}, coords, self.attrs, bounds)
+
     def has_axes_of(self, other: Coordinates) -> bool:
         """Whether both have the same dimensions, with the same labels."""
         pairs: Iterator[Any] = ((self.labels(dim), other.labels(dim)) for dim in self.dims)

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,8 @@ class DataMatrix:
     y: tuple[Field, ...] = ()
     extras: dict[str, Field] = field(default_factory=dict)
     """Fields of one value per sample that travel with the rows: weights, folds and times."""
+    all_months: AllMonths | None = None
+    """Where the rows are those of some months, and the steps learn from the others too."""
 
     @property
     def n_samples(self) -> int:
@@ -80,6 +83,25 @@ class DataMatrix:
         """The matrix with these extras beside those that it has."""
         return replace(self, extras={**self.extras, **extras})
 
+    def taking(self, dim: str, positions: np.ndarray) -> DataMatrix:
+        """The matrix of the rows at these positions along a sample dimension."""
+        x, y = (tuple(f.taking(dim, positions) for f in side) for side in (self.x, self.y))
+        extras = {name: extra.taking(dim, positions) for name, extra in self.extras.items()}
+        return DataMatrix(self.samples | {dim: len(positions)}, x, y, extras)
+
+    def over_all_months(self) -> DataMatrix:
+        """The matrix that the steps learn from.
+
+        A sample of another month takes the extras that it lacks, such as its fold, from the
+        nearest chosen one. A fold that holds out a winter thus holds out the months around it.
+        """
+        if self.all_months is None:
+            return self
+        matrix, dim, chosen = self.all_months
+        nearest = np.searchsorted((chosen[1:] + chosen[:-1]) / 2, np.arange(matrix.samples[dim]))
+        lacking = {name: f for name, f in self.extras.items() if name not in matrix.extras}
+        return matrix.with_extras({name: f.taking(dim, nearest) for name, f in lacking.items()})
+
     def offset(self, index: int) -> int:
         """The first column of a field in [X Y]."""
         return sum(f.width for f in self.fields[:index])
@@ -105,6 +127,18 @@ class DataMatrix:
     def was_rewritten(self) -> bool:
         """Whether any complete chunk has changed since its store was opened."""
         return any(f.was_rewritten(self.lead) for f in self._fields_and_extras)
+
+
+class AllMonths(NamedTuple):
+    """A matrix before its months were chosen, and the chosen positions along `dim`."""
+
+    matrix: DataMatrix
+    dim: str
+    chosen: np.ndarray
+
+
+IN_ALL_MONTHS = "This happened while the steps were learning from all months."
+"""The note on an exception whose row is one of `over_all_months`."""
 
 
 class InfinityFound(Exception):

@@ -130,6 +130,15 @@ class Field:
         axes = tuple(mask.set_dims(list(self.indexers)).values for mask in masks)
         return replace(self, masks=self.masks + axes)
 
+    def taking(self, dim: str, positions: np.ndarray) -> Field:
+        """The same field at these of its positions along a sample dimension."""
+        field = replace(self, samples=self.samples | {dim: len(positions)})
+        if dim not in self.indexers:
+            return field
+        axis, indexer = list(self.indexers).index(dim), taken(self.indexers[dim], positions)
+        masks = tuple(m.take(positions, axis) if m.shape[axis] > 1 else m for m in self.masks)
+        return replace(field, indexers=self.indexers | {dim: as_range(indexer)}, masks=masks)
+
     def holding(self, array: Stored) -> Field:
         """The same field, read from `array`, which holds just its selected numbers."""
         indexers: dict[str, Indexer] = {
@@ -213,6 +222,13 @@ class Field:
     def was_rewritten(self, dim: str) -> bool:
         """Whether a complete chunk along `dim` has changed since the store was opened."""
         return dim in self.indexers and self.array.was_rewritten(list(self.indexers).index(dim))
+
+
+def taken(indexer: Indexer, positions: np.ndarray) -> np.ndarray:
+    """`indexer[positions]`, in which a position of −1 gives −1."""
+    stored = positions + indexer.start if isinstance(indexer, range) else indexer[positions]
+    stored[positions < 0] = -1
+    return stored
 
 
 def _request(positions: Indexer) -> tuple[slice | np.ndarray, np.ndarray | None]:

@@ -32,7 +32,7 @@ from latent_stream.matrix.coordinates import (
     Coordinates,
     is_derived,
 )
-from latent_stream.matrix.field import Field, Indexer
+from latent_stream.matrix.field import Field, Indexer, taken
 
 
 class NoOverlapError(InputError):
@@ -125,6 +125,13 @@ class Selected:
             if dim in variable.dims
         }
         return variable.isel(index) if index else variable.copy(deep=False)
+
+    def taking(self, dim: str, positions: np.ndarray) -> Selected:
+        """The selection narrowed to these of its positions along a dimension."""
+        own = self.indexers.get(dim, range(self.stored_size(dim)))
+        assert not isinstance(own, int)
+        indexers = self.indexers | {dim: labels.as_range(taken(own, positions))}
+        return replace(self, indexers=indexers, cut=self.cut | {dim})
 
     def values(self, name: str) -> xr.Variable:
         """A variable's selected values, decoded."""
@@ -304,14 +311,14 @@ class Selected:
             if isinstance(found, np.ndarray):
                 if found.max() < 0:
                     raise NoOverlapError(_no_overlap(what, dim, wanted, offered))
-                indexers[dim] = labels.as_range(_taken(own[dim], found))
+                indexers[dim] = labels.as_range(taken(own[dim], found))
         return replace(self, indexers=indexers)
 
     def _by_position(self, dim: str, own: Indexer, other: Coordinates, what: str) -> Indexer:
         """The positions that the other side kept of an input of this length, or else one's own."""
         length, wanted = other.sizes[dim], other.positions(dim)
         if len(own) != length and wanted is not None and other.input_length(dim) == len(own):
-            return labels.as_range(_taken(own, wanted.values))
+            return labels.as_range(taken(own, wanted.values))
         if len(own) != length:
             raise InputError(
                 f"Cannot pair {what} along '{dim}': it has no labels on both sides, and "
@@ -331,13 +338,6 @@ def candidates(source: Source, taken: Collection[Any]) -> list[str]:
 def mask_name(variable: str) -> str:
     """The coordinate in which a result keeps the mask over a variable's features."""
     return f"{variable}_selected"
-
-
-def _taken(indexer: Indexer, positions: np.ndarray) -> np.ndarray:
-    """`indexer[positions]`, in which a position of −1 gives −1."""
-    stored = positions + indexer.start if isinstance(indexer, range) else indexer[positions]
-    stored[positions < 0] = -1
-    return stored
 
 
 def _no_overlap(what: str, dim: str, wanted: Values, offered: Values) -> str:

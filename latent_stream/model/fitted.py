@@ -36,6 +36,8 @@ from latent_stream.storage.state import digest
 
 _READING = {"select", "absent_chunks", "match", "preprocess"}
 """The settings that also govern how new data is read."""
+_LATER_READING = ("resample", "exclude")
+"""More of those. They enter a model's hash only where they are set, so older models keep theirs."""
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class Model:
         if self.residual_variance is None or not scale_power(self.config.x.scale):
             return np.zeros(0, int), np.zeros(0)
         at = np.flatnonzero((self.residual_variance == 0) & ~self.x.masked)
-        level = np.abs(self.x.mean[at]) + sum(s.level(at) for s in final_baselines(self.steps))
+        baselines = final_baselines(self.steps, of_any_months=True)
+        level = np.abs(self.x.mean[at]) + sum(step.level(at) for step in baselines)
         return at, 2 * float(np.finfo(np.float32).eps) * level * self.x.factor[at]
 
     @cached_property
@@ -155,13 +158,17 @@ class Model:
             for columns in (self.stacker.features, self.stacker.responses)
             for name, axes in columns.by_variable.items()
         ]
-        reading = self.config.model_dump(include={"x": _READING, "y": _READING})
+        keys = _READING | {key for key in _LATER_READING if self._has_setting(key)}
+        reading = self.config.model_dump(include={"x": keys, "y": keys})
         limits: object = self.q_limit
         if self.residual_variance is not None:  # a model of the first release keeps its hash
             limits = (limits, self.held_out_t2_limit, self.residual_variance, self.q_freedom)
         if self.calibration is not None:
             limits = (limits, self.calibration)
         return digest(judging, numbers, limits, labels, plain_values(reading))
+
+    def _has_setting(self, key: str) -> bool:
+        return any(getattr(side, key) for side in (self.config.x, self.config.y) if side)
 
     def first(self, count: int) -> Model:
         """The model with fewer components. Its Q limit and its calibration are not known."""

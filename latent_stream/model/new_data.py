@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from latent_stream.config import Variables
@@ -11,6 +12,7 @@ from latent_stream.coords import labels
 from latent_stream.coords.axes import TIME, kind_of
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
+from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
 from latent_stream.io.editing import expanded, with_label
 from latent_stream.io.raster import IMAGE
 from latent_stream.io.source import Source
@@ -32,7 +34,7 @@ from latent_stream.model.fitted import Model
 from latent_stream.model.samples import GIVEN_WEIGHT
 from latent_stream.preprocessing.building import step_times
 from latent_stream.preprocessing.climatology import Climatology
-from latent_stream.preprocessing.steps import Side, steps_of
+from latent_stream.preprocessing.steps import Step, steps_of
 
 _DEGREES = r"(?:deg(?:rees?)?|°)[ _]?"
 _TEMPERATURE = re.compile(rf"(?:{_DEGREES})?(kelvins?|celsius)|{_DEGREES}([KC])", re.IGNORECASE)
@@ -53,18 +55,23 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
         raise InputError(f"'{names[0]}' has no dimension left to count samples along. Add one.")
     # The model's own sample dimensions come first, in its order.
     dims.sort(key=lambda dim: (*trained.samples.dims, dim).index(dim))
-    samples = sample_coordinates(x, names, dims)
-    _check_bounds(model, x.source, samples)
+    _check_bounds(model, x.source, samples := sample_coordinates(x, names, dims))
+    if model.config.x.resample:
+        x = averaged_x(x, names, dims, model.config)
+        samples = sample_coordinates(x, names, dims)
     fields = _fields(x, names, trained.features, samples)
-    matrix = DataMatrix(samples.sizes, fields, extras=times_for(model, samples))
-    matrix = matrix.with_extras(_given_weights(model, x, samples))
+    steps = model.steps if y_source else steps_of(model.steps, "x")
+    extras = step_times(steps, samples) | _given_weights(model, x, samples)
+    matrix = DataMatrix(samples.sizes, fields, extras=extras)
     inputs = Inputs(
         matrix, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)
     )
-    if y_source is None:
-        return inputs
-    inputs = replace(inputs, matrix=matrix.with_extras(times_for(model, samples, "y")))
-    return with_responses(inputs, new_responses(model, y_source, samples, x))
+    if y_source is not None:
+        inputs = with_responses(inputs, new_responses(model, y_source, samples, x))
+    if season := Season.of(model.config.x):
+        inputs = inputs.in_months(*season.positions(x, names[0], samples), keeps_others=False)
+    _check_times(steps, inputs.matrix.extras)
+    return inputs
 
 
 def _is_single_band(source: Source) -> bool:
@@ -84,14 +91,17 @@ def _given_weights(model: Model, x: Selected, samples: Coordinates) -> dict[str,
     return {GIVEN_WEIGHT: x.field(name, samples.sizes)} if is_over_samples else {}
 
 
-def times_for(model: Model, samples: Coordinates, side: Side = "x") -> dict[str, Field]:
-    """What the model's steps for X, or for Y, need to know of each sample."""
-    steps = steps_of(model.steps, side)
-    times = step_times(steps, samples)
+def times_for(model: Model, samples: Coordinates) -> dict[str, Field]:
+    """What the model's steps for X need to know of each sample."""
+    steps = steps_of(model.steps, "x")
+    _check_times(steps, times := step_times(steps, samples))
+    return times
+
+
+def _check_times(steps: Sequence[Step], times: Mapping[str, Field]) -> None:
     for step in steps:
         if step.name in times:
             step.check_times(times[step.name])
-    return times
 
 
 def check_calendar(
@@ -134,7 +144,7 @@ def _matched(
     for name, axes in zip(names, columns.by_variable.values(), strict=True):
         span = f", from {axes.describe(0)} to {axes.describe(axes.size - 1)}" if axes.dims else ""
         source.require(name, f"one of the model's{span}")
-    select = {key: c for key, c in settings.select.items() if not _is_about(key, trained)}
+    select = {k: c for k, c in in_all_months(settings).select.items() if not _is_about(k, trained)}
     grids = list(columns.by_variable.values())
     dropped = {k: v for axes in grids for k, v in axes.coords.items() if k in select and not v.ndim}
     levels = Coordinates(dict.fromkeys(dropped, 1), {k: v.set_dims(k) for k, v in dropped.items()})
@@ -247,8 +257,8 @@ def selected_responses(
 def new_responses(model: Model, source: Source, samples: Coordinates, x: Selected) -> Responses:
     """Y for these samples: by position if it shares a store with `x`, and otherwise by label."""
     y, names = selected_responses(model, source, samples)
-    assert model.config.y is not None
-    y = line_up(y, x, names, samples, model.config.y.match)
+    y = averaged_y(y, names, samples.dims, model.config)
+    y = line_up(y, x, names, samples, y_match(model.config))
     if model.classes is not None:
         return class_responses(y, names, samples, model.classes)
     fields = _fields(y, names, _y_variables(model), samples)

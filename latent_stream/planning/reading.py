@@ -58,15 +58,22 @@ class ReadingPlanner:
         passes = dict(needs.passes)
         passes[ROWS] += sum(passes[i] * read_plans[i].grid.count for i in needs.extra_bytes)
 
+        layout = Layout(read_plans, n_threads)
         block = max(read_plan.memory for read_plan in read_plans.values())
+        if all_months := reader.matrix.all_months:
+            learning = needs.rounds * self.shape.learning_steps
+            read_plan = replace(reader, matrix=all_months.matrix).read_plan(ROWS, learning)
+            if read_plan is None:
+                return None
+            layout, block = replace(layout, all_months=read_plan), max(block, read_plan.memory)
         memory = needs.resident + n_threads * (needs.per_thread + block)
         seconds = sum(read_plans[along].cost(n) for along, n in passes.items() if n)
         if loads := self._loads(reader, room - max(memory, needs.solve), seconds):
-            return self._from_memory(Layout(read_plans, n_threads), memory, loads)
+            return self._from_memory(layout, memory, loads)
         # With a scratch copy, the input itself is decoded only once.
         reads = {i: min(n, 1) if read_plans[i].copy_grids else n for i, n in passes.items()}
         decoded = int(sum(read_plans[along].decoded * n for along, n in reads.items()))
-        return Reading(Layout(read_plans, n_threads), memory, seconds, decoded)
+        return Reading(layout, memory, seconds, decoded)
 
     def _loads(self, reader: ReadPlanner, spare: int, seconds: float) -> dict[int, ReadPlan]:
         """By field, the read plans that bring the data into memory.
@@ -87,7 +94,7 @@ class ReadingPlanner:
         """The same blocks, cut from data that is loaded once and so needs no scratch copy."""
         direct = {i: replace(plan, copy_grids=None) for i, plan in layout.read_plans.items()}
         return Reading(
-            Layout(direct, layout.n_threads, {i: load.grid for i, load in loads.items()}),
+            replace(layout, read_plans=direct, hold={i: load.grid for i, load in loads.items()}),
             memory,
             seconds=_HELD_READS * sum(load.seconds for load in loads.values()),
             decoded=sum(load.decoded for load in loads.values()),

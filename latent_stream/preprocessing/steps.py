@@ -17,7 +17,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
@@ -66,6 +66,8 @@ class Step(ABC):
     side: Side = "x"
     learned: np.ndarray | None = None
     """(k, p): the k parameters of each column, once a step that learns has been fitted."""
+    of_all_months: bool = field(default=False, compare=False)
+    """Whether the step learns from more months than the model does."""
 
     kind: ClassVar[str]
     """The value of `step` in the config entry."""
@@ -259,12 +261,19 @@ def invert(x: np.ndarray, steps: Sequence[Step], extras: Extras, side: Side = "x
     return x
 
 
-def final_baselines(steps: Sequence[Step], side: Side = "x") -> list[Baseline]:
-    """The unbroken run of baselines with which one side's steps end, but for a fill."""
+def final_baselines(
+    steps: Sequence[Step], side: Side = "x", *, of_any_months: bool = False
+) -> list[Baseline]:
+    """The unbroken run of baselines with which one side's steps end, but for a fill.
+
+    Those that learn from all months are not linear in the model's own rows, and so count only with
+    `of_any_months`.
+    """
     baselines: list[Baseline] = []
     for step in steps_of(steps, side):
         if not step.fills_gaps:
-            baselines = [*baselines, step] if isinstance(step, Baseline) else []
+            counts = of_any_months or not step.of_all_months
+            baselines = [*baselines, step] if isinstance(step, Baseline) and counts else []
     return baselines
 
 
@@ -283,4 +292,4 @@ def leftover(
     nothing else, and standardising must not blow that up into a signal. The factor 1e-12 is a
     rule of thumb: some thousands of float64 roundings, and far below what float32 data resolves.
     """
-    return 1e-12 * sum(step.level(columns) for step in final_baselines(steps, side))
+    return 1e-12 * sum(s.level(columns) for s in final_baselines(steps, side, of_any_months=True))

@@ -13,6 +13,7 @@ from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import SMALL_FIELD_BYTES, count_absent
+from latent_stream.inputs.seasons import Season
 from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import flat_positions
@@ -67,7 +68,7 @@ class LabValues:
                 coords[period_name(lead)] = _labels_of_log(dates, placement)
             samples = Coordinates(given.sizes | {lead: placement.size}, coords)
         try:
-            responses = new_responses(model, y, samples, Selected(x, {}))
+            responses = new_responses(model, y, samples, _scored_part(model, x, given))
         except NoOverlapError as error:
             log.warning("No lab value belongs to a sample of the log yet. %s", error)
             return None
@@ -98,6 +99,15 @@ class LabValues:
                 f"{self.responses.describe(column)} at {sample} is infinite. "
                 "Correct it, or make it NaN."
             )
+
+
+def _scored_part(model: Model, x: Source, given: Coordinates) -> Selected:
+    """The input's samples in the model's months, for a Y that follows them by position."""
+    data, season = Selected(x, {}), Season.of(model.config.x)
+    if season is None or model.config.x.resample:
+        return data
+    name = next(n for n in x.data_variables if set(given.dims) <= set(data.sizes(n)))
+    return season.chosen(data, name, given.dims)
 
 
 def _pairs_by_label(model: Model, y: Selected, lead: str, labels: Coordinate) -> bool:

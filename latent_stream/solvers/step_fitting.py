@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from latent_stream.engine.reduction import Passes, Reduction, together
+from latent_stream.engine.reduction import Passes, PassOptions, Reduction, together
 from latent_stream.matrix.data_matrix import Block, DataMatrix, Tile
 from latent_stream.preprocessing.fill import Fill
 from latent_stream.preprocessing.steps import Side, Step, before_baselines
@@ -40,6 +40,8 @@ def _learn(
 ) -> Passes[Step]:
     if isinstance(step, Fill):
         return (yield from learn_fill(subset, step, problem.shape.n))
+    if step.of_all_months:  # a fill knows only the chosen months
+        subset = replace(subset, steps=tuple(own for own in subset.steps if not own.fills_gaps))
     return step.learn(*(yield StepSums(_needed_by(step, subset), step, required)))
 
 
@@ -93,6 +95,10 @@ class StepSums(SharedByFolds[np.ndarray]):
     folds: range = range(0)
     """Each of these folds gets `n_sums` sums of its own, after those of all the other rows."""
     label = "preprocessing"
+
+    @property
+    def options(self) -> PassOptions:
+        return PassOptions(of_all_months=self.step.of_all_months)
 
     def start(self, matrix: DataMatrix) -> np.ndarray:
         width = matrix.n_features if self.step.side == "x" else matrix.n_responses
