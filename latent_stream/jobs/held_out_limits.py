@@ -31,37 +31,20 @@ from latent_stream.linalg.held_out import (
     inflation,
 )
 from latent_stream.linalg.limits import as_if_complete, residual_inflation
-from latent_stream.linalg.narrowing import Narrowing
 from latent_stream.linalg.scaling import scale_power
-from latent_stream.matrix.data_matrix import Block, Tile
+from latent_stream.matrix.data_matrix import WEIGHT, Block, Tile
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of
 from latent_stream.preprocessing import steps
 from latent_stream.solvers.held_out import scorable
 from latent_stream.solvers.problem import Fit, Problem, weights_of
-from latent_stream.solvers.row_sample import (
-    DualRows,
-    NarrowRows,
-    RowSample,
-    RowSampler,
-    is_scattered,
-)
+from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, is_scattered
 
 _FREE_FLOPS, _SHARE_OF_FIT = 2e10, 0.5
 """Refits may take a third of a second, plus this many operations for each that the cross-products
 of the data take, which is about a quarter of their time. One refit is always made."""
 _FEWEST_ROWS = 4
 """With fewer training samples, a fold would leave too few to estimate a variance from."""
-
-
-def sampling(problem: Problem, fit: Fit) -> tuple[RowSampler | None, NarrowRows | None]:
-    """Which rows the scoring pass should keep, and what narrows them if they are too wide."""
-    sampler = problem.plan.sampler
-    if sampler is None or not sampler.narrowed_width:
-        return sampler, None
-    if not (isinstance(fit.rows, CompressedRows) and len(fit.rows.rows)):
-        return None, None
-    return sampler, NarrowRows(fit.prepared, Narrowing.of(fit.rows, problem.shape.p))
 
 
 @dataclass(frozen=True)
@@ -72,10 +55,13 @@ class HeldOut:
     fit: Fit
     model: Model
     sample: RowSample
-    narrow: NarrowRows | None = None
-    """What has narrowed the rows of the sample, if anything has."""
     classes: HeldOutClasses | None = None
     """For a classifier, what collects the held-out samples of each refit."""
+
+    @property
+    def narrow(self) -> NarrowedRows | None:
+        """What stands in for `sample` where the data is too wide for whole rows."""
+        return self.fit.rows if isinstance(self.fit.rows, NarrowedRows) else None
 
     def values(self, trained: np.ndarray) -> np.ndarray:
         """T² and Q (2, k) of typical new samples that are complete.
@@ -99,6 +85,8 @@ class HeldOut:
 
     def trained_values(self, first_row: int = 0) -> np.ndarray:
         """T², Q and the number of gaps (3, j) of the scattered rows of the sample."""
+        if self.narrow:
+            return self._trained_narrowed(self.narrow)
         model, rows = self.model, self.scattered(first_row)
         if not len(rows.x):
             return np.zeros((3, 0))
@@ -108,17 +96,39 @@ class HeldOut:
         return np.vstack([found, gaps.sum(1)])
 
     def scattered(self, first_row: int = 0) -> Tile:
-        """The rows of the sample, from `first_row` on, that are spread evenly over the data."""
-        share = sampler.share if (sampler := self.problem.plan.sampler) else 0
+        """The whole rows of the sample, from `first_row` on, that spread evenly over the data."""
+        share = sampler.share if (sampler := self.problem.sampler_of_whole_rows) else 0
         return self._rows.part(is_scattered(self._numbers, share) & (self._numbers >= first_row))
+
+    def _trained_narrowed(self, narrow: NarrowedRows) -> np.ndarray:
+        """`trained_values` of the rows without filled cells, or of none if those are under half."""
+        assert self.problem.plan.sampler is not None
+        chosen = is_scattered(narrow.numbers, self.problem.plan.sampler.share)
+        complete = chosen & ~narrow.is_filled
+        if 2 * complete.sum() < chosen.sum():
+            return np.zeros((3, 0))
+        whole = self._refitted(narrow.compressed.rows)
+        t2, q = distances(whole, self.model.n_samples, narrow.rows[:, : narrow.p])
+        return np.array([t2, (q + narrow.lost_squares()).clip(0), np.zeros(len(q))])[:, complete]
+
+    @property
+    def _widths(self) -> tuple[int, int]:
+        """The columns of X and of Y in the compressed rows."""
+        sizes = self.narrow or self.problem.shape
+        return sizes.p, sizes.m
+
+    def _refitted(self, rows: np.ndarray) -> Components:
+        """The model of some compressed rows."""
+        p, m = self._widths
+        return self.model.method.fit(rows[:, :p], rows[:, p : p + m], self._goal(len(rows)))
 
     @cached_property
     def _rows(self) -> Tile:
         """The sampled rows that trained the model, in the order of the data."""
         model, shape = self.model, self.problem.shape
+        if own := self.narrow:
+            return Tile(own.rows, own.rows[:, :0], own.numbers, {WEIGHT: own.weights}, None)
         rows = self.sample.joined(shape.p, shape.m)
-        if self.narrow:
-            return rows
         return rows.part(scorable(rows, model.x, model.y, drop=model.config.model.drops_gaps))
 
     @property
@@ -218,29 +228,18 @@ class HeldOut:
 
     def _taken_out(self) -> Iterator[np.ndarray]:
         """For one fold of the sample after another, held-out and training values (2, 2, k)."""
-        compressed, sampler, counts = (
-            self.fit.rows,
-            self.problem.plan.sampler,
-            self.fit.prepared.counts,
-        )
-        n, p, m = counts.n_samples, self.problem.shape.p, self.problem.shape.m
+        compressed = self.narrow.compressed if self.narrow else self.fit.rows
+        sampler, counts = self.problem.plan.sampler, self.fit.prepared.counts
+        n, (p, m) = counts.n_samples, self._widths
         if not (isinstance(compressed, CompressedRows) and sampler and n >= _FEWEST_ROWS):
             return
-
-        def fitted(rows: np.ndarray) -> Components:
-            return self.model.method.fit(rows[:, :p], rows[:, p : p + m], self._goal(len(rows)))
-
-        whole = self.model.components
-        if self.narrow:
-            narrowing = self.narrow.narrowing
-            compressed, p, m = narrowing.compressed(), narrowing.x.width, narrowing.y.width
-            whole = fitted(compressed.rows)
+        whole = self._refitted(compressed.rows) if self.narrow else self.model.components
         folds = sampler.folds(self._numbers, max(n // N_FOLDS, 1))
         for removed, judged in islice(folds, self._most_fits(len(compressed.rows), p, m)):
             tile = self._rows.part(removed)
             rows = np.nan_to_num(self._prepared(tile), copy=False)
             rest, mean = compressed.without(rows, weights_of(tile) * n / counts.weight, n)
-            if len(rest) and len(refitted := fitted(rest)) == len(whole):
+            if len(rest) and len(refitted := self._refitted(rest)) == len(whole):
                 x = rows[judged[removed], :p]
                 held_out = distances(refitted, n - len(rows), x - mean[:p])
                 if self.classes:

@@ -12,7 +12,7 @@ from latent_stream.linalg.projector import project
 from latent_stream.model.score_series import ScoreSeries, TimeOrder
 from latent_stream.solvers.held_out import scorable
 from latent_stream.solvers.problem import weights_of
-from latent_stream.solvers.row_sample import DualRows
+from latent_stream.solvers.row_sample import DualRows, NarrowedRows
 
 
 def with_sampling_errors(trained: Trained, kept: Sequence[np.ndarray] | None = None) -> Trained:
@@ -44,8 +44,14 @@ def _of_held_rows(trained: Trained) -> np.ndarray:
     There are none for classical limits. The few new rows of an update do not speak for the record.
     """
     model, fit, shape = trained.model, trained.fit, trained.problem.shape
-    if isinstance(rows := fit.rows, DualRows):
-        goal = replace(model.method.goal(fit.prepared), count=len(model.components), explained=None)
+    goal = replace(model.method.goal(fit.prepared), count=len(model.components), explained=None)
+    if isinstance(rows := fit.rows, NarrowedRows):
+        x, y, _ = np.hsplit(rows.compressed.rows, [rows.p, rows.p + rows.m])
+        narrowed = model.method.fit(x, y, goal)
+        if len(narrowed) == len(model.components):
+            scores = project(rows.rows[:, : rows.p], narrowed).scores
+            return np.column_stack([rows.numbers, rows.weights, scores])
+    if isinstance(rows, DualRows):
         roots = np.sqrt(rows.weights)[:, None]
         rotated = model.method.fit(rows.x * roots, rows.y * roots, goal)
         if len(rotated) == len(model.components):

@@ -10,7 +10,7 @@ import numpy as np
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.jobs.held_out_classes import HeldOutClasses
-from latent_stream.jobs.held_out_limits import HeldOut, sampling
+from latent_stream.jobs.held_out_limits import HeldOut
 from latent_stream.jobs.sampling_errors import with_sampling_errors
 from latent_stream.jobs.training import Trained
 from latent_stream.jobs.updated_limits import (
@@ -35,7 +35,7 @@ from latent_stream.model.scoring import (
 )
 from latent_stream.preprocessing.fill import fill_of
 from latent_stream.solvers.problem import Problem
-from latent_stream.solvers.row_sample import DualRows, NarrowRows, RowSample
+from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
 from latent_stream.tuning import current_tuning
@@ -65,10 +65,9 @@ def score(
     only = None if config.output.scores else ("scores", "t2", "q", "n_missing")
     folds = trained.validation.predictions if trained.validation else None
     scorer = Scorer(model, training=True, q_threshold=floor, only=only, folds=folds)
-    sampler, narrow = sampling(problem, trained.fit)
     scoring = _scoring_pass(problem, executor, scorer, folder)
     order = TimeOrder.of(problem.inputs.samples) if model.method.needs_score_series else None
-    scoring = replace(scoring, sampler=sampler, narrow=narrow, order=order)
+    scoring = replace(scoring, sampler=problem.sampler_of_whole_rows, order=order)
     with problem.inputs.naming_cells():
         scored = executor.run(single(scoring))
     trained = with_sampling_errors(trained, scored.series)
@@ -78,7 +77,7 @@ def score(
     own_limits = scorer.t2_limit, trained.model.q_limit
     if config.holds_samples_out:
         distances = np.hstack(scored.distances)
-        held_out = _held_out(trained, scored.sample, narrow)
+        held_out = _held_out(trained, scored.sample)
         with executor.solving():
             values = held_out.values(distances)
             trained = _calibrated(trained, held_out, values)
@@ -104,14 +103,14 @@ def score(
     return replace(trained, values=gathered, arrays=scoring.target, facts=facts)
 
 
-def _held_out(trained: Trained, sample: RowSample, narrow: NarrowRows | None = None) -> HeldOut:
+def _held_out(trained: Trained, sample: RowSample) -> HeldOut:
     problem, model = trained.problem, trained.model
     classes = (
         HeldOutClasses(problem, model)
         if model.stacker.classifies and not model.calibration
         else None
     )
-    return HeldOut(problem, trained.fit, model, sample, narrow, classes)
+    return HeldOut(problem, trained.fit, model, sample, classes)
 
 
 def _calibrated(trained: Trained, held_out: HeldOut, values: np.ndarray) -> Trained:
@@ -148,7 +147,7 @@ def _without_a_pass(
         if not problem.config.holds_samples_out:
             return trained
     first_row, earlier = 0, np.zeros((2, 0))
-    if fit.sample.n_read < problem.shape.n and not isinstance(fit.rows, DualRows):
+    if fit.sample.n_read < problem.shape.n and not isinstance(fit.rows, DualRows | NarrowedRows):
         if not (carried := carried_over(problem, fit, model, replaced)):
             return None
         first_row, earlier = carried

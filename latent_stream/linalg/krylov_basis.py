@@ -30,6 +30,8 @@ class KrylovBasis:
 
     def __init__(self, width: int, capacity: int) -> None:
         self._storage, self._count = np.empty((2, capacity, width)), 0
+        self.sampled = np.zeros((0, 0))
+        """(k, j): some rows of U, transposed, once `extend` is given their scores."""
 
     def __len__(self) -> int:
         return self._count
@@ -45,7 +47,7 @@ class KrylovBasis:
         return self._storage[1, : self._count]
 
     def clear(self) -> None:
-        self._count = 0
+        self._count, self.sampled = 0, self.sampled[:0]
 
     def remainder(self, test_vectors: np.ndarray) -> np.ndarray:
         """V − VBᵀZ (b, d), whose scores are the part of the scores of V that is orthogonal to U.
@@ -59,12 +61,18 @@ class KrylovBasis:
         return test_vectors
 
     def extend(
-        self, test_vectors: np.ndarray, sums: VectorProducts, floors: np.ndarray
+        self,
+        test_vectors: np.ndarray,
+        sums: VectorProducts,
+        floors: np.ndarray,
+        sampled: np.ndarray | None = None,
     ) -> np.ndarray:
         """Add remainders V (b, d) to the basis, given the sums of a pass over their scores T.
 
         With the overlap O = TᵀU, the scores outside U are T − UOᵀ. A matrix M makes those
         orthonormal, so Z gains the rows M(V − OZ), and B gains M(TᵀA − OB).
+
+        `sampled` (b, j) are the scores of the rows that the basis follows, if it follows any.
 
         A score vector no longer than its entry in `floors` (b,) is rounding, and is left out.
         Returns the share (b,) of each score vector's length that is still outside U afterwards.
@@ -85,6 +93,8 @@ class KrylovBasis:
         for matrix, new in ((self.basis, test_vectors), (self.rows, sums.products)):
             np.matmul(mix, new, out=matrix[old:])
             matrix[old:] -= mixed_overlap @ matrix[:old]
+        if sampled is not None:
+            self.sampled = np.vstack([self.sampled, mix @ sampled - mixed_overlap @ self.sampled])
         still_outside = outside.diagonal() - column_squares(mix @ outside)
         return ratio(np.sqrt(still_outside.clip(0)), lengths)
 
@@ -93,6 +103,8 @@ class KrylovBasis:
         mix = np.linalg.qr(coordinates)[0].T
         for matrix in (self.basis, self.rows):
             matrix[: len(mix)] = mix @ matrix
+        if self.sampled.size:
+            self.sampled = mix @ self.sampled
         self._count = len(mix)
 
 

@@ -1,9 +1,10 @@
-"""Rows of wide data in about a thousand columns, so that long runs of them can be held out.
+"""Rows of wide data in about a thousand columns, so that a large sample of them can be held.
 
-Taking rows out of compressed rows R and fitting again needs only inner products: those among R's
-rows, those of the rows with R, and those among the rows. The first two are kept exactly, as
-coordinates in the span of R. What lies outside that span is kept on a random subset of c of the p
-columns, times √(p/c), which leaves its inner products right on average.
+Taking rows out of compressed rows and fitting again needs only inner products of rows. Those that
+matter most lie along the stream solver's test vectors, whose span holds the model's directions.
+The passes find the rows' scores along these vectors anyway, so that part of a row is kept exactly.
+What lies outside the span is kept on a random subset of c of the p columns, times √(p/c), which
+leaves its inner products right on average.
 """
 
 from __future__ import annotations
@@ -12,64 +13,44 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from latent_stream.linalg.held_out import CompressedRows
-from latent_stream.linalg.scatter import factor_of
+from latent_stream.linalg.scaling import ratio
 
 SUBSET_COLUMNS = 1024
 """A rule of thumb: four times the rows of a run, whose chance products then add little."""
+_MIN_EIGENVALUE = 1e-8
+"""A combination of unit vectors whose squared length is under this is left out of their span. It
+would magnify the rounding in their scores more than 10,000 times."""
 
 
 @dataclass(frozen=True)
-class _NarrowedSide:
-    """X or Y, with its part R (r, p) of the compressed rows."""
+class ColumnSubset:
+    """The columns of X or of Y on which rows are kept."""
 
-    rows: np.ndarray
-    mix: np.ndarray
-    """M (r, rank), such that the columns of RᵀM are an orthonormal basis."""
-    subset: np.ndarray
+    columns: np.ndarray
     gain: float
+    """√(p/c), which is 1 where the subset lacks no column that varies."""
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> _NarrowedSide:
-        """Columns that R does not use are masked or constant, and are left out of the subset."""
-        used = np.flatnonzero(rows.any(0))
-        if rows.shape[1] <= SUBSET_COLUMNS or not used.size:
-            return cls(rows, np.zeros((len(rows), 0)), np.arange(rows.shape[1])[:SUBSET_COLUMNS], 1)
-        factor = factor_of(rows.T, np.ones(rows.shape[1], bool))
-        subset = np.sort(np.random.default_rng(0).permutation(used)[:SUBSET_COLUMNS])
-        gain = float(np.sqrt(len(used) / len(subset)))
-        return cls(rows, factor.dual(np.eye(len(factor.rows))), subset, gain)
+    def of(cls, varies: np.ndarray) -> ColumnSubset:
+        """Chosen at random among the columns that `varies` (p,) marks."""
+        used = np.flatnonzero(varies) if varies.any() else np.arange(len(varies))[:1]
+        columns = np.sort(np.random.default_rng(0).permutation(used)[:SUBSET_COLUMNS])
+        return cls(columns, float(np.sqrt(max(len(used) / SUBSET_COLUMNS, 1))))
 
-    @property
-    def width(self) -> int:
-        return self.mix.shape[1] + len(self.subset)
+    def narrowed(self, vectors: np.ndarray, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """Rows F (k, p) narrowed, from their `scores` FZᵀ (k, r) and `values` (k, c) in the subset.
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        inside = values @ self.rows.T @ self.mix
-        outside = values[:, self.subset] - inside @ self.mix.T @ self.rows[:, self.subset]
-        return np.hstack([inside, self.gain * outside])
-
-
-@dataclass(frozen=True)
-class Narrowing:
-    """Turns prepared rows of [X Y] into narrowed X, narrowed Y and their rows of U."""
-
-    x: _NarrowedSide
-    y: _NarrowedSide
-    vectors: np.ndarray
-
-    @classmethod
-    def of(cls, compressed: CompressedRows, p: int) -> Narrowing:
-        assert compressed.vectors is not None
-        x, y = map(_NarrowedSide.of, np.hsplit(compressed.rows, [p]))
-        return cls(x, y, compressed.vectors)
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        x, y = np.hsplit(rows, [self.x.rows.shape[1]])
-        return np.hstack([self.x(x), self.y(y), rows @ self.vectors.T])
-
-    def compressed(self) -> CompressedRows:
-        """The compressed rows of the narrowed data. Its last columns are U, with UᵀU = I."""
-        count, width = len(self.vectors), self.x.width + self.y.width
-        rows = np.hstack([self.x(self.x.rows), self.y(self.y.rows), np.eye(count)])
-        return CompressedRows(rows, np.eye(count, width + count, width))
+        `vectors` is Z (r, p). With M such that the columns of ZᵀM are an orthonormal basis, the
+        result is the coordinates C = FZᵀM, followed by the subset of √(p/c)·(F − CMᵀZ).
+        """
+        if self.gain == 1:
+            return values
+        gram = vectors @ vectors.T
+        scales = ratio(1, np.sqrt(gram.diagonal()))
+        squares, mix = np.linalg.eigh(gram * np.outer(scales, scales))
+        kept = squares > _MIN_EIGENVALUE
+        mix = scales[:, None] * mix[:, kept] / np.sqrt(squares[kept])
+        inside = scores @ mix
+        outside = values - inside @ (mix.T @ vectors[:, self.columns])
+        outside *= self.gain
+        return np.hstack([inside, outside])

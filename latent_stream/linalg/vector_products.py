@@ -48,15 +48,22 @@ class PanelledTile:
             panel = buffer[start : start + height * values.shape[1]].reshape(height, -1)
             self._panels.append((columns, values, panel))
 
-    def scores(self, test_vectors: np.ndarray, fill: Fill | None = None) -> np.ndarray:
+    def scores(
+        self,
+        test_vectors: np.ndarray,
+        fill: Fill | None = None,
+        measure: Callable[[slice, np.ndarray], None] | None = None,
+    ) -> np.ndarray:
         """Tᵀ = VAᵀ (b, height).
 
-        A `fill` given here replaces the tile's own for this call. It must write the same values,
-        and can gather statistics of each panel while that is in the cache.
+        A `fill` given here replaces the tile's own for this call. It must write the same values.
+        `measure(columns, panel)` can gather statistics of each panel while that is in the cache.
         """
         scores = np.zeros((self._height, len(test_vectors)))
         for columns, values, panel in self._panels:
             (fill or self._fill)(columns, values, panel)
+            if measure:
+                measure(columns, panel)
             product = tall_product if len(panel) > panel.shape[1] else wide_product
             scores += product(panel, test_vectors[:, columns].T)
         return scores.T.copy()

@@ -20,7 +20,7 @@ from latent_stream.model.samples import CLASS_VERDICTS, SAMPLE_LIMITS, Column, S
 from latent_stream.model.score_series import TimeOrder
 from latent_stream.model.stacker import Stacker
 from latent_stream.solvers.problem import Subset
-from latent_stream.solvers.row_sample import NarrowRows, RowSample, RowSampler, is_scattered
+from latent_stream.solvers.row_sample import RowSample, RowSampler, is_scattered
 
 MAX_DISTANCES = 2**17
 """The most training samples whose T² and Q set the limits. Thirteen lie over a 99.99% limit."""
@@ -69,7 +69,6 @@ class Scoring(Reduction[Scored]):
     """Whether, without a `target`, the summary keeps the variables."""
     sampler: RowSampler | None = None
     """Chooses the rows that the summary keeps for held-out limits."""
-    narrow: NarrowRows | None = field(default=None, compare=False)
     order: TimeOrder | None = None
     """Chooses the rows of `Scored.series`."""
     label = "scores"
@@ -124,7 +123,7 @@ class Scoring(Reduction[Scored]):
             scores = values["scores"][kept]
             summary.series.append(np.column_stack([block.rows[kept], weights, scores]))
         if self.sampler:
-            summary.sample += self.sampler.take(block, subset.tiles, self.narrow)
+            summary.sample += self.sampler.take(block, subset.tiles)
 
     def merge(self, first: Scored, second: Scored) -> Scored:
         return Scored(

@@ -23,7 +23,7 @@ from latent_stream.matrix.data_matrix import FOLD, WEIGHT, Block, Tile
 from latent_stream.methods.base import Method
 from latent_stream.preprocessing.steps import Step, preprocess
 from latent_stream.solvers.plan import Plan
-from latent_stream.solvers.row_sample import DualRows, RowSample, RowSampler
+from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, RowSampler
 from latent_stream.solvers.shape import Shape
 
 REST = -1
@@ -62,9 +62,15 @@ class Problem:
         return subset.held_out is None and self.config.holds_samples_out
 
     @property
+    def sampler_of_whole_rows(self) -> RowSampler | None:
+        """The plan's sampler, unless the solver narrows the rows that it chooses."""
+        sampler = self.plan.sampler
+        return sampler if sampler and not sampler.narrowed_width else None
+
+    @property
     def sampler_in_fit(self) -> RowSampler | None:
         """What the solver's first pass keeps for the limits. If a scoring pass follows, it does."""
-        sampler = self.plan.sampler
+        sampler = self.sampler_of_whole_rows
         return sampler if sampler and sampler.suffices and not self.config.output.scores else None
 
     def class_factors(self, held_out: int | None) -> tuple[float, ...] | None:
@@ -179,7 +185,7 @@ class Fit:
     """Whether it lacks rows with gaps that did not fit in memory, and so is only a start."""
     has_exact_rows: bool = True
     """False where the rows had the data's cross-products only along the model's directions."""
-    rows: CompressedRows | DualRows | None = None
+    rows: CompressedRows | DualRows | NarrowedRows | None = None
     """The rows that the model was fitted to, if held-out limits will need them."""
     sample: RowSample = field(default_factory=RowSample)
     """The rows that the solver's own pass has kept for those limits."""

@@ -11,8 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from latent_stream.inputs.prepared import Prepared
-from latent_stream.linalg.narrowing import Narrowing
+from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.matrix.data_matrix import Block, Tile
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -22,9 +21,9 @@ _MOST_RUNS, _LEAST_RUN, _RUN_ROWS = 8, 64, 2048
 long runs outlast an autocorrelation, and several runs see several parts of the record."""
 _ENOUGH_SCATTERED = 512
 """Fewer scattered rows are too few to place a 99% limit among."""
-_NARROWED_RUN, _NARROWED_ROWS, _NARROWED_CELLS = 256, 1024, 5 * 10**7
-"""The longest run of narrowed rows, and the most of those rows. Narrowing a row costs as much as
-four passes over it, so past 50 million cells it is done for at most a quarter of the rows."""
+_NARROWED_RUN, _NARROWED_RUN_ROWS, _NARROWED_SCATTERED = 256, 1024, 2048
+"""Of narrowed rows: the longest run, the most rows in runs, and the most scattered rows, of which
+20 pass a 99% limit. These are rules of thumb, and a row takes about 10 kB."""
 
 
 def is_scattered(numbers: np.ndarray, share: float) -> np.ndarray:
@@ -92,27 +91,32 @@ class RowSampler:
             n, int((size - in_runs) / labelled), count, in_runs // count, 0, labelled, places
         )
 
-    @classmethod
-    def narrowed(
-        cls, n: int, width: int, narrowed_width: int, places: np.ndarray | None = None
-    ) -> RowSampler:
-        """Only runs, each of at most a tenth of the rows, for data too wide to sample as it is."""
-        size = min(n, _NARROWED_ROWS, max(n // 4, _NARROWED_CELLS // width))
-        length = min(max(n // 10, 1), _NARROWED_RUN)
-        return cls(n, 0, max(size // length, 1), length, narrowed_width, places=places)
+    def narrowed(self, width: int, *, scattered: bool) -> RowSampler:
+        """For data too wide to sample as it is. A run has at most a tenth of the rows.
+
+        `scattered` rows are needed only if no scoring pass gives the T² and Q of all rows.
+        """
+        length = min(max(self.n // 10, 1), _NARROWED_RUN)
+        return replace(
+            self,
+            n_scattered=min(self.n, int(_NARROWED_SCATTERED / self.labelled)) * scattered,
+            n_runs=max(min(self.n, _NARROWED_RUN_ROWS) // length, 1),
+            run_length=length,
+            narrowed_width=width,
+        )
 
     @property
     def size(self) -> int:
-        return round(self.n_scattered * self.labelled) + self.n_runs * self.run_length
+        return min(round(self.n_scattered * self.labelled) + self.n_runs * self.run_length, self.n)
 
     @property
     def holds_all(self) -> bool:
-        return self.n_scattered == self.n
+        return self.n_scattered == self.n and not self.narrowed_width
 
     @property
     def suffices(self) -> bool:
         """Whether the sample gives the limits without the scores of the other rows."""
-        return self.holds_all or self.n_scattered * self.labelled >= _ENOUGH_SCATTERED
+        return self.n_scattered == self.n or self.n_scattered * self.labelled >= _ENOUGH_SCATTERED
 
     @property
     def share(self) -> float:
@@ -127,17 +131,15 @@ class RowSampler:
         inside = (place >= 0) & (place < self.run_length) & (run < self.n_runs)
         return np.where(inside, run, -1), place
 
-    def take(
-        self,
-        block: Block,
-        tiles: Callable[[Block, np.ndarray], Iterator[Tile]],
-        narrow: Callable[[Tile], Tile] | None = None,
-    ) -> RowSample:
+    def chooses(self, numbers: np.ndarray) -> np.ndarray:
+        """Which of these row numbers are in the sample."""
+        return is_scattered(numbers, self.share) | (self._runs(numbers)[0] >= 0)
+
+    def take(self, block: Block, tiles: Callable[[Block, np.ndarray], Iterator[Tile]]) -> RowSample:
         """Copies of a block's sampled rows. `tiles` gives the training rows among some of them."""
-        chosen = is_scattered(block.rows, self.share) | (self._runs(block.rows)[0] >= 0)
-        copies = []
+        chosen, copies = self.chooses(block.rows), []
         for tile in tiles(block, chosen) if chosen.any() else ():
-            own = narrow(tile) if narrow else replace(tile, x=tile.x.copy(), y=tile.y.copy())
+            own = replace(tile, x=tile.x.copy(), y=tile.y.copy())
             extras = {name: values.copy() for name, values in own.extras.items()}
             copies.append(replace(own, at=block.rows[own.at].copy(), extras=extras, mask=None))
         return RowSample(copies, len(block.rows))
@@ -158,17 +160,32 @@ class RowSampler:
 
 
 @dataclass(frozen=True)
-class NarrowRows:
-    """Narrows the complete rows of a tile, which then has all of their columns in `x`."""
+class NarrowedRows:
+    """k sampled rows of prepared [X Y] and a solver's compressed rows, in the same few columns.
 
-    prepared: Prepared
-    narrowing: Narrowing
+    The first p columns stand for X, the next m for Y, and the others hold U.
+    """
 
-    def __call__(self, tile: Tile) -> Tile:
-        rows = self.prepared.unweighted_rows(np.hstack([tile.x, tile.y]))
-        is_complete = np.isfinite(rows.sum(1))
-        narrowed = self.narrowing(rows)[is_complete]
-        return replace(tile.part(is_complete), x=narrowed, y=narrowed[:, :0], filled=None)
+    compressed: CompressedRows
+    p: int
+    m: int
+    rows: np.ndarray
+    """The sampled rows, without the sample weights."""
+    numbers: np.ndarray
+    weights: np.ndarray
+    squares: np.ndarray
+    """(k,): the squared length of each row of X, before it was narrowed."""
+    is_filled: np.ndarray
+    """(k,): whether a row had gaps that a step has filled."""
+
+    def lost_squares(self) -> np.ndarray:
+        """(k,): how much of its squared length, and so of its Q, each row lost in narrowing.
+
+        A difference under 1e-10 of the squared length may be rounding, and counts as 0.
+        """
+        x = self.rows[:, : self.p]
+        lost = self.squares - np.vecdot(x, x)
+        return np.where(np.abs(lost) > 1e-10 * self.squares, lost, 0)
 
 
 @dataclass(frozen=True)

@@ -75,9 +75,8 @@ def test_a_tight_budget_gives_up_other_room_before_it_copies(plan, tmp_path, mem
     store = empty_store(tmp_path / "x.zarr", (2_000, 200_000), (40, 200_000))
     found = plan(store, memory, "classical")
     assert (found["threads"], found["scratch_bytes"]) == (2, 0)
-    # Held-out limits need the scores of data this wide, and with one more pass a copy may pay.
     held_out = plan(store, memory)
-    assert (held_out["threads"], held_out["passes"]) == (2, found["passes"] + 1)
+    assert (held_out["threads"], held_out["passes"]) == (2, found["passes"])
 
 
 def test_memory_does_not_follow_the_samples(plan, tmp_path):

@@ -109,6 +109,41 @@ def test_wide_streamed_data_is_held_out_in_narrowed_runs(estimator, tune):
     assert abs(stream - gram) < 0.25 * (gram - classical)
 
 
+@pytest.mark.parametrize(
+    ("method", "m", "noise", "settings"),
+    [
+        ("pca", 0, 1, {}),
+        ("pca", 0, 1e-3, {}),
+        ("pca", 0, 0, {}),
+        ("pls", 2, 1, {}),
+        ("pcr", 2, 1, {"validation": {"folds": 3}}),
+        ("mca", 1100, 1, {}),
+    ],
+)
+def test_narrowed_rows_give_the_limits_of_a_scoring_pass(
+    tmp_path, tune, method, m, noise, settings
+):
+    """The rows are weighted, and the 200 masked columns leave more than a narrowed row keeps."""
+    tune(block_bytes=200_000, sample_cells=2**12)
+    rng = np.random.default_rng(0)
+    x = planted(150, 1500, noise=noise)
+    x[:, :200] = np.nan
+    y = x[:, -4:] @ rng.standard_normal((4, m)) + rng.standard_normal((150, m))
+    data = xr.Dataset({"x": (("sample", "f"), x), "w": ("sample", rng.uniform(1, 3, 150))})
+    source = save(data.assign(y=(("sample", "r"), y)) if m else data, tmp_path / "x")
+    settings = settings | ({"y": {"variables": "y"}} if m else {})
+    settings |= {"x": {"variables": "x", "sample_weights": "w"}}
+    settings |= {"model": {"method": method, "n_components": 4, "solver": "stream"}}
+    settings["x"]["store"] = source
+    scored, bare = (
+        latent_stream.fit(settings | {"output": {"store": f"{source}{scores}", "scores": scores}})
+        for scores in (True, False)
+    )
+    assert header(bare)["passes"] == header(scored)["passes"] - 1
+    names = [*LIMITS, *(["n_effective"] if method == "pca" else [])]
+    xr.testing.assert_allclose(bare[names], scored[names], rtol=2e-3, atol=0)
+
+
 def test_a_climatology_and_a_trend_are_learned_again(solver):
     time, found = pd.date_range("2000-01", periods=360, freq="MS"), []
     for seed in range(8):

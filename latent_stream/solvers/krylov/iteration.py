@@ -19,7 +19,9 @@ from latent_stream.linalg.vector_products import VectorProducts
 from latent_stream.methods.base import Directions, PartialRows
 from latent_stream.solvers.krylov.convergence import TOLERANCE, Convergence, Residuals
 from latent_stream.solvers.krylov.products import Centre, Products
+from latent_stream.solvers.krylov.sampled_rows import SampledRows
 from latent_stream.solvers.krylov.start_vectors import (
+    needs_q_vectors,
     q_vectors,
     random_vectors,
     response_vectors,
@@ -45,6 +47,8 @@ class Iteration:
     generator: np.random.Generator
     convergence: Convergence
     krylov: KrylovBasis
+    sampled: SampledRows | None
+    """Follows a sample of the rows, where held-out limits need narrowed ones."""
     width: int = 0
     """Test vectors in each pass; 0 where the model's own directions are all that is tested."""
     earlier: np.ndarray | None = None
@@ -56,13 +60,17 @@ class Iteration:
     factor of 1,000 loses three digits, which leaves 13 for a tolerance that needs 10."""
 
     def absorb(
-        self, test_vectors: np.ndarray, answer: VectorProducts, lengths: np.ndarray | float = 0
+        self,
+        test_vectors: np.ndarray,
+        answer: VectorProducts,
+        lengths: np.ndarray | float = 0,
+        sampled: np.ndarray | None = None,
     ) -> np.ndarray:
         """Add a pass's products to the basis. Returns the share of each score that it lacks."""
         answer.products *= self.prepared.factor
         rounding = self._term_size(test_vectors)
         floors = np.where(rounding > 0, NEGLIGIBLE * np.maximum(rounding, lengths), np.inf)
-        return self.krylov.extend(test_vectors, answer, floors)
+        return self.krylov.extend(test_vectors, answer, floors, sampled)
 
     def run(
         self, centre: Centre, *, as_initial_guess: bool, began_at_random: bool
@@ -235,11 +243,17 @@ class Iteration:
         """Multiply the data by the vectors, extend the basis, and record the residuals."""
         count, prepared = len(test_vectors), self.prepared
         is_main = centre.subset.held_out is None
-        if with_q_moments and is_main and not self.problem.config.output.scores:
+        if with_q_moments and is_main and needs_q_vectors(self.problem.config):
             test_vectors = np.vstack([test_vectors, q_vectors(self.problem.shape, self.generator)])
-        answer: VectorProducts = yield Products(
-            centre, np.multiply(test_vectors, prepared.factor, order="F")
+        answer, records = yield Products(
+            centre,
+            np.multiply(test_vectors, prepared.factor, order="F"),
+            self.sampled.recording(self.krylov) if self.sampled else None,
         )
+        sampled = None
+        if self.sampled and records:
+            sampled = self.sampled.scores(test_vectors, records, self.krylov)
+        del records
         if len(test_vectors) > count:
             self.q_products = (
                 test_vectors[count:].astype(np.float32),
@@ -248,7 +262,7 @@ class Iteration:
         answer = answer[:count]
         own, scales = len(tested), np.pad(lengths[tested], (0, count - len(tested)))
         before = len(self.krylov)
-        missed = self.absorb(test_vectors[:count], answer, scales)
+        missed = self.absorb(test_vectors[:count], answer, scales, sampled)
         squares, products = answer.squares.diagonal()[:own], answer.products[:own, : prepared.p]
         measured = np.zeros((3, len(lengths)))
         measured[:, tested] = (

@@ -13,6 +13,7 @@ from latent_stream.linalg.centring import CompleteRows
 from latent_stream.linalg.vector_products import PanelledTile, VectorProducts
 from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, Tile, vector_product_rows
 from latent_stream.preprocessing.steps import Baseline, before_baselines, final_baselines
+from latent_stream.solvers.krylov.sampled_rows import Record, Recording
 from latent_stream.solvers.problem import Subset, weights_of
 from latent_stream.solvers.screening import Screened
 from latent_stream.solvers.shared_by_folds import SharedByFolds
@@ -85,38 +86,57 @@ class Centre:
                 yield screened, rows
 
 
+Answer = tuple[VectorProducts, list[Record]]
+
+
 @dataclass(frozen=True)
-class Products(SharedByFolds[VectorProducts]):
+class Products(SharedByFolds[Answer]):
     """VAᵀA for test vectors V, where A is the centred complete rows of [X Y]."""
 
     centre: Centre
     test_vectors: np.ndarray
+    recording: Recording | None = None
+    """What to keep of some of the rows, if anything."""
     label = "products"
 
-    def start(self, matrix: DataMatrix) -> VectorProducts:
-        return VectorProducts.zeros(*self.test_vectors.shape)
+    def start(self, matrix: DataMatrix) -> Answer:
+        return VectorProducts.zeros(*self.test_vectors.shape), []
 
-    def add(self, summary: VectorProducts, block: Block) -> VectorProducts:
-        for _, rows in self.centre.screened(block, len(self.test_vectors)):
+    def add(self, summary: Answer, block: Block) -> Answer:
+        products, records = summary
+        for screened, rows in self.centre.screened(block, len(self.test_vectors)):
             panels = self.centre.panels(rows)
-            panels.add_products(summary, panels.scores(self.test_vectors))
+            if self.recording:
+                tile = screened.complete
+                scores = self.recording.scores(tile, panels, self.test_vectors, records)
+            else:
+                scores = panels.scores(self.test_vectors)
+            panels.add_products(products, scores)
         return summary
 
-    def merge(self, first: VectorProducts, second: VectorProducts) -> VectorProducts:
-        return first.merge(second)
+    def merge(self, first: Answer, second: Answer) -> Answer:
+        return first[0].merge(second[0]), first[1] + second[1]
 
     def can_share(self, parts: list[Products]) -> bool:
         return all(parts[-1].centre.serves(part.centre) for part in parts)
 
-    def shared(self, parts: list[Products]) -> Passes[list[VectorProducts]]:
-        """The folds' test vectors are multiplied together, so that they share the centring."""
-        centre = parts[-1].centre
+    def shared(self, parts: list[Products]) -> Passes[list[Answer]]:
+        """The folds' test vectors are multiplied together, so that they share the centring.
+
+        The model of all samples comes first, and centres rows of its own if it records some.
+        """
+        centre, alone = parts[-1].centre, [self] if self.recording else []
+        parts = parts[len(alone) :]
         size = max(_MAX_SHARED_VECTORS // max(len(part.test_vectors) for part in parts), 1)
         groups = [_share(centre, parts[i : i + size]) for i in range(0, len(parts), size)]
-        return list(itertools.chain(*(yield from together(groups))))
+        return list(itertools.chain(*(yield from together([*map(_unshared, alone), *groups]))))
 
 
-def _share(centre: Centre, parts: list[Products]) -> Passes[list[VectorProducts]]:
+def _unshared(part: Products) -> Passes[list[Answer]]:
+    return [(yield part)]
+
+
+def _share(centre: Centre, parts: list[Products]) -> Passes[list[Answer]]:
     """One pass for several folds' products.
 
     A fold's own rows are A − DS, with A the rows centred in common, D their `terms` and S its
@@ -133,7 +153,7 @@ def _share(centre: Centre, parts: list[Products]) -> Passes[list[VectorProducts]
     spans = [slice(*ends) for ends in itertools.pairwise(np.cumsum([0, *counts]))]
     for part, span in zip(parts, spans, strict=True):
         answer.products[span] -= sums[span] @ centre.shifts(part.centre)
-    return [answer[span] for span in spans]
+    return [(answer[span], []) for span in spans]
 
 
 _Shared = tuple[VectorProducts, np.ndarray]

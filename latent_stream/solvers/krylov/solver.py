@@ -21,7 +21,8 @@ from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offer
 from latent_stream.solvers.krylov.convergence import Convergence
 from latent_stream.solvers.krylov.iteration import Iteration
 from latent_stream.solvers.krylov.products import Centre
-from latent_stream.solvers.krylov.start_vectors import Q_VECTORS, first_vectors
+from latent_stream.solvers.krylov.sampled_rows import SampledRows
+from latent_stream.solvers.krylov.start_vectors import Q_VECTORS, first_vectors, needs_q_vectors
 from latent_stream.solvers.problem import REST, Fit, Problem, Subset
 from latent_stream.solvers.row_moments import RowMoments, summarise_rows
 from latent_stream.solvers.row_sample import RowSample, RowSampler
@@ -35,23 +36,31 @@ class StreamSolver(Solver):
         d, fits, search = shape.p + shape.m, shape.folds + 1, shape.search
         rounds, at_once = count_rounds(shape, batch), min(batch + 1, fits)
         widest = min(basis // 3, shape.rank + 10) if shape.is_fraction else search.width
-        vectors = widest + (0 if shape.config.output.scores else Q_VECTORS)
+        vectors = widest + Q_VECTORS * needs_q_vectors(shape.config)
         least, most = (shape.tile_bytes(vector_product_rows(d), copies) for copies in (0.75, 2.5))
         tile = max(least, min(most, 12 * KEPT_CELLS))
         per_cell = 4 * search.vectors_per_pass / FLOPS + 3 / SWEEP_RATE
+        narrowed = self._narrowed_bytes(shape, basis)
         return Needs(
             per_thread=at_once * 8 * d * (vectors + 6) + tile,
-            resident=at_once * 8 * d * (2 * basis + vectors * (2 if shape.folds else 1) + 12),
+            resident=at_once * 8 * d * (2 * basis + vectors * (2 if shape.folds else 1) + 12)
+            + narrowed * shape.config.output.scores,  # otherwise the planner adds them
             solve=8 * d * (at_once * (2 * basis + 2 * vectors + 12) + 2 * basis + 2 * vectors)
-            + 8 * 4 * min(basis, shape.n, d) ** 2,
+            + 8 * 4 * min(basis, shape.n, d) ** 2
+            + 2 * narrowed,
             passes={ROWS: rounds * (search.passes + bool(shape.folds))},
             work=fits * search.passes * shape.n * d * per_cell,
             solves=fits * search.passes,
             solve_seconds=d * search.passes * search.vectors_per_pass * 12 / SWEEP_RATE + 2e-3,
             rounds=rounds,
             idle_at_first=at_once * 8 * d * 2 * basis,
-            kept=8 * d * 2 * basis,
+            kept=0 if narrowed else 8 * d * 2 * basis,
         )
+
+    def _narrowed_bytes(self, shape: Shape, basis: int) -> int:
+        """The memory of the narrowed rows, if the limits need any."""
+        sampler = self.sampler(shape, basis)
+        return 8 * sampler.size * sampler.narrowed_width * shape.config.holds_samples_out
 
     def basis_sizes(self, shape: Shape) -> Sequence[int]:
         """A restart keeps two blocks of directions, and needs room for a third."""
@@ -59,16 +68,14 @@ class StreamSolver(Solver):
         multiples = (64, 16, 8, 4, 2, 1.5, 1) if shape.is_fraction else (4, 2, 1.5, 1)
         return [int(least * multiple) for multiple in multiples]
 
-    def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
+    def sampler(self, shape: Shape, basis: int) -> RowSampler:
         """Where few whole rows fit the sample, it holds narrowed ones."""
         whole = shape.sampler(shape.sample_rows)
         width = sum(min(side, SUBSET_COLUMNS + basis) for side in (shape.p, shape.m))
         width += basis + shape.search.held_responses
-        return (
-            whole
-            if whole.suffices
-            else RowSampler.narrowed(shape.n, shape.p + shape.m, width, shape.places_by_group)
-        )
+        if whole.suffices:
+            return whole
+        return whole.narrowed(width, scattered=not shape.config.output.scores)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """Its number of passes is only a guess."""
@@ -89,8 +96,11 @@ class StreamSolver(Solver):
         is_guess = with_gaps and not summary.holds_all_gaps
         incomplete = prepared.rows(*summary.other_rows()) if with_gaps else vectors[:0].copy()
         basis = KrylovBasis(vectors.shape[1], problem.plan.basis + search.held_responses)
+        is_kept, sampler = problem.keeps_rows(subset) and not with_gaps, problem.plan.sampler
+        is_narrowed = is_kept and sampler is not None and sampler.narrowed_width > 0
+        sampled = SampledRows(sampler, prepared) if sampler and is_narrowed else None
         iteration = Iteration(
-            problem, prepared, incomplete, generator, Convergence(search, prepared), basis
+            problem, prepared, incomplete, generator, Convergence(search, prepared), basis, sampled
         )
         vectors *= ratio(1, prepared.factor)
         iteration.absorb(vectors, summary.moments.product)
@@ -103,8 +113,8 @@ class StreamSolver(Solver):
         )
         problem.check_count(len(model))
         q_moments = iteration.q_moments(model)
-        is_kept = problem.keeps_rows(subset) and not with_gaps
-        rows = CompressedRows(basis.rows, basis.basis) if is_kept else None
+        whole = CompressedRows(basis.rows, basis.basis) if is_kept else None
+        rows = sampled.narrowed(basis) if sampled else whole
         return Fit("stream", prepared, model, q_moments, is_guess, False, rows, sample)
 
 

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from latent_stream.config import Config
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.errors import InputError
 from latent_stream.linalg.decompositions import Goal
@@ -76,6 +77,11 @@ def random_vectors(shape: Shape, count: int, generator: np.random.Generator) -> 
     on_y[1::2] = shape.search.is_two_sided
     test_vectors[on_y, : shape.p] = test_vectors[~on_y, shape.p :] = 0
     return test_vectors
+
+
+def needs_q_vectors(config: Config) -> bool:
+    """Whether the classical Q limit is wanted without a scoring pass."""
+    return config.limits.method == "classical" and not config.output.scores
 
 
 def q_vectors(shape: Shape, generator: np.random.Generator) -> np.ndarray:

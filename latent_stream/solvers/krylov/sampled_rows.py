@@ -1,0 +1,156 @@
+"""What the passes record of a sample of wide rows, so that held-out limits need no pass.
+
+Every pass keeps the sampled rows' scores, which the Krylov basis turns into their rows of U. One
+pass also keeps their lengths and a subset of their columns. `linalg.narrowing` does the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from latent_stream.inputs.prepared import Prepared
+from latent_stream.linalg.held_out import CompressedRows
+from latent_stream.linalg.krylov_basis import KrylovBasis
+from latent_stream.linalg.narrowing import ColumnSubset
+from latent_stream.linalg.small_products import wide_product
+from latent_stream.linalg.vector_products import PanelledTile
+from latent_stream.matrix.data_matrix import ROW, Tile
+from latent_stream.solvers.problem import weights_of
+from latent_stream.solvers.row_sample import NarrowedRows, RowSampler
+
+
+@dataclass(frozen=True)
+class Record:
+    """What one pass has kept of k sampled rows, which are centred and root-weighted."""
+
+    numbers: np.ndarray
+    weights: np.ndarray
+    is_filled: np.ndarray
+    """(k,): whether a row had gaps that a step has filled."""
+    scores: np.ndarray
+    """(k, 2, b): the parts of each score that come from X and from Y."""
+    values: np.ndarray
+    """(k, c): the rows on a subset of the columns, before scaling."""
+    squares: np.ndarray
+    """(k,): the squared length of each row of prepared X."""
+
+    @classmethod
+    def joined(cls, records: Sequence[Record]) -> Record:
+        """All the rows, in the order of the data."""
+        order = np.argsort(np.concatenate([record.numbers for record in records]))
+        parts = ([getattr(record, field.name) for record in records] for field in fields(cls))
+        return cls(*(np.concatenate(part)[order] for part in parts))
+
+
+@dataclass(frozen=True)
+class Recording:
+    """What a pass is to keep. Only the first such pass needs the fields after `sampler`."""
+
+    sampler: RowSampler
+    basis: np.ndarray | None = None
+    """Vectors (r, d) that were tested earlier. Their scores go in front of the pass's own."""
+    columns: np.ndarray | None = None
+    """The columns of [X Y] to keep, in ascending order."""
+    factor: np.ndarray | None = None
+    """`Prepared.factor`, with which the lengths of the rows are measured."""
+
+    def scores(
+        self, tile: Tile, panels: PanelledTile, test_vectors: np.ndarray, records: list[Record]
+    ) -> np.ndarray:
+        """Tᵀ (b, rows) of a tile of complete rows. Its sampled rows are added to `records`."""
+        chosen, p = self.sampler.chooses(tile.extras[ROW]), tile.x.shape[1]
+        if not (k := int(chosen.sum())):
+            return panels.scores(test_vectors)
+        at = slice(None) if chosen.all() else chosen
+        r, c = (0 if part is None else len(part) for part in (self.basis, self.columns))
+        own, values, squares = (
+            np.zeros((k, 2, r + len(test_vectors))),
+            np.empty((k, c)),
+            np.zeros(k),
+        )
+
+        def measure(columns: slice, panel: np.ndarray) -> None:
+            side = int(columns.start >= p)
+            if side:
+                own[:, 1, r:] += panel[at] @ test_vectors[:, columns].T
+            if self.basis is None or self.columns is None or self.factor is None:
+                return
+            rows = panel[at]
+            own[:, side, :r] += wide_product(rows, self.basis[:, columns].T)
+            kept = slice(*np.searchsorted(self.columns, [columns.start, columns.stop]))
+            values[:, kept] = rows[:, self.columns[kept] - columns.start]
+            if not side:
+                squares[:] += np.square(rows) @ self.factor[columns] ** 2
+
+        scores = panels.scores(test_vectors, measure=measure)
+        own[:, 0, r:] = scores.T[at] - own[:, 1, r:]
+        is_filled = np.zeros(k, bool) if tile.filled is None else tile.filled[at].sum(1) > 0
+        numbers, weights = tile.extras[ROW][at].copy(), weights_of(tile)[at]
+        records.append(Record(numbers, weights, is_filled, own, values, squares))
+        return scores
+
+
+class SampledRows:
+    """Asks each pass for its record of the sampled rows, and narrows them in the end."""
+
+    def __init__(self, sampler: RowSampler, prepared: Prepared) -> None:
+        self._sampler, self._prepared = sampler, prepared
+        self._subsets = [ColumnSubset.of(f > 0) for f in np.split(prepared.factor, [prepared.p])]
+        self._columns = np.append(self._subsets[0].columns, self._subsets[1].columns + prepared.p)
+        self._first: Record | None = None
+        self._last: tuple[np.ndarray, np.ndarray] | None = None
+        """The last pass's test vectors and scores. The basis drops combinations of those that have
+        next to no scores, and the model's directions may lie outside its span without them."""
+
+    def recording(self, krylov: KrylovBasis) -> Recording:
+        """What to ask of the next pass."""
+        self._last = None
+        if self._first is not None:
+            return Recording(self._sampler)
+        factor = self._prepared.factor
+        basis = np.multiply(krylov.basis, factor, order="F")
+        return Recording(self._sampler, basis, self._columns, factor)
+
+    def scores(
+        self, test_vectors: np.ndarray, records: Sequence[Record], krylov: KrylovBasis
+    ) -> np.ndarray:
+        """The scores (b, 2k) of a pass's test vectors, for `KrylovBasis.extend`.
+
+        After the first pass with a recording, the basis also gets those of its own vectors.
+        """
+        record = Record.joined(records)
+        scores = record.scores.reshape(2 * len(record.numbers), -1).T
+        if self._first is None:
+            self._first = record
+            krylov.sampled, scores = np.split(scores, [len(krylov)])
+        self._last = test_vectors, scores
+        return scores
+
+    def narrowed(self, krylov: KrylovBasis) -> NarrowedRows | None:
+        """The sampled rows and the compressed rows of the basis, in the same few columns."""
+        if (first := self._first) is None or self._last is None or not len(krylov):
+            return None
+        prepared, count = self._prepared, len(krylov)
+        vectors = np.vstack([krylov.basis, self._last[0]])
+        scores = np.vstack([krylov.sampled, self._last[1]]).T.reshape(-1, 2, len(vectors))
+        values = np.vstack([krylov.rows[:, self._columns], first.values])
+        values[count:] *= prepared.factor[self._columns]
+        sides = []
+        for i, own in enumerate(np.hsplit(values, [len(self._subsets[0].columns)])):
+            rows, basis = (np.hsplit(m, [prepared.p])[i] for m in (krylov.rows, vectors))
+            along = np.vstack([rows @ basis.T, scores[:, i]])
+            sides.append(self._subsets[i].narrowed(basis, along, own))
+        p, m = (side.shape[1] for side in sides)
+        # The last columns hold U itself, whose compressed rows are UᵀU = I.
+        narrowed = np.hstack([*sides, np.vstack([np.eye(count), scores[..., :count].sum(1)])])
+        compressed = CompressedRows(narrowed[:count].copy(), np.eye(count, p + m + count, p + m))
+        weights = first.weights * (prepared.counts.n_samples / prepared.counts.weight)
+        rows = narrowed[count:]
+        rows /= np.sqrt(weights)[:, None]
+        squares = first.squares / weights
+        return NarrowedRows(
+            compressed, p, m, rows, first.numbers, first.weights, squares, first.is_filled
+        )
