@@ -44,16 +44,17 @@ Solver = Literal["covariance", "gram", "stream"]
 METHODS: dict[Method, set[str]] = {
     "pca": {"validation", "fraction", "gaps", "rotation"},
     "pcr": {"y", "validation", "gaps", "fraction"},
-    "pls": {"y", "validation", "gaps"},
-    "plsda": {"y", "validation", "gaps", "classes"},
-    "mca": {"y", "y_field"},
-    "cca": {"y", "y_field", "n_pcs"},
+    "pls": {"y", "validation", "gaps", "permutations"},
+    "plsda": {"y", "validation", "gaps", "classes", "permutations"},
+    "mca": {"y", "y_field", "permutations"},
+    "cca": {"y", "y_field", "n_pcs", "permutations"},
 }
 """What each method takes, as `Model.takes` looks it up.
 
 - "y" and "validation" are those sections, and "rotation" and "n_pcs" those settings.
 - "fraction": `n_components` may be a fraction of the variance.
 - "gaps": scattered missing cells can be skipped.
+- "permutations": the components come from Y's link to X, which a permutation can test.
 - "classes": Y holds class labels.
 - "y_field": Y has preprocessing steps and area weights of its own, as X has.
 """
@@ -401,6 +402,42 @@ class Validation(Section):
         raise ValueError('give a count from 2, "loo", or { by = "name" }')
 
 
+class Significance(Section):
+    """Standard errors and p-values, by resampling."""
+
+    bootstrap: int = Field(
+        0, ge=0, le=100_000, description="Replicates for the standard errors, such as 200."
+    )
+    permutations: int = Field(
+        0,
+        ge=0,
+        le=100_000,
+        description="For the p-values of `pls`, `plsda`, `mca` and `cca`, such as 199.",
+    )
+    block_length: int | Literal["auto"] = Field(
+        "auto",
+        description="Consecutive samples, or groups, that are drawn together. `auto` follows "
+        "their autocorrelation, and 1 takes them as independent.",
+    )
+    groups: str = Field("auto", description="As `validation.groups`. Either sets both.")
+    seed: int = Field(0, ge=0, description="For the draws and the permutations.")
+
+    @field_validator("block_length", mode="before")
+    @classmethod
+    def _length(cls, length: Any) -> Any:
+        if length == "auto" or (type(length) is int and length >= 1):
+            return length
+        raise ValueError('give a whole number from 1, or "auto"')
+
+    @model_validator(mode="after")
+    def _asks_for_something(self) -> Self:
+        if self.bootstrap == 1:
+            raise ValueError("one replicate gives no standard error: raise bootstrap, say to 200")
+        if not (self.bootstrap or self.permutations):
+            raise ValueError("set bootstrap or permutations, or remove the section")
+        return self
+
+
 class Limits(Section):
     """Control limits."""
 
@@ -455,6 +492,7 @@ class Config(Section):
     y: Y | None = None
     model: Model = Field(default_factory=Model)
     validation: Validation | None = None
+    significance: Significance | None = None
     limits: Limits = Field(default_factory=Limits)
     compute: Compute = Field(default_factory=Compute)
     output: Output = Field(default_factory=Output)
@@ -462,12 +500,18 @@ class Config(Section):
     apply: Apply | None = None
 
     @property
+    def groups(self) -> str:
+        """What marks the replicates, for validation and for significance alike."""
+        named = (own.groups for own in (self.validation, self.significance) if own)
+        return next((name for name in named if name != "auto"), "auto")
+
+    @property
     def helper_variables(self) -> list[str]:
         """The names given for weights or fold groups, which may be variables in X's store."""
         folds = self.validation.folds if self.validation else None
         by = [folds.by] if isinstance(folds, Groups) else []
-        if self.validation and self.validation.groups not in ("auto", "none"):
-            by.append(self.validation.groups)
+        if self.groups not in ("auto", "none"):
+            by.append(self.groups)
         by += [name.partition(".")[0] for name in by]
         return [*self.x.helper_variables, *filter(None, [self.x.sample_weights]), *by]
 
@@ -506,4 +550,19 @@ class Config(Section):
                     raise ValueError(
                         f"{method} predicts Y as it is given and takes no y.{name}: remove it"
                     )
+        return self
+
+    @model_validator(mode="after")
+    def _significance_suits_model(self) -> Self:
+        if self.significance is None:
+            return self
+        if self.significance.permutations and not self.model.takes("permutations"):
+            raise ValueError(
+                f"significance.permutations is for {_methods_with('permutations')}; "
+                f"remove it for {self.model.method}"
+            )
+        if self.model.missing == "nipals":
+            raise ValueError('[significance] needs complete samples: set model.missing = "impute"')
+        if self.significance.groups not in ("auto", self.groups):
+            raise ValueError("significance.groups and validation.groups differ: set only one")
         return self

@@ -33,6 +33,15 @@ class Tuning:
     sample_rows: int = 2**14
     """The most values and rows of the data that a fit keeps for its held-out limits. More make the
     limits steadier, and take more memory and time."""
+    subspace_width: int = 128
+    """The leading directions in which resampling refits a model, besides three for each component.
+    More bring its standard errors nearer to those of a plain bootstrap, and take more time."""
+    held_cells: int = 2**22
+    held_rows: int = 2**16
+    """The most values and rows of the reduced data that resampling holds. More give the permutation
+    test of long data more power, and take more memory and time."""
+    resampling_bytes: int = 2**31
+    """The most memory that the replicates of one pass take, however much the budget has."""
     always_try_float32: bool = False
     """Whether float32 products are tried even on data too small to repay the check on them."""
     rounding_allowance: float = 1.0

@@ -21,6 +21,7 @@ def fit(
     """The result Dataset for arrays, xarray objects or stores. Keywords are the [model] keys."""
     sections = {"x": x or {}, "model": model, "compute": compute or {}, "validation": validation}
     sections["limits"] = limits or {}
+    sections["significance"] = model.pop("significance", None)
     if responses is not None or y:
         sections["y"] = y or {}
     if isinstance(data, np.ndarray):

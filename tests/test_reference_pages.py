@@ -95,7 +95,8 @@ def test_every_header_key_is_explained(tmp_path):
     source = save(xr.merge([grid(), series(grid())]), tmp_path / "in")
     model, scores, rebuilt = (str(tmp_path / name) for name in "abc")
     settings = {"method": "pls", "n_components": 2}
-    fit_store(source, model, y={"variables": "soi"}, model=settings, validation={"folds": 3})
+    resampling = {"validation": {"folds": 3}, "significance": {"permutations": 9}}
+    fit_store(source, model, y={"variables": "soi"}, model=settings, **resampling)
     run_apply(model, source, scores, y=source)
     run_reconstruct(model, rebuilt)
     written = {key for path in (model, scores, rebuilt) for key in header(load(path))}

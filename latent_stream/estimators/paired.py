@@ -40,6 +40,11 @@ class PairedModel(LatentModel):
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
         match: str = "exact",
+        seed: int = 0,
+        groups: str = "auto",
+        bootstrap: int = 0,
+        permutations: int = 0,
+        block_length: int | str = "auto",
         solver: str = "auto",
         missing: str = "impute",
         positive: Mapping[str, Any] | None = None,
@@ -71,6 +76,11 @@ class PairedModel(LatentModel):
         self.y_area_weights = y_area_weights
         self.y_preprocess = y_preprocess
         self.match = match
+        self.seed = seed
+        self.groups = groups
+        self.bootstrap = bootstrap
+        self.permutations = permutations
+        self.block_length = block_length
         self.solver = solver
         self.missing = missing
         self.positive = positive
@@ -127,6 +137,8 @@ class MCA(PairedModel):
     {x}
     {y}
     {y_field}
+    {resampling}
+    {permutations}
     {rest}
 
     Attributes
@@ -165,6 +177,8 @@ class CCA(PairedModel):
     {x}
     {y}
     {y_field}
+    {resampling}
+    {permutations}
     {rest}
 
     Attributes
@@ -208,6 +222,11 @@ class CCA(PairedModel):
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
         match: str = "exact",
+        seed: int = 0,
+        groups: str = "auto",
+        bootstrap: int = 0,
+        permutations: int = 0,
+        block_length: int | str = "auto",
         solver: str = "auto",
         missing: str = "impute",
         positive: Mapping[str, Any] | None = None,
@@ -240,6 +259,11 @@ class CCA(PairedModel):
             y_area_weights=y_area_weights,
             y_preprocess=y_preprocess,
             match=match,
+            seed=seed,
+            groups=groups,
+            bootstrap=bootstrap,
+            permutations=permutations,
+            block_length=block_length,
             solver=solver,
             missing=missing,
             positive=positive,

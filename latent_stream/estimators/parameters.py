@@ -60,17 +60,25 @@ folds : int, "loo" or dict, optional
     Cross-validate: a count, leave-one-out, or groups such as ``{"by": "time.year"}``.
 scheme : {"consecutive", "interleaved", "random"}
     How a count of folds divides the samples.
-seed : int, default 0
-    For the random scheme, and for the cells that PCA hides.
-groups : str, default "auto"
-    Replicates, which stay in one fold. "auto" finds samples that share a label, a sample id or a
-    record of y. Or the name of a variable or column that marks them, or "none".
 balance : bool, default False
     Let all classes weigh alike, in the model and in each fold, where y holds classes.
 stratify : bool, default True
     Give each fold its share of every class, where y holds classes.
 choose : {"one-sigma", "min"}, optional
     Keep the number of components that cross-validation picks, with 10 folds by default.""",
+    "{resampling}": """\
+seed : int, default 0
+    For random folds, the cells that PCA hides, the bootstrap and the permutations.
+groups : str, default "auto"
+    Replicates, which are resampled together. "auto" finds samples that share a label, a sample id
+    or a record of y. Or the name of a variable or column that marks them, or "none".
+bootstrap : int, default 0
+    Replicates for `explained_variance_se` and `loadings_se` in `result_`, such as 200.
+block_length : int or "auto"
+    Consecutive samples, or groups, drawn together. "auto" follows their autocorrelation.""",
+    "{permutations}": """\
+permutations : int, default 0
+    For each component's `p_value` in `result_`, such as 199. PCR has no such test.""",
     "{rest}": """\
 solver : {"auto", "covariance", "gram", "stream"}
     "auto" takes the cheapest that fits in `memory`. All give the same model.

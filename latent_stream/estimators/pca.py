@@ -23,6 +23,7 @@ class PCA(LatentModel):
     rotation : {"none", "varimax"}
         With varimax, `transform`, `components_` and the variances are the rotated ones.
     {validation}
+    {resampling}
     {rest}
 
     Attributes
@@ -67,6 +68,8 @@ class PCA(LatentModel):
         groups: str = "auto",
         stratify: bool = True,
         choose: str | None = None,
+        bootstrap: int = 0,
+        block_length: int | str = "auto",
         solver: str = "auto",
         missing: str = "impute",
         positive: Mapping[str, Any] | None = None,
@@ -96,6 +99,8 @@ class PCA(LatentModel):
         self.groups = groups
         self.stratify = stratify
         self.choose = choose
+        self.bootstrap = bootstrap
+        self.block_length = block_length
         self.solver = solver
         self.missing = missing
         self.positive = positive

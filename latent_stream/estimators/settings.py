@@ -17,6 +17,7 @@ _SECTIONS = {
     "match balance",
     "model": "n_components n_pcs solver missing rotation positive",
     "validation": "folds scheme seed groups stratify choose",
+    "significance": "bootstrap permutations block_length",
     "limits": "confidence limits_method",
     "compute": "memory threads scheduler",
     "output": "scores",
@@ -27,6 +28,8 @@ _KEYS = {
     for section, words in _SECTIONS.items()
     for word in words.split()
 }
+_SHARED = ("seed", "groups")
+"""The arguments of validation that significance has too."""
 
 
 def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
@@ -42,6 +45,10 @@ def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
         if (steps := side.get("preprocess")) is not None:
             steps = steps if isinstance(steps, list | tuple) else [steps]
             side["preprocess"] = [{"step": s} if isinstance(s, str) else s for s in steps]
+    significance = sections.pop("significance")
+    if significance.get("bootstrap") or significance.get("permutations"):
+        shared = {key: value for key, value in sections["validation"].items() if key in _SHARED}
+        sections["significance"] = significance | shared
     if not {"folds", "choose"} & set(sections["validation"]):
         del sections["validation"]
     if "y" not in METHODS[method]:
@@ -54,5 +61,8 @@ def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
 def arguments_of(config: Config, words: Collection[str]) -> dict[str, Any]:
     """The arguments that would fit the same model. Those about the machine are left out."""
     values = config.model_dump(exclude_none=True, exclude={"compute"})
+    if config.significance:
+        shared = {"seed": config.significance.seed} | values.get("validation", {})
+        values["validation"] = shared | {"groups": config.groups}
     found = {word: values.get(_KEYS[word][0], {}).get(_KEYS[word][1]) for word in words}
     return {word: value for word, value in found.items() if value not in (None, [], {})}

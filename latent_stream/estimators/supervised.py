@@ -46,6 +46,9 @@ class SupervisedModel(LatentModel):
         groups: str = "auto",
         stratify: bool = True,
         choose: str | None = None,
+        bootstrap: int = 0,
+        permutations: int = 0,
+        block_length: int | str = "auto",
         solver: str = "auto",
         missing: str = "impute",
         positive: Mapping[str, Any] | None = None,
@@ -82,6 +85,9 @@ class SupervisedModel(LatentModel):
         self.groups = groups
         self.stratify = stratify
         self.choose = choose
+        self.bootstrap = bootstrap
+        self.permutations = permutations
+        self.block_length = block_length
         self.solver = solver
         self.missing = missing
         self.positive = positive
@@ -170,6 +176,8 @@ class PCR(Regression):
     {x}
     {y}
     {validation}
+    {resampling}
+    {permutations}
     {rest}
 
     Attributes
@@ -201,6 +209,8 @@ class PLS(Regression):
     {x}
     {y}
     {validation}
+    {resampling}
+    {permutations}
     {rest}
 
     Attributes
@@ -234,6 +244,8 @@ class PLSDA(ClassifierMixin, SupervisedModel):
     {x}
     {y}
     {validation}
+    {resampling}
+    {permutations}
     {rest}
 
     Attributes

@@ -158,8 +158,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         if y_records and dim in y_records:
             y_records = y_records | {dim: taken(y_records[dim], chosen)}
     inputs = replace(inputs, steps=for_times(inputs.steps, inputs.matrix.over_all_months().extras))
-    grouping = config.validation.groups if config.validation else "auto"
-    groups = partial(find_groups, grouping, inputs.matrix, x, inputs.samples, y_records)
+    groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records)
     inputs = replace(inputs, groups=cache(groups))
     if config.validation is not None:
         folds = assign_folds(config.validation, inputs.matrix, x, inputs.samples, inputs.groups)

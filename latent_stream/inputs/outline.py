@@ -108,10 +108,11 @@ def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
     # Bytes per sample: weights and the steps' times are float64, and folds and classes are small
     # integers in up to three copies.
     per_sample = 8 * (config.x.sample_weights is not None) + 9 * len(inputs.steps)
-    if validation := config.validation:
+    if config.validation or config.significance:
         # Groups take an int32 for each sample, and only labels or a Y of its own can make them.
         has_labels = inputs.samples.coords or y is not x or len(inputs.samples.dims) > 1
-        is_named = isinstance(validation.folds, settings.Groups) or validation.groups != "auto"
+        folds = config.validation and config.validation.folds
+        is_named = isinstance(folds, settings.Groups) or config.groups != "auto"
         per_sample += 14 if has_labels or is_named else 5
     per_sample += 3 * POSITION_BYTES * any(side.resample for side in sides)
     per_sample += 7 * config.model.classifies

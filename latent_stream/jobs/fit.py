@@ -32,6 +32,7 @@ from latent_stream.jobs.running import (
     input_locations,
     scratch_room,
 )
+from latent_stream.jobs.significance import check_block_length, with_significance
 from latent_stream.jobs.training import Trained, train
 from latent_stream.jobs.training_scores import score
 from latent_stream.matrix.coordinates import Coordinates
@@ -110,6 +111,8 @@ def _plan(
     inputs = inputs_within_budget(config, sources.x, sources.y, before, gathers=gathers)
     if config.model.positive:  # a place that is not among the features is refused by `plan` too
         feature_at(config.model.positive, inputs.features)
+    if config.significance:
+        check_block_length(config.significance, inputs.matrix.n_samples)
     # The memory in use is measured again, now that the labels are loaded.
     resources = Resources.of(config.compute, client)
     # Without an output store, a cluster has no folder that all of its workers can reach.
@@ -175,6 +178,8 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     previous = partial(_previous_model, output) if header else None
     fitted = runner.stage("fit", lambda: train(problem, executor, previous))
     trained = runner.stage("score", lambda: score(executor, fitted, workspace.checkpoints, header))
+    if config.significance:
+        trained = runner.stage("significance", partial(with_significance, executor, trained))
     header = runner.stage(
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )
@@ -270,5 +275,7 @@ def fit_in_memory(config: Config, x: Any, y: Any = None) -> xr.Dataset:
         )
         executor = Executor(problem.inputs.matrix, problem.plan.layout, resources, Location(folder))
         trained = score(executor, train(problem, executor), None)
+        if config.significance:
+            trained = with_significance(executor, trained)
         check_not_rewritten(problem.inputs.matrix)
         return labelled_result(problem, executor, trained)

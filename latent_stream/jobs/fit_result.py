@@ -10,7 +10,7 @@ import xarray as xr
 from latent_stream.config_file import public_values
 from latent_stream.engine.executor import Executor
 from latent_stream.jobs.training import Trained
-from latent_stream.model.dataset import assemble, model_variables
+from latent_stream.model.dataset import assemble, labelled, model_variables
 from latent_stream.model.new_data import calendar_of
 from latent_stream.model.writing import new_header
 from latent_stream.solvers.problem import Problem
@@ -22,7 +22,9 @@ def labelled_result(
     """The result, without the per-sample variables that `trained.arrays` holds on disk."""
     model = trained.model
     variables = model_variables(model, trained.fit, trained.validation, trained.drift)
-    for name, values in (trained.statistics | trained.values).items():
+    for name, values in trained.statistics.items():
+        variables |= labelled(model, name, values)
+    for name, values in trained.values.items():
         variables |= model.stacker.variable(name, values)
     header = _header(problem, executor, trained, fingerprint)
     coords = model.stacker.coords(samples=problem.config.output.scores)

@@ -50,7 +50,7 @@ class Trained:
     series: ScoreSeries | None = None
     """The training scores in the order of time, if the method needs them and they are known."""
     statistics: dict[str, np.ndarray] = field(default_factory=dict)
-    """Variables of the result that follow from the scores, and are not per sample."""
+    """Variables of the result that follow from the scores or from resampling."""
     values: dict[str, np.ndarray] = field(default_factory=dict)
     """The per-sample variables, if they were gathered in memory."""
     arrays: SampleArrays | None = None

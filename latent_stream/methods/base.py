@@ -11,7 +11,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -112,6 +112,8 @@ class Method(ABC):
     has_north_error: ClassVar[bool] = False
     feels_faint_directions: ClassVar[bool] = False
     """Whether the weights depend on directions of X too faint for XXᵀ to resolve."""
+    loads_on_y_scores: ClassVar[bool] = False
+    """Whether the loadings are Xᵀu/tᵀu, with u the scores of Y, and not the regression Xᵀt/tᵀt."""
     nipals: ClassVar[type[Nipals] | None] = None
     """The iteration that skips missing cells, if there is one."""
     shortfall: ClassVar[str] = "the rest are past the numerical rank"
@@ -161,6 +163,20 @@ class Method(ABC):
     @abstractmethod
     def directions(self, rows: PartialRows, goal: Goal) -> Directions:
         """Fit the rows that the stream solver has so far, and say what it should test next."""
+
+    def depth(self, count: int) -> int:
+        """How many leading directions of X, or of Y, a model of `count` components rests on."""
+        return count
+
+    def refitting(self, model: Components, count: int) -> Self:
+        """The method that fits `count` components to resampled data, as it fitted this model."""
+        return replace(self, settings=self.settings.model_copy(update={"n_components": count}))
+
+    def compared_sides(
+        self, x: np.ndarray, y: np.ndarray, goal: Goal
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """x and y in the form whose covariance the components maximise, for a permutation test."""
+        return x, y
 
     def flops(self, k: int, p: int, m: int, count: int) -> float:
         """A rough count of the operations in `fit_complete`, by which the planner ranks solvers.

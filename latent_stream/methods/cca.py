@@ -8,6 +8,7 @@ components, fields with more cells than samples would have correlations of 1 wha
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -57,6 +58,23 @@ class Cca(Paired):
         assert isinstance(goal, CcaGoal)
         return _canonical(x, y, list(map(leading_components, (x, y), goal.sides)), goal)
 
+    def depth(self, count: int) -> int:
+        return max(int(wanted or 0) or DEFAULT_PCS for wanted in self._n_pcs)
+
+    def refitting(self, model: Components, count: int) -> Self:
+        """A variance fraction in `n_pcs` keeps the counts that it came to in the model."""
+        n_pcs = tuple(int(n) for n in paired(model).facts.values())
+        settings = self.settings.model_copy(update={"n_components": count, "n_pcs": n_pcs})
+        return replace(self, settings=settings)
+
+    def compared_sides(
+        self, x: np.ndarray, y: np.ndarray, goal: Goal
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Uₓ and Uᵧ, whose covariances are correlations."""
+        assert isinstance(goal, CcaGoal)
+        x_pcs, y_pcs = map(leading_components, (x, y), goal.sides)
+        return x @ _whitening(x_pcs), y @ _whitening(y_pcs)
+
     def search(self, count: int, m: int, *, found: int, expensive: bool) -> Search:
         planned = sum(int(wanted or 0) or DEFAULT_PCS for wanted in self._n_pcs)
         width = max(planned, found) + 2 * OVERSAMPLING
@@ -89,11 +107,16 @@ class Cca(Paired):
         ]
 
 
+def _whitening(pcs: Components) -> np.ndarray:
+    """The directions that give the principal scores at unit length."""
+    return pcs.weights / np.sqrt(pcs.score_squares)
+
+
 def _canonical(
     x: np.ndarray, y: np.ndarray, pcs: list[Components], goal: CcaGoal
 ) -> PairedComponents:
     """The canonical pairs of x (k, p) and y (k, m), within their principal components `pcs`."""
-    x_basis, y_basis = (own.weights / np.sqrt(own.score_squares) for own in pcs)
+    x_basis, y_basis = map(_whitening, pcs)
     left, correlations, right = np.linalg.svd((x @ x_basis).T @ (y @ y_basis), full_matrices=False)
     count = min(goal.count, np.count_nonzero(correlations > NEGLIGIBLE))
     weights = x_basis @ left[:, :count], y_basis @ right[:count].T

@@ -21,7 +21,7 @@ from latent_stream.methods.pca import KRYLOV_PASSES, OVERSAMPLING
 
 @dataclass(frozen=True)
 class Mca(Paired):
-    feels_faint_directions = True
+    feels_faint_directions = loads_on_y_scores = True
     shortfall = "the cross-covariance has no more"
 
     def goal(self, prepared: Prepared) -> Goal:

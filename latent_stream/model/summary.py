@@ -39,6 +39,8 @@ def summarise(result: xr.Dataset) -> dict[str, Any]:
         "explained_variance_ratio",
         "squared_covariance_fraction",
         "score_correlation",
+        "explained_variance_se",
+        "p_value",
         "component_drift",
         "t2_limit",
         "q_limit",
@@ -82,9 +84,22 @@ def headline(header: dict[str, Any]) -> list[str]:
         lines.append(
             f"Cross-validation recommends {header['recommended_n_components']} component(s)"
         )
+    if "significance" in header:
+        lines.append(resampling_line(header["significance"]))
     if header.get("n_alarms") is not None:
         lines.append(f"Alarms: {header['n_alarms']:,}")
     return lines + list(header.get("notes", []))
+
+
+def resampling_line(facts: dict[str, Any]) -> str:
+    """How the standard errors and the p-values were found, from the header's `significance`."""
+    parts = []
+    if "n_replicates" in facts:
+        parts.append("{n_replicates:,} bootstrap replicates of {n_blocks:,} blocks".format(**facts))
+    if "n_permutations" in facts:
+        kind = "cyclic shifts" if facts["cyclic"] else "permutations"
+        parts.append(f"{facts['n_permutations']:,} {kind} of {facts['n_tested']:,} samples")
+    return "; ".join(parts)
 
 
 def component_table(summary: dict[str, Any]) -> list[dict[str, Any]]:
@@ -102,6 +117,8 @@ def component_table(summary: dict[str, Any]) -> list[dict[str, Any]]:
         }
     paired = {"cov² share": "squared_covariance_fraction", "correlation": "score_correlation"}
     columns |= {title: summary[name] for title, name in paired.items() if name in summary}
+    resampled = {"variance se": "explained_variance_se", "p-value": "p_value"}
+    columns |= {title: summary[name] for title, name in resampled.items() if name in summary}
     if "component_drift" in summary:
         columns["drift°"] = summary["component_drift"]
     count = max(map(len, columns.values()), default=0)

@@ -24,6 +24,7 @@ from latent_stream.matrix.data_matrix import tile_rows
 from latent_stream.planning import result_memory
 from latent_stream.planning.fill_needs import with_fills, with_smallest_fills
 from latent_stream.planning.reading import Reading, ReadingPlanner
+from latent_stream.significance.sizes import Sizes
 from latent_stream.solvers.base import SWEEP_RATE, Needs, Solver
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.registry import SOLVERS
@@ -290,7 +291,7 @@ class _Planner:
         scores = scores or (sampler is not None and not sampler.suffices)
         # Held-out limits keep the solver's rows, and a sample from the scoring pass or the first.
         sample, refitting = result_memory.sample_bytes(shape, sampler)
-        rows = needs.kept * shape.config.holds_samples_out + sample
+        rows = needs.kept * shape.keeps_rows + sample
         results, in_fit = result_memory.result_bytes(shape) + collected, sample * (not scores)
         at_end = results + rows + max(self.publishing_bytes, refitting)
         validation = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)
@@ -302,7 +303,7 @@ class _Planner:
         kept = fits * (shape.fit_bytes // 3 + sums)
         in_scoring = max(results, 2 * shape.fit_bytes // 3 + collected + rows)
         row_passes = needs.passes.get(ROWS, 0) + needs.rounds * shape.learning_steps + scores
-        return replace(
+        needs = replace(
             needs,
             per_thread=max(needs.per_thread, (fits + 1) * sums + tiles),
             resident=max(needs.resident + in_fit, in_scoring) + kept + validation,
@@ -310,3 +311,8 @@ class _Planner:
             passes={**needs.passes, ROWS: row_passes},
             work=needs.work + scoring_seconds,
         )
+        if shape.config.significance is None:
+            return needs
+        depth, is_dual = shape.method.depth(shape.count), choice.solver.name == "gram"
+        sizes = Sizes(shape, shape.count, depth, is_dual)
+        return sizes.added_to(needs, choice.n_threads, held=collected + rows)

@@ -22,6 +22,7 @@ def result_bytes(shape: Shape) -> int:
     """The bytes of the labelled result, and the copies made on the way to it."""
     p, m = shape.p, shape.m
     of_x, of_y = shape.method.result_vectors()
+    of_x += 3 * bool(shape.config.significance and shape.config.significance.bootstrap)
     # The statistics are a fitted model without its three vectors for each component.
     statistics = 3 * (shape.fit_bytes - 8 * 3 * (p + m) * shape.count)
     cells = p * m if shape.method.predicts and p * m <= MAX_COEFFICIENTS else 0

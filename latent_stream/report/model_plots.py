@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.container import BarContainer
 from matplotlib.ticker import PercentFormatter
 
 from latent_stream.report import style
@@ -20,6 +22,8 @@ _PER_COMPONENT = {
     "rotated_patterns": ("Rotated patterns", "The same after varimax rotation."),
     "weights": ("Weights", "The directions in X that give the scores."),
 }
+_MOST_MARKED = 25
+"""More p-values than this would overlap in a plot. The table of components still has them."""
 
 
 def scree(subject: Subject) -> Iterator[Plot]:
@@ -28,7 +32,11 @@ def scree(subject: Subject) -> Iterator[Plot]:
     shares = subject["explained_variance_ratio"].values
     numbers, errors = np.arange(1, len(shares) + 1), None
     caption = "The share of the variance that each component explains."
-    if "north_error" in subject and subject["north_error"].notnull().all():
+    if "explained_variance_se" in subject:
+        relative = subject["explained_variance_se"].values / subject["explained_variance"].values
+        errors = shares * relative
+        caption += " Whiskers are ± 1 bootstrap standard error of that variance."
+    elif "north_error" in subject and subject["north_error"].notnull().all():
         errors = shares * subject["north_error"].values / subject["explained_variance"].values
         basis = "allow for autocorrelation" if "n_effective" in subject else "assume independence"
         caption += (
@@ -38,6 +46,7 @@ def scree(subject: Subject) -> Iterator[Plot]:
     figure, (each, total) = style.panels(2, 2, 2.7)
     lines = {"ecolor": style.INK, "elinewidth": 1}
     each.bar(numbers, shares, 0.7, color=style.BLUE, yerr=errors, error_kw=lines)
+    caption += mark_p_values(subject, each)
     total.plot(numbers, shares.cumsum(), "o-", color=style.BLUE, markersize=4, label="X")
     if "y_explained_variance_ratio" in subject:
         of_y = np.array([np.nanmean(row.values) for row in subject["y_explained_variance_ratio"]])
@@ -51,6 +60,17 @@ def scree(subject: Subject) -> Iterator[Plot]:
         whole_numbers(ax.xaxis)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     yield Plot("scree", "Explained variance", caption, figure)
+
+
+def mark_p_values(subject: Subject, ax: Axes) -> str:
+    """Write each component's p-value over its bar, and return a sentence for the caption."""
+    if "p_value" not in subject or subject.n_components > _MOST_MARKED:
+        return ""
+    labels = [f"{p:.2g}" for p in subject["p_value"].values]
+    bars = next(own for own in ax.containers if isinstance(own, BarContainer))
+    ax.bar_label(bars, labels, padding=2, fontsize=7, rotation=90 * (len(labels) > 8))
+    ax.set_ylim(0, 1.16 * ax.get_ylim()[1])
+    return " The numbers over the bars are the permutation test's p-values."
 
 
 def loadings(subject: Subject) -> Iterator[Plot]:

@@ -185,6 +185,8 @@ def _record(subject: Subject, source: Location | None) -> dict[str, str]:
             record[f"{role}: {name}"] = "; ".join([shape(coordinates.sizes), *about])
     if "solver" in header:
         record["Work"] = summary.headline(header)[1]
+    if "significance" in header:
+        record["Significance"] = summary.resampling_line(header["significance"])
     return record | {"Model id": header["model_id"]}
 
 

@@ -11,6 +11,7 @@ from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.report import style, thinning
 from latent_stream.report.axis import whole_numbers
 from latent_stream.report.fields import Panel, draw_side_by_side
+from latent_stream.report.model_plots import mark_p_values
 from latent_stream.report.sample_plots import binning_note, draw_series, sample_axes
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import Subject
@@ -35,6 +36,7 @@ def strength(subject: Subject) -> Iterator[Plot]:
         if name == "squared_covariance_fraction":
             ax.yaxis.set_major_formatter(PercentFormatter(1))
     caption = "These are of the training samples, where a correlation is higher than on new ones."
+    caption += mark_p_values(subject, axes[0])
     yield Plot("pair_strength", "How closely the pairs agree", caption, figure)
 
 

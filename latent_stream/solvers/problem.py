@@ -58,8 +58,8 @@ class Problem:
         return replace(self, config=self.config.model_copy(update={"model": model}))
 
     def keeps_rows(self, subset: Subset) -> bool:
-        """Whether the model of this subset will have held-out limits, which need its rows."""
-        return subset.held_out is None and self.config.holds_samples_out
+        """Whether this subset's rows are needed after the fit."""
+        return subset.held_out is None and self.shape.keeps_rows
 
     @property
     def sampler_of_whole_rows(self) -> RowSampler | None:

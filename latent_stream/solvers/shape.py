@@ -120,6 +120,11 @@ class Shape:
         return self.n * self.p >= current_tuning().expensive_cells and not self.folds
 
     @property
+    def keeps_rows(self) -> bool:
+        """Whether the solver's rows outlast the fit, for held-out limits or for resampling."""
+        return self.config.holds_samples_out or self.config.significance is not None
+
+    @property
     def sample_rows(self) -> int:
         """How many rows may be kept for held-out limits."""
         tuning = current_tuning()

@@ -1,0 +1,112 @@
+"""A p-value for each component, from pairing the rows of X with other rows of Y.
+
+Component a is tested on E and F, which the earlier components leave of X and Y. Its statistic is
+σ₁(EᵀF)²/|F|², with σ₁ the largest singular value: the strongest covariance that is left. The
+p-value is the share of the orders of F's rows, the true one among them, that reach this statistic.
+
+What was regressed out of F, such as a trend, is regressed out again after each reordering.
+Otherwise only the true order would be orthogonal to it. A component counts only if the earlier
+ones do, so each p-value is raised to the largest before it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+import numpy as np
+from scipy import linalg
+
+from latent_stream.linalg.decompositions import Goal
+from latent_stream.linalg.dual_form import leading_components
+from latent_stream.linalg.scaling import column_squares, ratio
+from latent_stream.methods.base import Method
+from latent_stream.significance.rows import PRODUCT_CELLS
+
+_Y_DIRECTIONS = 32
+"""A wide Y is cut to this many principal components, plus twice `Method.depth`. A rule of thumb:
+each adds to the time of every permutation, and faint ones add little to a covariance."""
+_LEAST_SPREAD = 0.2
+"""No season's spread is taken as less than this share of the mean, so that no noise is blown up."""
+_ROUNDING = 1e-9
+"""Relative sizes below this are taken for rounding: a residual, a term, or a gap between ties."""
+
+
+@dataclass(frozen=True)
+class PermutationTest:
+    method: Method
+    goal: Goal
+    weights: np.ndarray
+    """(n,), of the rows."""
+    terms: np.ndarray
+    """(n, k): regressors that X and Y may share without being linked, such as the seasons."""
+    spread_terms: np.ndarray
+    """(n, j): regressors with which the variance of Y may change. It is evened out first."""
+    orders: Callable[[], Iterator[np.ndarray]]
+    """Gives the same orders of the rows at each call."""
+
+    def p_values(self, x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
+        """For the first `count` components of x (n, p) and y (n, m). It is 1 past their rank."""
+        roots = np.sqrt(self.weights)[:, None]
+        x, y = (_residuals(side * roots, _basis(roots)) for side in (x, y))
+        if y.shape[1] > (width := _Y_DIRECTIONS + 2 * self.method.depth(count)):
+            y = y @ leading_components(y, Goal(width)).weights
+        x, y = self.method.compared_sides(x, y, self.goal)
+        model, p_values = self.method.fit(x, y, self.goal).first(count), np.ones(count)
+        scores = x @ model.projection
+        of_y = scores if self.method.predicts else self.method.y_scores(model, y, scores)
+        for a in range(len(model)):
+            earlier = scores[:, : a * self.method.predicts]
+            removed = _basis(np.hstack([roots, self.terms * roots, earlier]))
+            e = _residuals(x - scores[:, :a] @ model.loadings[:, :a].T, removed)
+            f = _residuals(y - of_y[:, :a] @ model.y_loadings[:, :a].T, removed)
+            if any(linalg.norm(r) <= _ROUNDING * linalg.norm(s) for r, s in ((e, x), (f, y))):
+                break
+            statistics = self._statistics(e, self._evened(f / roots), removed)
+            p_values[a] = np.mean(statistics >= statistics[0] * (1 - _ROUNDING))
+        return np.maximum.accumulate(p_values)
+
+    def _evened(self, f: np.ndarray) -> np.ndarray:
+        """Each column over its spread at that time of the year or day, relative to its mean spread.
+
+        A shift would otherwise pair X's lively season with Y's quiet one, and covary too little.
+        """
+        if not self.spread_terms.size:
+            return f
+        basis = _basis(np.hstack([np.ones((len(f), 1)), self.spread_terms]))
+        spread = ratio(basis @ (basis.T @ np.abs(f)), np.abs(f).mean(0))
+        return f / spread.clip(_LEAST_SPREAD)
+
+    def _statistics(self, e: np.ndarray, f: np.ndarray, removed: np.ndarray) -> np.ndarray:
+        """The statistic of the true order, and then of the others. `f` has no weights yet."""
+        (n, m), found = f.shape, []
+        left = np.hstack([e, removed]).T * np.sqrt(self.weights)
+        orders = chain([np.arange(n)], self.orders())
+        while batch := list(islice(orders, max(PRODUCT_CELLS // f.size, 1))):
+            moved = f[np.transpose(batch)]
+            products = (left @ moved.reshape(n, -1)).reshape(-1, len(batch), m).swapaxes(0, 1)
+            cross, lost = np.split(products, [e.shape[1]], axis=1)
+            squares = column_squares(f.T)[np.array(batch)] @ self.weights - (lost**2).sum((1, 2))
+            gram = cross.mT @ cross if m <= e.shape[1] else cross @ cross.mT
+            found.append(ratio(np.linalg.eigvalsh(gram)[:, -1], squares))
+        return np.concatenate(found)
+
+
+def without_sorting(x: np.ndarray, y: np.ndarray, *, classes: bool) -> np.ndarray:
+    """x less what it owes to the classes, or to a response by which the table is sorted.
+
+    Neighbours in such a table resemble each other because X follows Y, which is no dependence.
+    """
+    steps = np.diff(y, axis=0)
+    by = y if classes else y[:, (steps >= 0).all(0) | (steps <= 0).all(0)]
+    return _residuals(x, _basis(by)) if by.any() else x
+
+
+def _basis(terms: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span the terms, whatever their units."""
+    return linalg.orth(ratio(terms, np.abs(terms).max(0)), _ROUNDING)
+
+
+def _residuals(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    return values - basis @ (basis.T @ values)
