@@ -43,6 +43,7 @@ def apply_flow(
     y: str | list[str] | None = None,
     compute: dict[str, Any] | None = None,
     full: bool = False,
+    baseline: str = "training",
 ) -> Outcome:
     """Score the samples of the input, and add them to the log in the output.
 
@@ -53,13 +54,14 @@ def apply_flow(
         y: The true responses, for test-set errors.
         compute: Keys of the config's `[compute]` section.
         full: Start the output afresh.
+        baseline: `own` takes the climatology and trend from the input.
     """
 
     def apply() -> Outcome:
         values = {k: reveal(v) if isinstance(v, str) else v for k, v in (compute or {}).items()}
         resources = check_config({"compute": values}).compute
         stores = reveal(model), reveal(input), reveal(output)
-        return _apply(stores, y and reveal(y), resources, full)
+        return _apply(stores, y and reveal(y), resources, full, baseline)
 
     return _in_run(apply)
 
@@ -82,7 +84,7 @@ def scheduled_flow(
         if job.apply is None:
             return [fitted]
         stores = fitted.output.url, job.apply.input, job.apply.output
-        return [fitted, _apply(stores, None, job.compute, full)]
+        return [fitted, _apply(stores, None, job.compute, full, job.apply.baseline)]
 
     return _in_run(fit_then_apply)
 
@@ -112,7 +114,10 @@ def _apply(
     y: str | list[str] | None,
     compute: Compute,
     full: bool,
+    baseline: str,
 ) -> Outcome:
     return TaskRunner("apply").run(
-        lambda runner: run_apply(*stores, y=y, compute=compute, full=full, runner=runner)
+        lambda runner: run_apply(
+            *stores, y=y, compute=compute, full=full, baseline=baseline, runner=runner
+        )
     )

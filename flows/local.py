@@ -34,6 +34,7 @@ def apply_as_flow(
     y: str | list[str] | None = None,
     compute: Compute | None = None,
     full: bool = False,
+    baseline: str = "training",
 ) -> Outcome:
     """What `run_apply` does, as a flow run."""
     values = (compute or Compute()).model_dump(mode="json", exclude_none=True)
@@ -45,6 +46,7 @@ def apply_as_flow(
         y=y and conceal(y),
         compute={k: conceal(v) if isinstance(v, str) else v for k, v in values.items()},
         full=full,
+        baseline=baseline,
     )
 
 

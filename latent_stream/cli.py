@@ -123,6 +123,12 @@ def _parser() -> argparse.ArgumentParser:
     apply.add_argument(
         "--full", action="store_true", help="start the log afresh: samples not in INPUT are lost"
     )
+    apply.add_argument(
+        "--baseline",
+        choices=("training", "own"),
+        default="training",
+        help="whose climatology and trend to subtract: the training data's (default), or INPUT's",
+    )
     apply.add_argument("model", metavar="MODEL")
     apply.add_argument("input", nargs="+", metavar="INPUT", help="stores, files or globs")
     apply.add_argument("output", metavar="OUTPUT")

@@ -41,15 +41,16 @@ def fit(args: argparse.Namespace) -> int:
 def apply(args: argparse.Namespace) -> int:
     _check_output_is_given(args)
     source = args.input if len(args.input) > 1 else args.input[0]
-    paths, compute = (args.model, source, args.output), _compute(args)
+    paths = args.model, source, args.output
+    options = {"y": args.y, "compute": _compute(args), "full": args.full, "baseline": args.baseline}
     if args.prefect:
         from latent_stream.flows.local import apply_as_flow
 
-        return _finish(apply_as_flow(*paths, y=args.y, compute=compute, full=args.full), args)
+        return _finish(apply_as_flow(*paths, **options), args)
     with _importing():
         from latent_stream.jobs.apply import run_apply
 
-    return _finish(run_apply(*paths, y=args.y, compute=compute, full=args.full), args)
+    return _finish(run_apply(*paths, **options), args)
 
 
 def reconstruct(args: argparse.Namespace) -> int:

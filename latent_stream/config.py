@@ -40,6 +40,7 @@ Places = Annotated[str | list[str], BeforeValidator(_check_places)]
 _DATE = re.compile(r"\d{4}(-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01])([T ][\d:.]+)?)?)?")
 Method = Literal["pca", "pcr", "pls", "plsda", "mca", "cca"]
 Solver = Literal["covariance", "gram", "stream"]
+BaselineSource = Literal["training", "own"]
 
 METHODS: dict[Method, set[str]] = {
     "pca": {"validation", "fraction", "gaps", "rotation"},
@@ -483,6 +484,9 @@ class Apply(Section):
 
     input: Places = Field(description="The store or files to score, as in `x.store`.")
     output: Place = Field(description="Where its scores and alarms go.")
+    baseline: BaselineSource = Field(
+        "training", description="`own` takes the climatology and trend from that input."
+    )
 
 
 class Config(Section):

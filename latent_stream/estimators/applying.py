@@ -27,7 +27,8 @@ from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
 from latent_stream.matrix.field import Field
 from latent_stream.model.dataset import held_out_variables
 from latent_stream.model.fitted import Model
-from latent_stream.model.new_data import check_calendar, new_inputs
+from latent_stream.model.new_data import calendar_of, check_calendar, new_inputs
+from latent_stream.model.own_baselines import wants_own, with_own_baselines
 from latent_stream.model.samples import SAMPLE_LIMITS, Scorer
 from latent_stream.model.scoring import templates
 from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
@@ -63,18 +64,24 @@ class NewSamples:
     inputs: Inputs
     answers: Answers
     calendar: str | None
-    """That of the training samples."""
+    """That of the samples that the model's steps have learned from."""
+    has_own_baseline: bool = False
 
     @classmethod
-    def of(cls, model: Model, calendar: str | None, x: Any) -> NewSamples:
+    def of(
+        cls, model: Model, calendar: str | None, x: Any, baseline: str = "training"
+    ) -> NewSamples:
         labelled = containers.is_labelled(x)
         data = containers.openable(x) if labelled else _from_rows(model, x)
         source = open_source(data, model.stacker.samples.dims, wanted_as_x(model))
+        if own := wants_own(baseline):
+            model = _with_own_baselines(model, source)
         inputs = new_inputs(model, source)
+        calendar = calendar_of(inputs.samples) if own else calendar
         check_calendar(model, calendar, inputs.samples)
         samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
         are_its_own = not (model.config.x.resample or Season.of(model.config.x))
-        return cls(model, source, inputs, Answers(x, samples, are_its_own), calendar)
+        return cls(model, source, inputs, Answers(x, samples, are_its_own), calendar, own)
 
     def values(self, *names: str) -> dict[str, Any]:
         """The per-sample variables of these names. They are lazy if X is a store or Dask."""
@@ -110,7 +117,9 @@ class NewSamples:
         else:
             y = _as_responses(y, model.stacker.responses, samples)
         source = open_source(y, samples.dims, wanted_as_y(model, self.source))
-        return replace(self, inputs=new_inputs(model, self.source, source))
+        if self.has_own_baseline:
+            model = _with_own_baselines(model, self.source, source)
+        return replace(self, model=model, inputs=new_inputs(model, self.source, source))
 
     def r2(self, y: Any, weights: Any) -> float:
         """R², averaged over the responses that vary, in one pass and bounded memory."""
@@ -147,6 +156,10 @@ class NewSamples:
             1.0 if weights is None else pairing.sample_weights(weights, samples).ravel()
         )
         return float(counts @ (predicted == actual) / counts.sum()) if counts.any() else np.nan
+
+
+def _with_own_baselines(model: Model, x: Source, y: Source | None = None) -> Model:
+    return with_own_baselines(model, x, y, lambda sums, matrix, _: run_pass(sums, matrix, model))
 
 
 def row_dim(model: Model) -> str:

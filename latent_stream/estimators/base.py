@@ -61,7 +61,9 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         self._fitted, self.result_ = read_model(result), result
         return self
 
-    def transform(self, X: Any, n_components: int | None = None) -> Any:
+    def transform(
+        self, X: Any, n_components: int | None = None, *, baseline: str = "training"
+    ) -> Any:
         """The scores of new samples; with ``rotation="varimax"``, the rotated scores.
 
         Parameters
@@ -70,6 +72,8 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             Features are found by label, or in an array by position.
         n_components : int, optional
             Keep only the first so many.
+        baseline : {"training", "own"}
+            "own" takes the climatology and trend from X, which is read for each of them.
 
         Returns
         -------
@@ -77,7 +81,7 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             As X is, and lazy for a store or Dask. A sample that cannot be scored is NaN.
         """
         count = self._count(n_components)
-        return self._scores(self._new(X), scores_name(self._model), count)
+        return self._scores(self._new(X, baseline=baseline), scores_name(self._model), count)
 
     def _scores(self, new: NewSamples, name: str, count: int | None = None) -> Any:
         count = count or self.n_components_
@@ -108,12 +112,14 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         count, names = self._count(n_components), self.get_feature_names_out()
         return rebuild(self._model, self._calendar, X, count, names)
 
-    def monitor(self, X: Any) -> xr.Dataset | pd.DataFrame:
+    def monitor(self, X: Any, *, baseline: str = "training") -> xr.Dataset | pd.DataFrame:
         """Hotelling's T², the residual Q and the alarms of new samples, as `apply` gives them.
 
         Parameters
         ----------
         X : DataArray, Dataset, store, DataFrame or array
+        baseline : {"training", "own"}
+            "own" takes the climatology and trend from X, which is read for each of them.
 
         Returns
         -------
@@ -123,7 +129,7 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             that add most to each alarm, and is lazy where X is. PLS-DA also gives
             `unlike_any_class`.
         """
-        return self._new(X).distances()
+        return self._new(X, baseline=baseline).distances()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `result_` as Zarr, or NetCDF for a path in .nc. The commands and `load` read both.
@@ -155,11 +161,13 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             )
         return len(self._model.first(operator.index(n_components)).components)
 
-    def _new(self, X: Any, n_components: int | None = None) -> NewSamples:
+    def _new(
+        self, X: Any, n_components: int | None = None, baseline: str = "training"
+    ) -> NewSamples:
         model = self._model
         if n_components is not None:
             model = model.first(self._count(n_components))
-        return NewSamples.of(model, self._calendar, X)
+        return NewSamples.of(model, self._calendar, X, baseline)
 
     def _flat(self, name: str) -> np.ndarray:
         """A variable of the result, flat over the features, and rotated if the model is."""

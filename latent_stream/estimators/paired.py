@@ -91,20 +91,22 @@ class PairedModel(LatentModel):
         self.scheduler = scheduler
         self.scores = scores
 
-    def transform_pair(self, X: Any, y: Any) -> tuple[Any, Any]:
+    def transform_pair(self, X: Any, y: Any, *, baseline: str = "training") -> tuple[Any, Any]:
         """The scores of new samples in X, and their scores in y.
 
         Parameters
         ----------
         X, y
             As for `fit`, and paired by label. A sample with a gap in y has no y scores.
+        baseline : {"training", "own"}
+            "own" takes the climatologies and trends from X and y.
 
         Returns
         -------
         tuple
             Each as `transform` gives it.
         """
-        new = self._new(X)
+        new = self._new(X, baseline=baseline)
         return self._scores(new, "scores"), self._scores(new.with_y(y), "y_scores")
 
     @property

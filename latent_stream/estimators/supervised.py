@@ -131,7 +131,9 @@ class SupervisedModel(LatentModel):
 
 
 class Regression(MultiOutputMixin, RegressorMixin, SupervisedModel):
-    def predict(self, X: Any, n_components: int | None = None) -> Any:
+    def predict(
+        self, X: Any, n_components: int | None = None, *, baseline: str = "training"
+    ) -> Any:
         """The responses of new samples.
 
         Parameters
@@ -140,13 +142,15 @@ class Regression(MultiOutputMixin, RegressorMixin, SupervisedModel):
             Features are found by label, or in an array by position.
         n_components : int, optional
             Predict as the model with this many components would.
+        baseline : {"training", "own"}
+            "own" takes the climatology and trend from X, which is read for each of them.
 
         Returns
         -------
         DataArray, Dataset, Series, DataFrame or array
             In X's kind of container and y's shape, and lazy for a store or Dask.
         """
-        new = self._new(X, n_components)
+        new = self._new(X, n_components, baseline)
         values = new.values("predictions")["predictions"]
         return new.answers.predicted(values, self._model.stacker.responses)
 

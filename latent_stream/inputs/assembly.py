@@ -145,8 +145,6 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
-    if config.balances_classes:
-        inputs = replace(inputs, matrix=balanced(inputs.matrix))
     steps = build_steps(config, inputs.features, inputs.responses)
     steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)
@@ -157,6 +155,8 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         x, inputs = x.taking(dim, chosen), inputs.in_months(dim, chosen, keeps_others=needs_others)
         if y_records and dim in y_records:
             y_records = y_records | {dim: taken(y_records[dim], chosen)}
+    if config.balances_classes:
+        inputs = replace(inputs, matrix=balanced(inputs.matrix))
     inputs = replace(inputs, steps=for_times(inputs.steps, inputs.matrix.over_all_months().extras))
     groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records)
     inputs = replace(inputs, groups=cache(groups))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from latent_stream.config import Compute
 from latent_stream.engine.checkpoint_store import CheckpointStore
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.heap import keep_under
-from latent_stream.engine.reduction import ROWS, single
+from latent_stream.engine.reduction import ROWS, Reduction, single
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.io.opening import open_source
@@ -23,11 +24,13 @@ from latent_stream.jobs.running import (
     input_locations,
     scratch_room,
 )
+from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.matrix.selection import NoOverlapError
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import check_calendar, new_inputs
 from latent_stream.model.opening import open_model
+from latent_stream.model.own_baselines import wants_own, with_own_baselines
 from latent_stream.model.samples import Scorer
 from latent_stream.model.scoring import Scoring, row_bytes, templates
 from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
@@ -62,10 +65,13 @@ class _Opened:
     fingerprint: str | None
     """A hash of the model and the input's files, or None if the input cannot be listed."""
     old: PublishedLog | None
+    has_own_baseline: bool
 
     @property
     def model_id(self) -> str:
-        return self.model_header["model_id"]
+        """Scores from another baseline are not comparable, so that makes another model."""
+        stored = self.model_header["model_id"]
+        return digest(stored, self.model.steps) if self.has_own_baseline else stored
 
     @property
     def has_lab_values(self) -> bool:
@@ -93,10 +99,14 @@ def run_apply(
     y: str | list[str] | None = None,
     compute: Compute | None = None,
     full: bool = False,
+    baseline: str = "training",
     runner: Runner | None = None,
 ) -> Outcome:
-    """Add the samples of `source` to the log `output`. `full` discards the log first."""
-    compute, runner = compute or Compute(), runner or Runner()
+    """Add the samples of `source` to the log `output`. `full` discards the log first.
+
+    With `baseline="own"`, the climatology and the trend are learned from `source`.
+    """
+    compute, runner, own = compute or Compute(), runner or Runner(), wants_own(baseline)
 
     def attempt() -> Outcome:
         reads = input_locations(model, source, y)
@@ -105,10 +115,16 @@ def run_apply(
             cluster_client(compute) as client,
         ):
             kept = None if full else workspace.output
-            opened = runner.stage("open", lambda: _open(model, source, y, kept, compute.memory))
+            opened = runner.stage(
+                "open", lambda: _open(model, source, y, kept, compute.memory, own)
+            )
             if opened.old and opened.is_up_to_date:
                 log.info("The model and the input are unchanged, so %s is up to date.", kept)
                 return Outcome(workspace.output, opened.old.header, changed=False)
+            if own:
+                opened = runner.stage(
+                    "baseline", partial(_with_own_baselines, opened, workspace, compute, client)
+                )
             checkpoints = CheckpointStore(workspace, full)
             scored = runner.stage(
                 "score", lambda: _score(opened, checkpoints, compute, client, runner)
@@ -124,6 +140,7 @@ def _open(
     y_path: str | list[str] | None,
     output: Location | None,
     memory: int | None,
+    own: bool,
 ) -> _Opened:
     model, result = open_model(Location.parse(model_path))
     header, dims = result.attrs["latent_stream"], model.stacker.samples.dims
@@ -140,7 +157,23 @@ def _open(
     used = [(s, names if set(names) <= set(s.variables) else None) for s, names in sources if s]
     published = output and Published.find(output)
     old = PublishedLog.open(published) if published else None
-    return _Opened(model, header, x, y, input_fingerprint(header["model_id"], used), old)
+    fingerprint = input_fingerprint(header["model_id"] + "own" * own, used)
+    return _Opened(model, header, x, y, fingerprint, old, own)
+
+
+def _with_own_baselines(
+    opened: _Opened, workspace: Workspace, compute: Compute, client: Any
+) -> _Opened:
+    def run(reduction: Reduction[Any], matrix: DataMatrix, size: int) -> Any:
+        resources = Resources.of(compute, client)
+        # A thread's summary is there beside that of the earlier batches, and its own temporaries.
+        job = OnePass(matrix, matrix.width, 0, per_thread=3 * size)
+        layout = job.plan(resources, scratch_room(workspace.output))
+        scratch = workspace.scratch / "baseline"
+        return Executor(matrix, layout, resources, scratch).run(single(reduction))
+
+    y = None if opened.model.method.predicts else opened.y
+    return replace(opened, model=with_own_baselines(opened.model, opened.x, y, run))
 
 
 def _score(
@@ -150,7 +183,9 @@ def _score(
     model, model_id, workspace = opened.model, opened.model_id, checkpoints.workspace
     inputs = _inputs(opened)
     matrix, scorer = inputs.matrix, Scorer(model)
-    check_calendar(model, opened.model_header["calendar"], inputs.samples, with_y=bool(matrix.y))
+    if not opened.has_own_baseline:
+        calendar = opened.model_header["calendar"]
+        check_calendar(model, calendar, inputs.samples, with_y=bool(matrix.y))
     size = row_bytes(scorer, matrix)
     n_samples = matrix.n_samples + (opened.old.header["n_samples"] if opened.old else 0)
     job = OnePass(matrix, matrix.width, 3 * size, update_bytes(n_samples, size))

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from latent_stream.config import Variables
 from latent_stream.coords import labels
@@ -34,6 +36,7 @@ from latent_stream.model.fitted import Model
 from latent_stream.model.samples import GIVEN_WEIGHT
 from latent_stream.preprocessing.building import step_times
 from latent_stream.preprocessing.climatology import Climatology
+from latent_stream.preprocessing.detrend import Detrend
 from latent_stream.preprocessing.steps import Step, steps_of
 
 _DEGREES = r"(?:deg(?:rees?)?|°)[ _]?"
@@ -41,7 +44,18 @@ _TEMPERATURE = re.compile(rf"(?:{_DEGREES})?(kelvins?|celsius)|{_DEGREES}([KC])"
 
 
 def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -> Inputs:
-    """New data with its columns in the model's order.
+    """New data with its columns in the model's order, and its samples in the model's months."""
+    inputs, season = inputs_in_all_months(model, x_source, y_source)
+    if season:
+        inputs = inputs.in_months(*season, keeps_others=False)
+    times = times_for(model, inputs.samples, with_y=y_source is not None)
+    return replace(inputs, matrix=inputs.matrix.with_extras(times))
+
+
+def inputs_in_all_months(
+    model: Model, x_source: Source, y_source: Source | None
+) -> tuple[Inputs, tuple[str, np.ndarray] | None]:
+    """New data without the steps' times, and the `Season.positions` of the model's months.
 
     Every dimension that is not one of the model's feature dimensions counts samples.
     """
@@ -60,18 +74,14 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
         x = averaged_x(x, names, dims, model.config)
         samples = sample_coordinates(x, names, dims)
     fields = _fields(x, names, trained.features, samples)
-    steps = model.steps if y_source else steps_of(model.steps, "x")
-    extras = step_times(steps, samples) | _given_weights(model, x, samples)
-    matrix = DataMatrix(samples.sizes, fields, extras=extras)
+    matrix = DataMatrix(samples.sizes, fields, extras=_given_weights(model, x, samples))
     inputs = Inputs(
         matrix, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)
     )
     if y_source is not None:
         inputs = with_responses(inputs, new_responses(model, y_source, samples, x))
-    if season := Season.of(model.config.x):
-        inputs = inputs.in_months(*season.positions(x, names[0], samples), keeps_others=False)
-    _check_times(steps, inputs.matrix.extras)
-    return inputs
+    season = Season.of(model.config.x)
+    return inputs, season.positions(x, names[0], samples) if season else None
 
 
 def _is_single_band(source: Source) -> bool:
@@ -91,17 +101,22 @@ def _given_weights(model: Model, x: Selected, samples: Coordinates) -> dict[str,
     return {GIVEN_WEIGHT: x.field(name, samples.sizes)} if is_over_samples else {}
 
 
-def times_for(model: Model, samples: Coordinates) -> dict[str, Field]:
-    """What the model's steps for X need to know of each sample."""
-    steps = steps_of(model.steps, "x")
-    _check_times(steps, times := step_times(steps, samples))
+def times_for(model: Model, samples: Coordinates, *, with_y: bool = False) -> dict[str, Field]:
+    """What the model's steps for X, and perhaps for Y, need to know of each sample."""
+    steps = model.steps if with_y else steps_of(model.steps, "x")
+    times = step_times(steps, samples)
+    for step in steps:
+        if step.name in times:
+            _with_span(step, model.stacker.samples).check_times(times[step.name])
     return times
 
 
-def _check_times(steps: Sequence[Step], times: Mapping[str, Field]) -> None:
-    for step in steps:
-        if step.name in times:
-            step.check_times(times[step.name])
+def _with_span(step: Step, trained: Coordinates) -> Step:
+    """A trend of the first release knows its period only from the stored sample labels."""
+    if isinstance(step, Detrend) and step.span is None:
+        with suppress(InputError):
+            return step.for_times(step.times(trained))
+    return step
 
 
 def check_calendar(
@@ -115,7 +130,7 @@ def check_calendar(
     if steps and calendar_of(samples) != trained_on:
         raise InputError(
             f"The model's preprocessing counts days in the {trained_on} calendar, and the new data "
-            f"has {calendar_of(samples)}. Convert it."
+            f"has {calendar_of(samples)}. Convert it, or use --baseline own."
         )
 
 

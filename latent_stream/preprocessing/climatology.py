@@ -119,6 +119,13 @@ class Climatology(Baseline):
             )
         return step
 
+    def spans_base_period(self, samples: Coordinates) -> bool:
+        """Whether the samples reach the first and the last year of the base period."""
+        dates = samples.period(time_coordinate(self.kind, self.setting.time, samples))
+        years = distinct(mapped(lambda part: time_field(part, "year").astype(float), dates))
+        ends = [int(end[:4]) for end in (self.setting.start, self.setting.end) if end]
+        return all(years[0] <= end <= years[-1] for end in ends)
+
     @property
     def _base_period(self) -> str:
         return f"from {self.setting.start or 'the start'} to {self.setting.end or 'the end'}"
@@ -185,7 +192,7 @@ class Climatology(Baseline):
         if lacking := self._lacking(times.read_stored({})):
             raise InputError(
                 f"The model's climatology has no {lacking}, "
-                "because no training sample had it. Fit on a longer period."
+                "because no training sample had it. Fit on a longer period, or use --baseline own."
             )
 
     def check_folds(self, blocks: Iterable[Extras], n_folds: int) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -10,10 +10,15 @@ import xarray as xr
 
 from latent_stream import config
 from latent_stream.coords import labels
+from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.field import Field
 from latent_stream.preprocessing.steps import Baseline, ColumnIndex, Design, Extras, StoredForm
 from latent_stream.preprocessing.times import time_coordinate, time_values
+
+_MAX_REACH = 3
+"""How many training periods a trend may be extended by. There, the standard error of a line fitted
+to n independent samples is 12/√n of their own standard deviation, and so still of that size."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +28,8 @@ class Detrend(Baseline):
     time: str | None = None
     origin: float = 0.0
     """The first sample's time. Times are counted from it, so that their sums cancel little."""
+    span: tuple[float, float] | None = field(default=None, compare=False)
+    """The earliest and the latest time in training, where they are known."""
 
     kind = "detrend"
     stored_form = StoredForm(
@@ -39,7 +46,9 @@ class Detrend(Baseline):
         return time_values(self.kind, name, samples, _as_numbers)
 
     def for_times(self, times: Field) -> Self:
-        return replace(self, origin=float(times.read_stored({}).flat[0]))
+        values = times.read_stored({})
+        span = float(values.min()), float(values.max())
+        return replace(self, origin=float(values.flat[0]), span=span)
 
     def _elapsed(self, extras: Extras) -> np.ndarray:
         return extras[self.name].astype(np.float64) - self.origin
@@ -75,10 +84,26 @@ class Detrend(Baseline):
 
     def coords(self) -> dict[str, xr.Variable]:
         dim, terms = f"{self.name}_term", np.array(["level", "slope"], object)
-        return {dim: xr.Variable(dim, terms, {"origin": self.origin})}
+        span = {"span": list(self.span)} if self.span else {}
+        return {dim: xr.Variable(dim, terms, {"origin": self.origin, **span})}
 
     def restored(self, result: xr.Dataset) -> Self:
-        return replace(self, origin=float(result[f"{self.name}_term"].attrs["origin"]))
+        attrs = result[f"{self.name}_term"].attrs
+        span = tuple(attrs["span"]) if "span" in attrs else None
+        return replace(self, origin=float(attrs["origin"]), span=span)
+
+    def check_times(self, times: Field) -> None:
+        if self.span is None or (length := self.span[1] - self.span[0]) == 0:
+            return
+        values = times.read_stored({})
+        before, after = self.span[0] - values.min(), values.max() - self.span[1]
+        if (reach := max(before, after) / length) > _MAX_REACH:
+            raise InputError(
+                f"The new samples reach {reach:,.1f} times the length of the training period "
+                f"{'before' if before > after else 'past'} it, and the model's trend holds for no "
+                f"more than {_MAX_REACH}. Take the trend from the new data with apply --baseline "
+                'own, or baseline="own" in Python.'
+            )
 
     @property
     def counts_days(self) -> bool:
