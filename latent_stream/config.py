@@ -43,7 +43,7 @@ Solver = Literal["covariance", "gram", "stream"]
 BaselineSource = Literal["training", "own"]
 
 METHODS: dict[Method, set[str]] = {
-    "pca": {"validation", "fraction", "gaps", "rotation"},
+    "pca": {"validation", "fraction", "gaps", "rotation", "y_maps"},
     "pcr": {"y", "validation", "gaps", "fraction"},
     "pls": {"y", "validation", "gaps", "permutations"},
     "plsda": {"y", "validation", "gaps", "classes", "permutations"},
@@ -58,6 +58,7 @@ METHODS: dict[Method, set[str]] = {
 - "permutations": the components come from Y's link to X, which a permutation can test.
 - "classes": Y holds class labels.
 - "y_field": Y has preprocessing steps and area weights of its own, as X has.
+- "y_maps": Y is optional. It is such a field, and is only regressed on the finished scores.
 """
 
 
@@ -283,12 +284,12 @@ class X(Variables):
 
 
 class Y(Variables):
-    """The responses or classes."""
+    """The responses, the classes or the second field."""
 
     store: Places | None = Field(None, description="Default: `x.store`.")
     scale: Literal["none", "std", "pareto"] = Field("none", description="Scaling of the responses.")
     area_weights: Areas = Field("none", description="As for x, in `mca` and `cca`.")
-    preprocess: list[Step] = Field([], description="As for x, in `mca` and `cca`.")
+    preprocess: list[Step] = Field([], description="As for x, in `pca`, `mca` and `cca`.")
     match: Literal["exact", "day", "month", "year", "stamp"] = Field(
         "exact", description="How time labels pair with those of x."
     )
@@ -529,6 +530,11 @@ class Config(Section):
         return self.limits.method == "held-out" or self.model.classifies
 
     @property
+    def has_second_field(self) -> bool:
+        """Whether there is a Y that takes no part in the fit."""
+        return self.y is not None and self.model.takes("y_maps")
+
+    @property
     def companions_elsewhere(self) -> list[Companion]:
         """The masks and cell areas that have a store of their own."""
         return [c for side in (self.x, self.y) if side for c in side.companions if c.store]
@@ -542,13 +548,12 @@ class Config(Section):
             raise ValueError(f"{method} needs responses: name them in y.variables")
         if self.balances_classes and not self.model.classifies:
             raise ValueError(f"y.balance is for {_methods_with('classes')}; remove it for {method}")
-        for name in ("y", "validation"):
-            if getattr(self, name) is not None and not self.model.takes(name):
-                raise ValueError(
-                    f"{method} takes no [{name}]: remove it, or set model.method to "
-                    f"{_methods_with(name)}"
-                )
-        if self.y and not self.model.takes("y_field"):
+        if self.validation and not self.model.takes("validation"):
+            raise ValueError(
+                f"{method} takes no [validation]: remove it, or set model.method to "
+                f"{_methods_with('validation')}"
+            )
+        if self.y and not (self.model.takes("y_field") or self.has_second_field):
             for name in ("preprocess", "area_weights"):
                 if getattr(self.y, name) != Y.model_fields[name].default:
                     raise ValueError(

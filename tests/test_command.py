@@ -90,7 +90,6 @@ def test_the_recorded_config_loads_again_and_holds_no_secret():
         ({"model__n_components": 0}, "whole number"),
         ({"model__method": "ica"}, "'pca', 'pcr', 'pls', 'plsda', 'mca' or 'cca'"),
         ({"model__method": "pls"}, "y.variables"),
-        ({"y__variables": "soi"}, "pca takes no [y]"),
         ({**PLS, "model__n_components": 0.9}, "not a fraction"),
         ({**PLS, "validation__folds": 1}, "count from 2"),
         ({**PLS, "validation__folds": "{by=3}"}, '{ by = "name" }'),

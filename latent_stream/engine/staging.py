@@ -10,6 +10,7 @@ import numpy as np
 
 from latent_stream.engine.reduction import PassOptions, Reduction
 from latent_stream.io.arrays import MemoryArray, Selection, Stored, overlap, selected_shape
+from latent_stream.linalg.regression_maps import LAGS
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.data_matrix import Block, DataMatrix
 from latent_stream.matrix.field import Field
@@ -88,7 +89,11 @@ class Window(MemoryArray):
 
 
 def windowed(matrix: DataMatrix, span: slice) -> DataMatrix:
-    """The matrix with its in-memory fields cut to a span of samples, to send less to a cluster."""
+    """The matrix with its in-memory fields cut to a span of samples, to send less to a cluster.
+
+    A few positions before the span stay, for the pass that measures autocorrelation.
+    """
+    span = slice(max(span.start - max(LAGS), 0), span.stop)
 
     def narrowed(field: Field) -> Field:
         if field.array.in_memory and matrix.lead in field.indexers:

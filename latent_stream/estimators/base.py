@@ -45,7 +45,7 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             NumPy's or Dask's. NaN and masked cells are gaps.
         y : as X, or Series, optional
             The responses or classes, paired with X by label where both have labels.
-            Default: `y_variables` of X. PCA ignores it.
+            Default: `y_variables` of X. PCA ignores it, unless `regress_y` is set.
         sample_weight : DataArray, Series, or array of shape (n_samples,), optional
             Only their ratios matter. For a store, name a variable with `sample_weights`.
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import xarray as xr
 
+from latent_stream.config_file import stored_config
 from latent_stream.estimators.job import per_sample, read_into_memory
 from latent_stream.estimators.paired import CCA, MCA
 from latent_stream.estimators.pca import PCA
@@ -53,7 +54,8 @@ def load(path: str | os.PathLike[str], *, scores: bool = True) -> Any:
 
     model, result = restarting(read)
     estimator = _ESTIMATORS[model.config.model.method]()
-    arguments = arguments_of(model.config, estimator.get_params())
+    given = stored_config(result.attrs["latent_stream"]["config"])  # with any second field
+    arguments = arguments_of(model.config.model_copy(update={"y": given.y}), estimator.get_params())
     return estimator.set_params(**arguments)._holding(result)
 
 

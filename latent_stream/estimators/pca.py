@@ -22,6 +22,11 @@ class PCA(LatentModel):
     {x}
     rotation : {"none", "varimax"}
         With varimax, `transform`, `components_` and the variances are the rotated ones.
+    regress_y : bool, default False
+        Regress a second field y on the scores, for `y_patterns`, `y_correlations` and `y_p_value`
+        in `result_`. It does not change the components. `y_variables` implies it.
+    {y}
+    {y_field}
     {validation}
     {resampling}
     {rest}
@@ -62,6 +67,15 @@ class PCA(LatentModel):
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
         rotation: str = "none",
+        regress_y: bool = False,
+        y_variables: str | Sequence[str] | None = None,
+        y_select: Mapping[str, Any] | None = None,
+        y_exclude: Mapping[str, Any] | None = None,
+        y_mask: str | Mapping[str, Any] | None = None,
+        y_scale: str = "none",
+        y_area_weights: str | Mapping[str, str] = "none",
+        y_preprocess: Sequence[str | Mapping[str, Any]] | None = None,
+        match: str = "exact",
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
         seed: int = 0,
@@ -93,6 +107,15 @@ class PCA(LatentModel):
         self.preprocess = preprocess
         self.absent_chunks = absent_chunks
         self.rotation = rotation
+        self.regress_y = regress_y
+        self.y_variables = y_variables
+        self.y_select = y_select
+        self.y_exclude = y_exclude
+        self.y_mask = y_mask
+        self.y_scale = y_scale
+        self.y_area_weights = y_area_weights
+        self.y_preprocess = y_preprocess
+        self.match = match
         self.folds = folds
         self.scheme = scheme
         self.seed = seed

@@ -51,7 +51,7 @@ def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
         sections["significance"] = significance | shared
     if not {"folds", "choose"} & set(sections["validation"]):
         del sections["validation"]
-    if "y" not in METHODS[method]:
+    if not ("y" in METHODS[method] or arguments.get("regress_y") or "variables" in sections["y"]):
         del sections["y"]
     else:
         sections["y"]["absent_chunks"] = sections["x"].get("absent_chunks", "auto")
@@ -64,5 +64,6 @@ def arguments_of(config: Config, words: Collection[str]) -> dict[str, Any]:
     if config.significance:
         shared = {"seed": config.significance.seed} | values.get("validation", {})
         values["validation"] = shared | {"groups": config.groups}
-    found = {word: values.get(_KEYS[word][0], {}).get(_KEYS[word][1]) for word in words}
+    found = {w: values.get(_KEYS[w][0], {}).get(_KEYS[w][1]) for w in words if w in _KEYS}
+    found["regress_y"] = config.has_second_field or None
     return {word: value for word, value in found.items() if value not in (None, [], {})}

@@ -43,7 +43,7 @@ from latent_stream.matrix.responses import (
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.building import build_steps, for_times, step_times
 from latent_stream.preprocessing.logarithm import NoLogarithm
-from latent_stream.preprocessing.steps import Step
+from latent_stream.preprocessing.steps import Step, steps_of
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
@@ -55,6 +55,16 @@ the usual budgets, and enough for nearly any table of responses."""
 
 def _no_groups() -> None:
     """The default of `Inputs.groups`. A lambda could not be pickled."""
+
+
+@dataclass(frozen=True)
+class SecondField:
+    """The `[y]` of a PCA, which takes no part in the fit and is regressed on its scores."""
+
+    config: Config
+    """The job's settings as they were given. Those of the fit have no `[y]`."""
+    inputs: Inputs
+    """Y alone, in the place of X."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,7 @@ class Inputs:
     None unless a fit has found empty or dropped samples that upset the balance."""
     all_months: Coordinates | None = None
     """The samples of `matrix.all_months`."""
+    second_field: SecondField | None = None
 
     def in_months(self, dim: str, chosen: np.ndarray, *, keeps_others: bool) -> Inputs:
         """The samples at these positions. With `keeps_others`, the steps still learn from all."""
@@ -97,6 +108,19 @@ class Inputs:
         if self.all_months and IN_ALL_MONTHS in getattr(found, "__notes__", ()):
             return replace(self, samples=self.all_months)
         return self
+
+    def only_y(self, steps: Sequence[Step]) -> Inputs:
+        """Y in the place of X, with its own among the `steps`. Its gaps are left unfilled."""
+        own = (replace(s, side="x") for s in steps_of(steps, "y") if not s.fills_gaps)
+        return replace(
+            self,
+            matrix=self.matrix.only_y(),
+            features=self.responses,
+            responses=Columns({}),
+            area=None,
+            y_area=None,
+            steps=tuple(own),
+        )
 
     def describe(self, row: int, column: int) -> str:
         """A cell of [X Y] in the user's labels."""

@@ -23,7 +23,8 @@ from latent_stream.inputs.places import feature_at
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.io.tables.wanted import Wanted
-from latent_stream.jobs.fit_result import labelled_result
+from latent_stream.jobs.fit_result import as_given, labelled_result
+from latent_stream.jobs.regression_maps import with_regression_maps
 from latent_stream.jobs.running import (
     Outcome,
     Runner,
@@ -43,6 +44,7 @@ from latent_stream.model.stacker import Stacker
 from latent_stream.model.writing import publish_dataset
 from latent_stream.planning.admission import inputs_within_budget
 from latent_stream.planning.planner import make_plan
+from latent_stream.planning.second_field import reading_y, set_aside
 from latent_stream.solvers.problem import Problem
 from latent_stream.solvers.registry import SOLVERS
 from latent_stream.solvers.shape import Shape
@@ -108,7 +110,11 @@ def _plan(
 ) -> tuple[Problem, Resources]:
     """Read the labels and plan the fit. `gathers` keeps the per-sample results in memory."""
     before = Resources.of(config.compute, client)
+    second = None
+    if config.has_second_field:
+        config, second = set_aside(config, sources.x, sources.y, before)
     inputs = inputs_within_budget(config, sources.x, sources.y, before, gathers=gathers)
+    inputs = replace(inputs, second_field=second)
     if config.model.positive:  # a place that is not among the features is refused by `plan` too
         feature_at(config.model.positive, inputs.features)
     if config.significance:
@@ -118,7 +124,11 @@ def _plan(
     # Without an output store, a cluster has no folder that all of its workers can reach.
     room = scratch_room(scratch) if client is None or config.output.store else 0
     plan = current_tuning().revise_plan(make_plan(Shape(inputs, config, gathers), resources, room))
-    return Problem(inputs, config, plan), resources
+    problem = Problem(inputs, config, plan)
+    if second:  # a Y that does not fit the budget is refused before the fit
+        count = problem.shape.count * (1 + (config.model.rotation != "none"))
+        reading_y(problem, second.inputs, count, resources, room)
+    return problem, resources
 
 
 def plan_fit(config: Config) -> dict[str, Any]:
@@ -180,6 +190,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     trained = runner.stage("score", lambda: score(executor, fitted, workspace.checkpoints, header))
     if config.significance:
         trained = runner.stage("significance", partial(with_significance, executor, trained))
+    trained = with_regression_maps(executor, trained)
     header = runner.stage(
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )
@@ -188,8 +199,9 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
 
 def _check_room(output: Location, problem: Problem) -> None:
     inputs = problem.inputs
-    samples = inputs.samples if problem.config.output.scores else Coordinates({}, {})
-    check_room(output, Stacker(samples, inputs.features, inputs.responses))
+    config, responses = as_given(problem)
+    samples = inputs.samples if config.output.scores else Coordinates({}, {})
+    check_room(output, Stacker(samples, inputs.features, responses))
 
 
 def _existing_header(output: Location) -> tuple[dict[str, Any] | None, bool]:
@@ -277,5 +289,6 @@ def fit_in_memory(config: Config, x: Any, y: Any = None) -> xr.Dataset:
         trained = score(executor, train(problem, executor), None)
         if config.significance:
             trained = with_significance(executor, trained)
+        trained = with_regression_maps(executor, trained)
         check_not_rewritten(problem.inputs.matrix)
         return labelled_result(problem, executor, trained)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from latent_stream.config import Config
 from latent_stream.config_file import public_values
 from latent_stream.engine.executor import Executor
 from latent_stream.jobs.training import Trained
+from latent_stream.matrix.coordinates import Columns
 from latent_stream.model.dataset import assemble, labelled, model_variables
 from latent_stream.model.new_data import calendar_of
 from latent_stream.model.writing import new_header
@@ -20,28 +23,37 @@ def labelled_result(
     problem: Problem, executor: Executor, trained: Trained, fingerprint: str | None = None
 ) -> xr.Dataset:
     """The result, without the per-sample variables that `trained.arrays` holds on disk."""
-    model = trained.model
+    model, (config, responses) = trained.model, as_given(problem)
+    stacker = replace(model.stacker, responses=responses)
     variables = model_variables(model, trained.fit, trained.validation, trained.drift)
     for name, values in trained.statistics.items():
-        variables |= labelled(model, name, values)
+        variables |= labelled(replace(model, stacker=stacker), name, values)
     for name, values in trained.values.items():
         variables |= model.stacker.variable(name, values)
-    header = _header(problem, executor, trained, fingerprint)
-    coords = model.stacker.coords(samples=problem.config.output.scores)
+    header = _header(problem, executor, trained, fingerprint) | {"layout": stacker.describe()}
+    coords = stacker.coords(samples=config.output.scores)
     result = assemble(model, variables, coords, trained.arrays.dims if trained.arrays else None)
     result.attrs = {"latent_stream": header}
     return result
 
 
+def as_given(problem: Problem) -> tuple[Config, Columns]:
+    """The job's config and Y's columns, with any second field that the fit has set aside."""
+    if second := problem.inputs.second_field:
+        return second.config, second.inputs.features
+    return problem.config, problem.inputs.responses
+
+
 def _resolved_config(problem: Problem) -> dict[str, Any]:
     """The config, with the variables and sample dimensions that its defaults came to mean."""
-    config, inputs = public_values(problem.config), problem.inputs
+    (given, responses), inputs = as_given(problem), problem.inputs
+    config = public_values(given)
     config["x"] |= {
         "variables": list(inputs.features.by_variable),
         "sample_dims": list(inputs.samples.dims),
     }
     if "y" in config:
-        config["y"]["variables"] = list(inputs.responses.by_variable)
+        config["y"]["variables"] = list(responses.by_variable)
     return config
 
 
@@ -60,14 +72,16 @@ def _header(
         bytes_read=executor.bytes_read,
         n_samples=counts.n_samples,
         n_features=inputs.matrix.n_features,
-        n_responses=inputs.matrix.n_responses,
+        n_responses=as_given(problem)[1].size,
         n_components=len(model.components),
         converged=trained.fit.components.converged,
         n_masked_features=int(masked.sum()),
         n_constant_features=int((~masked & ~varying).sum()),
         n_empty_samples=counts.n_empty,
         n_samples_without_y=counts.n_without_y,
-        n_unpaired_y_samples=inputs.n_unpaired,
+        n_unpaired_y_samples=(
+            inputs.second_field.inputs if inputs.second_field else inputs
+        ).n_unpaired,
         n_zero_weight_samples=counts.n_zero_weight,
         n_dropped_samples=counts.n_gappy * problem.config.model.drops_gaps,
         n_missing_cells=counts.n_gaps,
@@ -79,5 +93,4 @@ def _header(
         ],
         model_id=model.identity(),
         input_stamp=fingerprint,
-        layout=model.stacker.describe(),
     )

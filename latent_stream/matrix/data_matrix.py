@@ -102,6 +102,11 @@ class DataMatrix:
         lacking = {name: f for name, f in self.extras.items() if name not in matrix.extras}
         return matrix.with_extras({name: f.taking(dim, nearest) for name, f in lacking.items()})
 
+    def only_y(self) -> DataMatrix:
+        """The matrix with Y in the place of X."""
+        whole = self.all_months and self.all_months._replace(matrix=self.all_months.matrix.only_y())
+        return replace(self, x=self.y, y=(), all_months=whole)
+
     def offset(self, index: int) -> int:
         """The first column of a field in [X Y]."""
         return sum(f.width for f in self.fields[:index])

@@ -22,7 +22,7 @@ def paired(model: Components) -> PairedComponents:
 
 @dataclass(frozen=True)
 class Paired(Method):
-    has_y_scores = True
+    has_y_scores = needs_score_series = True
 
     def result_vectors(self) -> tuple[int, int]:
         return 12, 12

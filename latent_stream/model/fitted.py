@@ -220,6 +220,9 @@ def read_model(result: xr.Dataset) -> Model:
     # The first release had only the classical limits, and no setting for them.
     limits = {"method": "classical"} | header["config"]["limits"]
     config, n = stored_config(header["config"] | {"limits": limits}), header["n_samples"]
+    if config.has_second_field:  # it is part of the result, and not of the model
+        config = config.model_copy(update={"y": None})
+        stacker = replace(stacker, responses=Columns({}))
 
     def flat(name: str) -> np.ndarray | None:
         first = next(iter(stacker.features.by_variable))

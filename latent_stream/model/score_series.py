@@ -28,6 +28,10 @@ class TimeOrder:
     """How the n rows of a data matrix follow one another in time, or else in stored order."""
 
     n: int
+    dim: str
+    """The time dimension, or else the last one."""
+    length: int
+    """Its size."""
     stride: int
     """The rows from one time to the next: more than 1 if, say, members come after time."""
     is_time_series: bool
@@ -35,8 +39,9 @@ class TimeOrder:
     @classmethod
     def of(cls, samples: Coordinates) -> TimeOrder:
         times = time_dims(samples.dims, samples.coords, samples.coords)
-        later = samples.shape[samples.dims.index(times[0]) + 1 :] if times else ()
-        return cls(samples.size, math.prod(later), bool(times))
+        dim = times[0] if times else samples.dims[-1]
+        later = samples.shape[samples.dims.index(dim) + 1 :]
+        return cls(samples.size, dim, samples.sizes[dim], math.prod(later), bool(times))
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """The rows' places in one long series, in which each member follows the one before."""

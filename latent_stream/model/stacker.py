@@ -21,6 +21,8 @@ from latent_stream.model.catalogue import LOG_ONLY, RESERVED, STEP_FORMS, VARIAB
 
 _IN_X_UNITS = ("x_mean", "patterns", "rotated_patterns")
 _IN_Y_UNITS = (
+    "y_patterns",
+    "rotated_y_patterns",
     "y_mean",
     "intercept",
     "predictions",

@@ -34,7 +34,7 @@ class OnePass:
         """The blocks for as many threads as fit the budget, or None if not even one does."""
         if resources.client is None and room_for(resources, 1) < self.afterwards:
             return None
-        tiles = 8 * _TILE_COPIES * tile_rows(self.width) * self.width
+        tiles = 8 * _TILE_COPIES * min(tile_rows(self.width), self.matrix.n_samples) * self.width
         for n_threads in thread_counts(self.matrix, resources):
             room = room_for(resources, n_threads) // n_threads - tiles - self.per_thread
             reader = ReadPlanner(self.matrix, room, n_threads, scratch_room)

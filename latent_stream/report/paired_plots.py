@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 import numpy as np
+import xarray as xr
 from matplotlib.ticker import PercentFormatter
 
 from latent_stream.matrix.coordinates import Coordinates
@@ -12,6 +13,7 @@ from latent_stream.report import style, thinning
 from latent_stream.report.axis import whole_numbers
 from latent_stream.report.fields import Panel, draw_side_by_side
 from latent_stream.report.model_plots import mark_p_values
+from latent_stream.report.regression_plots import HATCHING_NOTE, LEVEL
 from latent_stream.report.sample_plots import binning_note, draw_series, sample_axes
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import Subject
@@ -41,17 +43,19 @@ def strength(subject: Subject) -> Iterator[Plot]:
 
 
 def patterns(subject: Subject) -> Iterator[Plot]:
-    if "y_patterns" not in subject:
+    if "score_correlation" not in subject:
         return
     titles, y_axes = _titles(subject), subject.response_coordinates
     values, y_units = subject["y_patterns"], style.units_of(y_axes.attrs)
-    if not y_axes.dims:  # a single series is drawn as one bar
-        y_axes, values = (
-            Coordinates({"response": 1}, {}),
-            values.set_dims((*values.dims, "response")),
-        )
-    of_y = [Panel(f"Y, {text}", values[a], y_units) for a, text in enumerate(titles)]
     caption = "The change in X and in Y for one standard deviation of the X score."
+    hatched = xr.zeros_like(values, bool)
+    if "y_p_value" in subject:
+        hatched = subject["y_p_value"] > LEVEL
+        caption += f"{HATCHING_NOTE} The scores were chosen to suit Y, so the test is lenient."
+    if not y_axes.dims:  # a single series is drawn as one bar
+        y_axes = Coordinates({"response": 1}, {})
+        values, hatched = (own.set_dims((*own.dims, "response")) for own in (values, hatched))
+    of_y = [Panel(f"Y, {t}", values[a], y_units, hatched=hatched[a]) for a, t in enumerate(titles)]
     for block, variable in subject.over_features("patterns"):
         units = style.units_of(block.coordinates.attrs)
         of_x = [Panel(f"X, {text}", variable[a], units) for a, text in enumerate(titles)]

@@ -11,6 +11,7 @@ from latent_stream.report import (
     model_plots,
     paired_plots,
     prediction_plots,
+    regression_plots,
     sample_plots,
 )
 from latent_stream.report.style import Plot
@@ -34,6 +35,7 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
         model_plots.loadings,
         model_plots.y_loadings,
     ),
+    "Regressions": (regression_plots.regressions,),
     "Scores": (sample_plots.scores, sample_plots.score_scatter),
     "Alarms": (sample_plots.control_chart, sample_plots.alarm_map),
 }
