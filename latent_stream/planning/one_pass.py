@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from latent_stream.engine.budget import refuse, room_for, thread_counts
 from latent_stream.engine.executor import Layout
@@ -39,7 +39,11 @@ class OnePass:
             room = room_for(resources, n_threads) // n_threads - tiles - self.per_thread
             reader = ReadPlanner(self.matrix, room, n_threads, scratch_room)
             if room > 0 and (read_plan := reader.read_plan(ROWS, 1, self.row_bytes)):
-                return Layout({ROWS: read_plan}, n_threads)
+                layout = Layout({ROWS: read_plan}, n_threads)
+                if not (whole := self.matrix.all_months):
+                    return layout
+                if learning := replace(reader, matrix=whole.matrix).read_plan(ROWS, 1):
+                    return replace(layout, all_months=learning)
         return None
 
     def fits(self, resources: Resources) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -77,6 +78,8 @@ def loadings(subject: Subject) -> Iterator[Plot]:
     """A plot of each variable in `_PER_COMPONENT`, with a panel for each component."""
     settings = subject.header["config"]["x"]
     is_rescaled = settings["scale"] != "none" or settings["area_weights"] != "none"
+    errors = {group.suffix: variable for group, variable in subject.over_features("loadings_se")}
+    vectors = {group.suffix: variable for group, variable in subject.over_features("loadings")}
     for name, (title, caption) in _PER_COMPONENT.items():
         for group, variable in subject.over_features(name):
             units = style.units_of(group.coordinates.attrs) if "patterns" in name else ""
@@ -84,7 +87,16 @@ def loadings(subject: Subject) -> Iterator[Plot]:
                 continue  # the patterns would only be multiples of the loadings
             titles = subject.component_titles("rotated_" if name.startswith("rotated") else "")
             fields = [Panel(text, variable[a], units) for a, text in enumerate(titles)]
-            yield _group_plot(name, title, caption, group, fields)
+            note = ""
+            # In PCA, which has no Y loadings, a pattern is its loadings times positive factors.
+            is_loading = name == "loadings" or (name == "patterns" and "y_loadings" not in subject)
+            if is_loading and group.suffix in errors:
+                own, error = vectors[group.suffix], errors[group.suffix]
+                fields = [
+                    replace(f, hatched=abs(own[a]) < 2 * error[a]) for a, f in enumerate(fields)
+                ]
+                note = " Hatching marks loadings within two bootstrap standard errors of 0."
+            yield _group_plot(name, title, caption + note, group, fields)
 
 
 def y_loadings(subject: Subject) -> Iterator[Plot]:
