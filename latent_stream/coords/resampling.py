@@ -104,16 +104,16 @@ def find_periods(
     anchor = frequency.anchor
     units = unit_of(times)
     shift = anchor if frequency.months else 0
-    numbers, own = np.unique((units - shift) // size, return_inverse=True)
+    numbers, own = _runs((units - shift) // size)
     members = numbers[:, None] * size + shift + np.arange(size)  # the units of each period
     wanted = _wanted(members, frequency, months)
 
-    distinct = np.unique(times)
+    distinct = _runs(times)[0]
     step = lone_step or 0
     if len(distinct) > 1:
         step = int(np.quantile(np.diff(distinct), 0.5, method="lower"))
     if frequency.months and step >= 27 * _DAY:  # months differ in length, so they are counted
-        first, last = _missing(np.unique(units), round(step / _DAY / 30.4))
+        first, last = _missing(_runs(units)[0], round(step / _DAY / 30.4))
     else:
         first, last = map(unit_of, _missing(distinct, step))
     first[0], last[-1] = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -135,12 +135,18 @@ def find_periods(
     return Periods(
         order[used],
         complete.cumsum()[own[used]] - 1,
-        np.unique(units[used], return_inverse=True)[1],
+        _runs(units[used])[1],
         clock.dates(start_of(members[:, -1] + 1) - _DAY if by_end else start_of(members[:, 0])),
         clock.dates(np.stack([start_of(end) for end in ends], 1)),
         clock.dates(start_of(middle) + 14 * _DAY) if size > 1 else None,
         int((~complete).sum()),
     )
+
+
+def _runs(rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values and the number of each value among them. `np.unique` would sort again."""
+    is_first = np.diff(rising, prepend=rising[:1] - 1) != 0
+    return rising[is_first], is_first.cumsum() - 1
 
 
 def _wanted(members: np.ndarray, frequency: Frequency, months: Collection[int]) -> np.ndarray:

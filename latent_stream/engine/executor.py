@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import math
 import time
-from contextlib import AbstractContextManager, closing
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -57,6 +58,10 @@ class Layout:
     all_months: ReadPlan | None = None
     """The read plan for the rows of `DataMatrix.over_all_months`, if those are others."""
 
+    def over_all_months(self) -> Layout:
+        assert self.all_months is not None
+        return replace(self, read_plans={ROWS: self.all_months})
+
 
 def _blas_threads(matrix: DataMatrix, resources: Resources) -> int:
     """How many threads BLAS may use in all.
@@ -89,6 +94,7 @@ class Executor:
         self._fingerprint = cache(matrix.fingerprint)
         self._copies: dict[int | None, DataMatrix] = {}
         """The scratch copies by `Reduction.along`, and the copy in memory under None."""
+        self._of_all_months: Executor | None = None
         self.layout = layout
         self.follow(layout)
 
@@ -101,7 +107,8 @@ class Executor:
         self._batch_blocks: dict[tuple[str, int], int] = {}
         """The number of blocks for the next batch, by the label and `along` of the pass."""
         self._threads = Threads(layout.n_threads, _blas_threads(self.matrix, self.resources))
-        self._of_all_months: Executor | None = None
+        if self._of_all_months:
+            self._of_all_months.follow(layout.over_all_months())
 
     @property
     def passes(self) -> int:
@@ -120,7 +127,8 @@ class Executor:
     def _pass(self, reduction: Reduction[Any]) -> Any:
         options = reduction.options
         if options.of_all_months and self.matrix.all_months:
-            return self._pass_over_all_months(reduction)
+            with self._over_all_months() as other:
+                return other._pass(reduction)
         grid = options.grid or self.layout.read_plans[reduction.along].grid
         checkpointer = self._checkpointer(reduction, grid)
         position, summary = checkpointer.resume() if checkpointer else (options.start, None)
@@ -154,12 +162,12 @@ class Executor:
         self.tuning.on_pass(reduction, summary)
         return summary
 
-    def _pass_over_all_months(self, reduction: Reduction[Any]) -> Any:
-        """An executor of their own reads those rows, and its passes count as this one's."""
-        assert self.layout.all_months is not None
+    @contextmanager
+    def _over_all_months(self) -> Iterator[Executor]:
+        """The executor of the rows that the steps learn from. Its passes count as this one's."""
         other = self._of_all_months = self._of_all_months or Executor(
             self.matrix.over_all_months(),
-            replace(self.layout, read_plans={ROWS: self.layout.all_months}, hold={}),
+            self.layout.over_all_months(),
             self.resources,
             self.scratch and self.scratch / "all-months",
             self.checkpoints,
@@ -167,12 +175,11 @@ class Executor:
         )
         other._passes, other.bytes_read = self._passes, self.bytes_read
         try:
-            summary = other._pass(reduction)
+            yield other
         except Exception as error:
             error.add_note(IN_ALL_MONTHS)
             raise
         self._passes, self.bytes_read = other._passes, other.bytes_read
-        return summary
 
     def _checkpointer(self, reduction: Reduction[Any], grid: ChunkGrid) -> Checkpointer | None:
         """None if the pass saves nothing, or if the input cannot show that it is unchanged."""
@@ -269,6 +276,10 @@ class Executor:
 
     def _copy(self, along: int | None, grids: dict[int, ChunkGrid]) -> DataMatrix:
         """The matrix served from scratch files for passes `along`, or for None from memory."""
+        if along is None and None not in self._copies and (months := self.matrix.all_months):
+            with self._over_all_months() as other:
+                held = other._copy(None, grids).taking(months.dim, months.chosen)
+            self._copies[None] = self.matrix.with_fields(held.fields)
         if along not in self._copies:
             fields = list(self.matrix.fields)
             for i, grid in grids.items():

@@ -84,7 +84,8 @@ class ReadPlanner:
             return copied
         direct = self._direct(sizes, fields, unit, target)
         once = sum(f.decoded_bytes({}) for f in fields)
-        if direct is not None and direct.decoded <= 1.5 * once:
+        are_means = any(f.array.read_factor > 1 for f in fields)  # which are far cheaper to copy
+        if direct is not None and direct.decoded <= 1.5 * once and not are_means:
             return direct  # So little is decoded twice that a copy is not worth considering.
         candidates = [direct, self._by_scratch(sizes, indices, unit, target)]
         return min(filter(None, candidates), key=lambda plan: plan.cost(passes), default=None)

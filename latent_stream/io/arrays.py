@@ -31,6 +31,8 @@ class Stored(ABC):
     """How many chunks one read decodes at a time."""
     in_memory = False
     is_remote = False
+    read_factor = 1.0
+    """The bytes that are decoded for each byte that a read returns. Means over time take many."""
 
     @abstractmethod
     def read(self, selection: Selection) -> np.ndarray:

@@ -251,7 +251,8 @@ class Block:
         """Read a field without keeping it, as a matrix or else with its stored dimensions."""
         source = self.matrix.fields[index]
         values = source.read(self.region) if as_matrix else source.read_stored(self.region)
-        self.bytes_read += 0 if source.array.in_memory else values.nbytes
+        if not source.array.in_memory:
+            self.bytes_read += round(values.nbytes * source.array.read_factor)
         return values
 
     @cached_property

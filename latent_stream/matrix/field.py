@@ -172,7 +172,8 @@ class Field:
             for dim, indexer in self.indexers.items()
         )
         repeats = (len(cuts) - 1 for dim, cuts in bounds.items() if dim not in self.indexers)
-        return self.array.dtype.itemsize * math.prod(lengths) * math.prod(repeats)
+        returned = self.array.dtype.itemsize * math.prod(lengths) * math.prod(repeats)
+        return round(returned * self.array.read_factor)
 
     def _decoded_length(self, dim: str, cuts: np.ndarray) -> int:
         """Along one dimension, the summed lengths of the chunks that each block touches."""

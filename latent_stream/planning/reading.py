@@ -8,6 +8,7 @@ from latent_stream.engine.executor import Layout
 from latent_stream.engine.read_plans import ReadPlan, ReadPlanner
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
+from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.solvers.base import Needs
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
@@ -60,14 +61,15 @@ class ReadingPlanner:
 
         layout = Layout(read_plans, n_threads)
         block = max(read_plan.memory for read_plan in read_plans.values())
-        if all_months := reader.matrix.all_months:
+        seconds = sum(read_plans[along].cost(n) for along, n in passes.items() if n)
+        if all_months := reader.matrix.all_months:  # those are also what would be held in memory
+            reader = replace(reader, matrix=all_months.matrix)
             learning = needs.rounds * self.shape.learning_steps
-            read_plan = replace(reader, matrix=all_months.matrix).read_plan(ROWS, learning)
-            if read_plan is None:
+            if not (read_plan := reader.read_plan(ROWS, learning)):
                 return None
             layout, block = replace(layout, all_months=read_plan), max(block, read_plan.memory)
+            seconds += read_plan.cost(learning) - learning * read_plans[ROWS].seconds
         memory = needs.resident + n_threads * (needs.per_thread + block)
-        seconds = sum(read_plans[along].cost(n) for along, n in passes.items() if n)
         if loads := self._loads(reader, room - max(memory, needs.solve), seconds):
             return self._from_memory(layout, memory, loads)
         # With a scratch copy, the input itself is decoded only once.
@@ -85,18 +87,25 @@ class ReadingPlanner:
         if self.resources.client or sum(f.nbytes for f in fields.values()) > _HELD_SHARE * spare:
             return {}
         loads = {i: read_plan for i, f in fields.items() if (read_plan := reader.native(f))}
-        worthwhile = _HELD_BREAK_EVEN * sum(load.seconds for load in loads.values()) < seconds
+        worthwhile = _held_seconds(reader.matrix, loads, _HELD_BREAK_EVEN) < seconds
         if (forced := current_tuning().hold_in_memory) is not None:
             worthwhile = forced
         return loads if worthwhile and len(loads) == len(fields) else {}
 
     def _from_memory(self, layout: Layout, memory: int, loads: dict[int, ReadPlan]) -> Reading:
         """The same blocks, cut from data that is loaded once and so needs no scratch copy."""
+        matrix = self.shape.inputs.matrix.over_all_months()
         direct = {i: replace(plan, copy_grids=None) for i, plan in layout.read_plans.items()}
         return Reading(
             replace(layout, read_plans=direct, hold={i: load.grid for i, load in loads.items()}),
             memory,
-            seconds=_HELD_READS * sum(load.seconds for load in loads.values()),
+            seconds=_held_seconds(matrix, loads, _HELD_READS),
             decoded=sum(load.decoded for load in loads.values()),
-            held=sum(self.shape.inputs.matrix.fields[i].nbytes for i in loads),
+            held=sum(matrix.fields[i].nbytes for i in loads),
         )
+
+
+def _held_seconds(matrix: DataMatrix, loads: dict[int, ReadPlan], reads: float) -> float:
+    """The time of so many reads. All but the first pass over memory, where means are small."""
+    factors = {i: max(matrix.fields[i].array.read_factor, 1) for i in loads}
+    return sum(load.seconds * (1 + (reads - 1) / factors[i]) for i, load in loads.items())

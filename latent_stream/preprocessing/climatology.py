@@ -15,7 +15,7 @@ import xarray as xr
 
 from latent_stream import config
 from latent_stream.coords.labels import days_since_1970, time_field
-from latent_stream.coords.segments import SEGMENT, distinct, mapped
+from latent_stream.coords.segments import distinct, mapped
 from latent_stream.coords.selecting import dates_within
 from latent_stream.errors import InputError
 from latent_stream.linalg.harmonics import fit_harmonics, harmonic_terms
@@ -33,6 +33,8 @@ _MAX_UNVALIDATED = 0.01
 group. It is a rule of thumb that lets the last day of a lone leap year pass, and no whole month."""
 _MAX_DAYS_AWAY = 16
 """A day of the year can be scored if training had one this near, as even monthly samples give."""
+_FIRST_DATES = 1000
+"""The spacing of the samples is judged from this many, which is plenty for a median."""
 _HARMONICS, _DAYS_PER_HARMONIC = 3, 80
 """The default number of harmonics, and the days of the year that the samples must reach for each.
 By this rule of thumb a lone month gets a mean, and a season one harmonic. More would follow the
@@ -69,7 +71,7 @@ class Climatology(Baseline):
         if setting.by and setting.harmonics is None:
             return self
         dates = samples.coords[time_coordinate(self.kind, setting.time, samples)]
-        days = np.unique(days_since_1970(dates[:SEGMENT].values.reshape(-1)))
+        days = np.unique(days_since_1970(dates[:_FIRST_DATES].values.reshape(-1)))
         step = np.nanmedian(np.diff(days)) if np.isfinite(days).sum() > 1 else np.inf
         if setting.harmonics is None and step >= 27:
             return self

@@ -190,6 +190,19 @@ def test_a_growing_store_is_fitted_and_logged_by_complete_periods(tmp_path, resa
     np.testing.assert_array_equal(fitting.load(tmp_path / "rebuilt.zarr").time, seen.time)
 
 
+@pytest.mark.parametrize("way", [{}, {"hold_in_memory": False, "always_copy": True}], ids=len)
+def test_the_input_is_read_once_for_all_passes_over_its_means(tmp_path, solver, tune, way):
+    tune(**way)
+    x = record(1461, start="2000-12", p=20)
+    store = fitting.save(x, tmp_path / "x.zarr", {"time": 1461})
+    settings = {"resample": "MS", "select": WINTER, "preprocess": [MONTH, DETREND]}
+    result = fitting.fit(store, x=settings, n_components=3, solver=solver)
+    means = x.resample(time="MS").mean()
+    expected = plain_chain([MONTH, DETREND], means, means)[means.time.dt.season == "DJF"]
+    assert_model(result, textbook.fit(expected, n_components=3))
+    assert way or fitting.header(result)["bytes_read"] == pytest.approx(x.nbytes, 1e-3)
+
+
 def test_an_infinity_in_another_month_is_named():
     x = record(48, "MS", start="2001")
     x.loc["2004-07-01", 2] = np.inf
