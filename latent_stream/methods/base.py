@@ -51,6 +51,11 @@ class Search:
     is_two_sided: bool = False
     """Whether directions in Y are refined too."""
 
+    @property
+    def has_spare_vectors(self) -> bool:
+        """Whether all components converge together, with the help of further directions."""
+        return bool(self.spare or not self.held_responses)
+
 
 @dataclass(frozen=True)
 class PartialRows:

@@ -125,6 +125,12 @@ class Shape:
         return self.config.holds_samples_out or self.config.significance is not None
 
     @property
+    def has_warm_start(self) -> bool:
+        """Whether the stream solver takes its first test vectors from a look at a few blocks."""
+        search = self.search
+        return self.has_expensive_passes and search.has_spare_vectors and not search.is_two_sided
+
+    @property
     def sample_rows(self) -> int:
         """How many rows may be kept for held-out limits."""
         tuning = current_tuning()

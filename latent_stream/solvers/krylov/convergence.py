@@ -123,9 +123,7 @@ class Convergence:
         """
         # The pass that rebuilds the basis measures whole scores, which gives no rate.
         has_rate = self.since_restart > (2 if self.restarted else 1)
-        in_step = not self.search.is_two_sided and (
-            self.search.spare or not self.search.held_responses
-        )
+        in_step = self.search.has_spare_vectors and not self.search.is_two_sided
         if not (has_rate and in_step) or len(self.residuals[-2].size) < count:
             return np.zeros(count, bool)
         before, last = self.residuals[-2].size[:count], self.residuals[-1]

@@ -18,6 +18,7 @@ from latent_stream.linalg.vector_products import KEPT_CELLS
 from latent_stream.matrix.data_matrix import vector_product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
 from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
+from latent_stream.solvers.krylov.block_width import BLOCKS_IN_BASIS, widened, widest_block
 from latent_stream.solvers.krylov.convergence import Convergence
 from latent_stream.solvers.krylov.iteration import Iteration
 from latent_stream.solvers.krylov.products import Centre
@@ -35,7 +36,9 @@ class StreamSolver(Solver):
     def needs(self, shape: Shape, batch: int, basis: int) -> Needs:
         d, fits, search = shape.p + shape.m, shape.folds + 1, shape.search
         rounds, at_once = count_rounds(shape, batch), min(batch + 1, fits)
-        widest = min(basis // 3, shape.rank + 10) if shape.is_fraction else search.width
+        widest = widest_block(shape, basis)
+        if shape.is_fraction:
+            widest = min(basis // 3, shape.rank + 10)
         vectors = widest + Q_VECTORS * needs_q_vectors(shape.config)
         least, most = (shape.tile_bytes(vector_product_rows(d), copies) for copies in (0.75, 2.5))
         tile = max(least, min(most, 12 * KEPT_CELLS))
@@ -66,7 +69,8 @@ class StreamSolver(Solver):
         """A restart keeps two blocks of directions, and needs room for a third."""
         least = 3 * shape.search.width + shape.search.held_responses
         multiples = (64, 16, 8, 4, 2, 1.5, 1) if shape.is_fraction else (4, 2, 1.5, 1)
-        return [int(least * multiple) for multiple in multiples]
+        sizes = {int(least * multiple) for multiple in multiples}
+        return sorted({*sizes, BLOCKS_IN_BASIS * widest_block(shape)}, reverse=True)
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler:
         """Where few whole rows fit the sample, it holds narrowed ones."""
@@ -84,7 +88,6 @@ class StreamSolver(Solver):
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:
         # A fit that goes on from an earlier first pass must not draw that pass's vectors again.
         generator = np.random.default_rng(int(problem.first_pass is not None))
-        search = problem.shape.search
         skips_gaps = problem.config.model.skips_gaps
         first = yield from _first_pass(problem, subset, generator)
         summary, at_random = first.groups[REST], first.began_at_random
@@ -92,6 +95,7 @@ class StreamSolver(Solver):
             prepared = summary.prepare(problem, subset)
         vectors = first.request.test_vectors
         assert vectors is not None
+        search = widened(problem.shape.search, len(vectors))
         with_gaps = summary.incomplete.n_gappy > 0 and skips_gaps
         is_guess = with_gaps and not summary.holds_all_gaps
         incomplete = prepared.rows(*summary.other_rows()) if with_gaps else vectors[:0].copy()

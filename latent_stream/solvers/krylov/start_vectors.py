@@ -9,8 +9,11 @@ import numpy as np
 from latent_stream.config import Config
 from latent_stream.engine.reduction import ROWS, Passes
 from latent_stream.errors import InputError
+from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
 from latent_stream.linalg.dual_form import leading_components
+from latent_stream.linalg.vector_products import VectorProducts
+from latent_stream.solvers.krylov.block_width import best_width, widest_block
 from latent_stream.solvers.problem import REST, Problem, Subset
 from latent_stream.solvers.row_moments import WarmStart
 from latent_stream.solvers.shape import Shape
@@ -21,6 +24,8 @@ A rule of thumb: more give a steadier limit, and widen one pass."""
 _BLUR = 0.1
 """The length of the random part of a guessed direction, which lets in components that the first
 blocks lack. A rule of thumb."""
+_ROUNDING = 1e-14
+"""Eigenvalues of TᵀT under this share of the largest are mostly rounding."""
 
 
 def first_vectors(
@@ -28,40 +33,51 @@ def first_vectors(
 ) -> Passes[tuple[np.ndarray, bool]]:
     """The test vectors of the first pass, and whether any is purely random."""
     shape, search = problem.shape, problem.shape.search
-    count = search.width if search.spare or not search.held_responses else 0
-    test_vectors, is_guessed = random_vectors(shape, count, generator), False
-    if count and shape.has_expensive_passes and not search.is_two_sided:
-        is_guessed = yield from _guess(problem, subset, test_vectors)
+    guessed = (yield from _guess(problem, subset, generator)) if shape.has_warm_start else None
+    count = search.width * search.has_spare_vectors
+    test_vectors = random_vectors(shape, count, generator) if guessed is None else guessed
     if search.held_responses:
-        test_vectors = np.asfortranarray(np.vstack([response_vectors(shape), test_vectors]))
-    return test_vectors, count > 0 and not is_guessed
+        test_vectors = np.vstack([response_vectors(shape), test_vectors])
+    return np.asfortranarray(test_vectors), count > 0 and guessed is None
 
 
-def _guess(problem: Problem, subset: Subset, test_vectors: np.ndarray) -> Passes[bool]:
-    """A warm start: turn random vectors towards the leading directions of the first few blocks.
+def _guess(
+    problem: Problem, subset: Subset, generator: np.random.Generator
+) -> Passes[np.ndarray | None]:
+    """A warm start: random vectors turned towards the leading directions of the first few blocks.
 
-    That saves a pass. Returns False, and leaves the vectors alone, where those blocks are over a
-    quarter of the data or have too few directions.
+    That saves a pass, and the spectrum of those blocks says how many vectors to use. It returns
+    None where the blocks are over a quarter of the data or have too few directions.
     """
-    layout, p = problem.plan.layout, problem.shape.p
-    grid = layout.read_plans[ROWS].grid
-    stop = grid.advance(0, max(layout.n_threads, math.ceil(3 * len(test_vectors) / grid.cells)))
+    shape, layout, p = problem.shape, problem.plan.layout, problem.shape.p
+    grid, is_held = layout.read_plans[ROWS].grid, bool(layout.hold)
+    count = widest_block(shape, problem.plan.basis, is_held=is_held)
+    stop = grid.advance(0, max(layout.n_threads, math.ceil(3 * count / grid.cells)))
     if 4 * stop > grid.extent:
-        return False
+        return None
+    test_vectors = random_vectors(shape, count, generator)
     summary = (yield WarmStart(subset, test_vectors=test_vectors, stop=stop)).pop(REST)
     try:
         factor = summary.prepare(problem.with_model(missing="drop"), subset).factor[:p]
     except InputError:  # these blocks may be empty or constant
-        return False
-    products = summary.moments.product.products[:, :p]
-    products *= factor
-    directions = leading_components(products, Goal(len(test_vectors))).weights.T
-    if len(directions) < len(test_vectors):
-        return False
-    test_vectors *= _BLUR / np.linalg.norm(test_vectors[0])
-    test_vectors[:, :p] += directions
+        return None
+    leading = _leading_components(summary.moments.product, factor)
+    if len(leading) < shape.search.width:
+        return None
+    count = best_width(shape, leading.x_explained, is_held=is_held)
+    test_vectors = test_vectors[:count] * (_BLUR / np.linalg.norm(test_vectors[0]))
+    test_vectors[:, :p] += leading.weights[:, :count].T
     test_vectors[:, :p] *= np.where(factor > 0, factor, np.median(factor[factor > 0]))
-    return True
+    return test_vectors
+
+
+def _leading_components(sums: VectorProducts, factor: np.ndarray) -> Components:
+    """The PCA of UᵀX, where U is an orthonormal basis of the scores behind these sums."""
+    squares, mix = np.linalg.eigh(sums.squares)
+    mix /= np.sqrt(squares.clip(_ROUNDING * squares[-1]))
+    rows = mix.T @ sums.products[:, : len(factor)]
+    rows *= factor
+    return leading_components(rows, Goal(len(rows)))
 
 
 def response_vectors(shape: Shape) -> np.ndarray:
