@@ -25,7 +25,7 @@ OVERSAMPLING = 10
 """Test vectors beyond the components wanted. A rule of thumb: each one widens the gap in the
 spectrum that sets the rate of convergence, and adds to the arithmetic of a pass."""
 KRYLOV_PASSES = 5
-"""The passes to plan for: clear components take 3, and a slowly falling spectrum about 7."""
+"""The passes to plan for: clear components take 3, and a slowly falling spectrum 6 to 8."""
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ def with_own_baselines(model: Model, x: Source, y: Source | None, run: RunPass) 
             matrix = replace(matrix, y=()) if new.side == "x" else matrix
             with inputs.naming_cells():
                 size = 16 * new.n_sums * matrix.width
-                sums = run(StepSums(Subset(earlier), new, None), matrix, size)
+                sums = run(StepSums(Subset(earlier), (new,), None), matrix, size)
             new = new.learn(*sums)
         steps.append(new or step)
     return replace(model, steps=tuple(steps))

@@ -54,6 +54,10 @@ class Detrend(Baseline):
         return extras[self.name].astype(np.float64) - self.origin
 
     @property
+    def n_terms(self) -> int:
+        return 2
+
+    @property
     def n_sums(self) -> int:
         return 3
 

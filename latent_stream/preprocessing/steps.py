@@ -15,6 +15,7 @@ A job has one sequence of steps. Each step belongs to X or to Y, and sees only t
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -185,6 +186,11 @@ class Baseline(Step):
     needs_whole_rows = False
     has_inverse = True
 
+    @property
+    @abstractmethod
+    def n_terms(self) -> int:
+        """The number of parameters that the step learns for each column."""
+
     @abstractmethod
     def baseline(self, extras: Extras, columns: ColumnIndex = slice(None)) -> np.ndarray:
         """(rows, columns): what is subtracted, as a new array."""
@@ -204,7 +210,7 @@ class Baseline(Step):
 
     def terms(self, extras: Extras) -> np.ndarray:
         """(rows, k): the regressors, whose product with the parameters is the baseline."""
-        return replace(self, learned=np.eye(len(self.parameters))).baseline(extras)
+        return replace(self, learned=np.eye(self.n_terms)).baseline(extras)
 
     def level(self, columns: ColumnIndex = slice(None)) -> np.ndarray:
         """The magnitude of each column's baseline; 0 for a masked column."""
@@ -214,6 +220,25 @@ class Baseline(Step):
 def steps_of(steps: Sequence[Step], side: Side) -> tuple[Step, ...]:
     """The steps that belong to X, or those that belong to Y."""
     return tuple(step for step in steps if step.side == side)
+
+
+def learning_runs(steps: Sequence[Step], width: int) -> list[tuple[Step, ...]]:
+    """Those of one side's steps that have yet to learn, in the groups that can share a pass.
+
+    Consecutive baselines can. That pass carries their terms beside the side's `width` columns, so
+    it takes no more terms than that.
+    """
+    runs: list[tuple[Step, ...]] = []
+    n_terms = math.inf  # of the baselines in the last run, if the next step may join them
+    for step in steps:
+        if not step.n_sums or step.learned is not None:
+            n_terms = math.inf
+            continue
+        joins = isinstance(step, Baseline) and n_terms <= width
+        runs.append((*runs.pop(), step) if joins else (step,))
+        own = step.n_terms if isinstance(step, Baseline) else math.inf
+        n_terms = n_terms + own if joins else own
+    return runs
 
 
 def preprocess(tile: Tile, steps: Sequence[Step]) -> Tile:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +14,7 @@ from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.weights import share_with_a_class
 from latent_stream.methods.base import Method, Search
 from latent_stream.methods.registry import method_of
+from latent_stream.preprocessing.steps import Baseline, Step, learning_runs, steps_of
 from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.tuning import current_tuning
 
@@ -93,11 +95,17 @@ class Shape:
         """Whether a pass over a fold's samples keeps their scores, in place of the fold's model."""
         return self.n <= max(_FEW_SAMPLES, self.folds * self.p)
 
+    def learning_runs(self, steps: Sequence[Step]) -> list[list[tuple[Step, ...]]]:
+        """For X and for Y, the groups of these steps that learn on one pass each."""
+        return [
+            learning_runs(steps_of(steps, "x"), self.p),
+            learning_runs(steps_of(steps, "y"), self.m),
+        ]
+
     @property
     def learning_steps(self) -> int:
         """The passes that it takes to fit the steps. X's and Y's share theirs."""
-        sides = [step.side for step in self.inputs.steps if step.n_sums]
-        return max(sides.count("x"), sides.count("y"))
+        return max(map(len, self.learning_runs(self.inputs.steps)))
 
     @property
     def refits_folds(self) -> bool:
@@ -106,13 +114,17 @@ class Shape:
 
     @property
     def step_sums_bytes(self) -> int:
-        """The most that one such pass adds up: two float64 arrays for a step of each side."""
-        steps = [step for step in self.inputs.steps if not step.fills_gaps]  # a fill has its own
-        of_x, of_y = (
-            max((step.n_sums for step in steps if step.side == side), default=0)
-            for side in ("x", "y")
+        """The most that one such pass adds up: two float64 arrays for a run of each side."""
+
+        def cells(run: tuple[Step, ...], width: int) -> int:
+            n_terms = sum(step.n_terms for step in run[:-1] if isinstance(step, Baseline))
+            n_sums = sum(step.n_sums for step in run if not step.fills_gaps)  # a fill has its own
+            return n_sums * (width + n_terms)
+
+        sides = zip(self.learning_runs(self.inputs.steps), (self.p, self.m), strict=True)
+        return 16 * sum(
+            max((cells(run, width) for run in runs), default=0) for runs, width in sides
         )
-        return 16 * (self.p * of_x + self.m * of_y)
 
     @property
     def has_expensive_passes(self) -> bool:

@@ -4,7 +4,10 @@ import tracemalloc
 
 import fitting
 import numpy as np
+import pandas as pd
 import pytest
+import textbook
+import xarray as xr
 from numerics import (
     fit_both,
     methods,
@@ -58,6 +61,45 @@ def test_a_look_at_the_first_blocks_saves_a_pass(large, method, tune):
     tune(block_bytes=x.nbytes)
     blind, _ = fit_both(x, y, method=method, solver="stream", n_components=10)
     assert fitting.header(result)["passes"] < fitting.header(blind)["passes"]
+
+
+@methods
+def test_a_slow_spectrum_in_a_store_gets_wider_blocks(large, method, tune, tmp_path):
+    tune(hold_in_memory=False, block_bytes=10**6)
+    x = with_spectrum(1600, 1200, np.arange(1, 1201) ** -0.5) + 280
+    y = None if method == "pca" else x @ x[:2].T - x @ x[2:4].T
+    store = fitting.save(x, tmp_path / "x", {"sample": 100})
+    result = fitting.fit(store, y, method=method, solver="stream", n_components=10)
+    assert_model(result, textbook.fit(x, y, method=method, n_components=10), 1e-7)
+    assert fitting.header(result)["passes"] <= (7 if method == "pls" else 6) + 1  # and the scores
+
+
+@pytest.mark.parametrize("gappy", [False, True])
+@pytest.mark.parametrize("order", [("climatology", "detrend"), ("detrend", "climatology")])
+def test_consecutive_baselines_share_a_pass(order, gappy, tune):
+    """The anomalies are a millionth of the mean. With a gap, each step needs a pass of its own."""
+    time, rng = pd.date_range("2000-01", periods=100, freq="MS"), np.random.default_rng(0)
+    days, weights = np.asarray((time - time[0]).days), rng.uniform(1, 3, 100)
+    x = 280 + rng.random((12, 20))[time.month - 1] + 1e-3 * days[:, None]
+    x += 3e-4 * rng.standard_normal(x.shape)
+    x[:, 3] = x[7] = np.nan
+    x[50, 5] = np.nan if gappy else x[50, 5]
+    data = xr.Dataset({"x": (("time", "cell"), x), "w": ("time", weights)}, {"time": time})
+
+    steps, labels = [{"step": kind} for kind in order], []
+    tune(on_pass=lambda reduction, summary: labels.append(reduction.label))
+    settings = {"variables": "x", "sample_weights": "w", "preprocess": steps}
+    result = fitting.fit(data, x=settings, solver="covariance", missing="nipals", n_components=2)
+    rows = np.flatnonzero(~np.isnan(x[:, 5]))
+    terms = {"climatology": np.eye(12)[time.month - 1], "detrend": np.c_[np.ones(100), days]}
+    left, roots = x[rows, 5], np.sqrt(weights[rows])
+    for i, kind in enumerate(order):
+        own = terms[kind][rows]
+        expected = np.linalg.lstsq(own * roots[:, None], left * roots)[0]
+        found = result[f"step{i + 1}_{kind}"].isel(cell=5)
+        np.testing.assert_allclose(own @ found.values, own @ expected, rtol=0, atol=1e-10)
+        left = left - own @ expected
+    assert labels.count("preprocessing") == 1 + gappy
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -96,7 +96,8 @@ def _shares_one_gram_matrix(shape: Shape) -> bool:
     """Whether one Gram matrix can serve all the folds, if the data proves to have no gaps."""
     baselines = len(final_baselines(shape.inputs.steps))
     is_wide = min(f.width for f in shape.inputs.matrix.x) > shape.n >= shape.m
-    is_linear = shape.config.x.scale == "none" and shape.learning_steps == baselines
+    learning = max(sum(map(len, runs)) for runs in shape.learning_runs(shape.inputs.steps))
+    is_linear = shape.config.x.scale == "none" and learning == baselines
     is_linear &= not shape.config.balances_classes  # each fold would have weights of its own
     return shape.folds > 2 and is_wide and is_linear and shape.validates_responses
 
