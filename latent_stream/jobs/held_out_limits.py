@@ -193,7 +193,8 @@ class HeldOut:
         extras = {name: v[rows.numbers] for name, v in Block(inputs.matrix, {}).extras.items()}
 
         def side(name: steps.Side, values: np.ndarray) -> Side:
-            terms = tuple(s.terms(extras) for s in steps.final_baselines(self.model.steps, name))
+            baselines = steps.final_baselines(self.model.steps, name, of_any_months=True)
+            terms = tuple(step.terms(extras) for step in baselines)
             # Only the features' scales enter T² and Q directly, so Y keeps those of the whole.
             return Side(values, terms, scale_power(config.x.scale) if as_is and name == "x" else 0)
 

@@ -131,5 +131,6 @@ def _shared_terms(trained: Trained, y: Inputs, y_steps: tuple[Step, ...]) -> int
     ):
         first = max(_ROWS_FOR_TERMS * matrix.samples[matrix.lead] // matrix.n_samples, 1)
         extras = Block(matrix, {matrix.lead: slice(0, first)}).extras
-        counts.append(sum(s.terms(extras).any(0).sum() - 1 for s in final_baselines(steps)))
+        baselines = final_baselines(steps, of_any_months=True)
+        counts.append(sum(step.terms(extras).any(0).sum() - 1 for step in baselines))
     return int(min(counts))

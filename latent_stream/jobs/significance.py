@@ -152,7 +152,8 @@ class _Resampling:
         """`PermutationTest.terms` and `spread_terms`: the steps' baselines, and the cycles."""
         steps, none = self.trained.model.steps, np.zeros((len(numbers), 0))
         terms, spread_terms = [none], none
-        if baselines := [*final_baselines(steps, "x"), *final_baselines(steps, "y")]:
+        of_x, of_y = (final_baselines(steps, side, of_any_months=True) for side in ("x", "y"))
+        if baselines := of_x + of_y:
             extras = Block(self.executor.matrix, {}).extras
             extras = {name: values[numbers] for name, values in extras.items()}
             terms += [step.terms(extras) for step in baselines]
