@@ -10,10 +10,15 @@ from latent_stream.errors import AccuracyError
 from latent_stream.linalg.components import Components, signs_of
 from latent_stream.linalg.scaling import column_squares, ratio
 
-# The varimax iterations stop when their steps are close to float64 rounding. Their limits are rules
-# of thumb: the first only hands over to the plane rotations, and the second guards against a hang.
-_MAX_GRADIENT_STEPS = 300
+_PLAIN_STEPS = 100
+"""Varimax has many optima. These first steps, a rule of thumb, have no momentum, and so head for
+the optimum that the textbook iteration reaches."""
+_STEPS_PER_COMPONENT = 40
+"""Plane rotations take over after this many more. Noise needed up to 25 for each component."""
 _MAX_PLANE_CYCLES = 20_000
+"""A guard against a hang."""
+_TILE_CELLS = 2**15
+"""The gradient takes this many loadings at a time (256 KiB), which stay in the CPU's cache."""
 
 
 def vip(model: Components, n_features: int) -> np.ndarray:
@@ -57,21 +62,41 @@ def varimax(loadings: np.ndarray) -> np.ndarray:
 def _by_gradient(unit: np.ndarray) -> np.ndarray:
     """A rotation R near the optimum, for loadings Λ (p, A) with rows of unit length.
 
-    With L = ΛR, each step replaces R by the orthogonal matrix nearest to the criterion's gradient,
-    Λᵀ(L ∘ (L² − the column means of L²)). A trace of R is added, so that R stays where the gradient
-    vanishes. The iteration can crawl, circle or rest on a saddle, so plane rotations finish it.
-    With 30 components, plane rotations alone take 60% longer, and often reach another optimum.
+    Each step replaces R by the orthogonal matrix nearest to the criterion's gradient. A trace of R
+    is added, so that R stays where the gradient vanishes. With many components that crawls, so the
+    gradient is taken ahead of R, by k/(k + 3) of the last move (Nesterov's momentum). Here k counts
+    the steps since the gradient last pointed backwards.
+
+    The iteration can still circle or rest on a saddle, so plane rotations finish it.
     """
-    rotation = np.eye(unit.shape[1])
-    for _ in range(_MAX_GRADIENT_STEPS):
-        turned = unit @ rotation
-        squares = turned * turned
-        squares -= squares.mean(0)
-        left, _, right = np.linalg.svd(unit.T @ (turned * squares) + 1e-12 * len(unit) * rotation)
-        rotation, previous = left @ right, rotation
-        if np.abs(rotation - previous).max() < 1e-12:
+    (p, count), products = unit.shape, unit.T @ unit
+    rotation = ahead = np.eye(count)
+    k = 0
+    for step in range(_PLAIN_STEPS + _STEPS_PER_COMPONENT * count):
+        turned = _nearest_orthogonal(_gradient(unit, products, ahead) + 1e-12 * p * ahead)
+        ascent, move, rotation = turned - ahead, turned - rotation, turned
+        if np.abs(ascent).max() < 1e-12:
             break
+        k = k + 1 if step >= _PLAIN_STEPS and np.vdot(ascent, move) > 0 else 0
+        ahead = _nearest_orthogonal(rotation + k / (k + 3) * move) if k else rotation
     return rotation
+
+
+def _gradient(unit: np.ndarray, products: np.ndarray, rotation: np.ndarray) -> np.ndarray:
+    """Λᵀ(L³ − L ∘ the column means of L²), with L = ΛR and `products` ΛᵀΛ."""
+    crossed, step = products @ rotation, max(_TILE_CELLS // len(rotation), 1)
+    gradient = -crossed * np.vecdot(rotation, crossed, axis=0) / len(unit)
+    for start in range(0, len(unit), step):
+        tile = unit[start : start + step]
+        turned = tile @ rotation
+        turned *= turned * turned
+        gradient += tile.T @ turned
+    return gradient
+
+
+def _nearest_orthogonal(matrix: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(matrix)
+    return left @ right
 
 
 def _by_planes(unit: np.ndarray, start: np.ndarray) -> np.ndarray:

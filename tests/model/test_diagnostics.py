@@ -100,3 +100,17 @@ def test_varimax(solver, shape, count):
     assert_close(np.cov(result.rotated_scores.T), np.diag((expected**2).sum(0)))
     rebuilt = result.rotated_scores.values @ result.rotated_loadings.values
     assert_close(rebuilt, model.scores @ model.loadings.T)
+
+
+def test_varimax_of_many_components_reaches_an_optimum():
+    """No small turn of any pair of components raises the criterion."""
+    x = np.random.default_rng(0).standard_normal((200, 120))
+    rotated = fitting.fit(x, n_components=40, rotation="varimax").rotated_patterns.values.T
+    unit = rotated / np.linalg.norm(rotated, axis=1, keepdims=True)
+    first, second = (unit[:, side] for side in np.triu_indices(40, 1))
+
+    def criterion(angle):
+        c, s = np.cos(angle), np.sin(angle)
+        return ((c * first + s * second) ** 2).var(0) + ((c * second - s * first) ** 2).var(0)
+
+    assert (criterion(0) > np.maximum(criterion(1e-5), criterion(-1e-5))).all()
