@@ -228,10 +228,10 @@ def _largest(
     shape = len(totals), min(TOP_FEATURES, terms.shape[1])
     features, shares = np.full(shape, -1, np.int32), np.full(shape, np.nan, np.float32)
     own = np.arange(len(rows))
+    best, sizes = np.empty((shape[1], len(rows)), np.intp), np.empty((shape[1], len(rows)))
     for rank in range(shape[1]):
-        best = terms.argmax(1)
-        size = terms[own, best]
-        features[rows, rank] = np.where(size > 0, best, -1)
-        shares[rows, rank] = np.where(size > 0, size / totals[rows], np.nan)
-        terms[own, best] = -np.inf
+        cells = own, terms.argmax(1, out=best[rank])
+        sizes[rank], terms[cells] = terms[cells], -np.inf
+    features[rows] = np.where(sizes > 0, best, -1).T
+    shares[rows] = np.where(sizes > 0, sizes / totals[rows], np.nan).T
     return features, shares
