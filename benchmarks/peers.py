@@ -192,14 +192,19 @@ def _squares(chunk):
     np.dot(chunk.T, chunk)
 
 
+def _write_file(folder, values):
+    """A flushed file. It leaves the page cache, since reusing those pages is the quickest way."""
+    with tempfile.NamedTemporaryFile(dir=folder, delete=False, buffering=0) as file:
+        file.write(values)
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def _read_and_write(store, scores):
-    """Decoding the store, and writing and flushing as many bytes as `apply` gives its rows."""
+    """Decoding the store, and writing as many bytes as `apply` gives its rows."""
 
     def write(chunk):
-        with tempfile.NamedTemporaryFile(dir=scores, delete=False) as file:
-            file.write(chunk.ravel()[: len(chunk) * APPLY_BYTES // 4])
-            file.flush()
-            os.fsync(file.fileno())
+        _write_file(scores, chunk.ravel()[: len(chunk) * APPLY_BYTES // 4])
 
     return floor(store, scores, write)
 
@@ -207,19 +212,8 @@ def _read_and_write(store, scores):
 def _write(store, scores):
     """Writing as many bytes as the store holds, uncompressed."""
     source = zarr.open_array(f"{store}/x", mode="r")
-    target = zarr.create_array(
-        f"{scores}/copy.zarr",
-        shape=source.shape,
-        chunks=source.chunks,
-        dtype="f4",
-        compressors=None,
-    )
-    block, step = source[: source.chunks[0]], source.chunks[0]
-
-    def write(start):
-        target[start : start + step] = block[: source.shape[0] - start]
-
-    on_all_cores(write, range(0, source.shape[0], step))
+    block, n = source[: source.chunks[0]], source.shape[0]
+    on_all_cores(lambda start: _write_file(scores, block[: n - start]), range(0, n, len(block)))
     return np.zeros(0)
 
 

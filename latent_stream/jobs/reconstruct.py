@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import xarray as xr
 
@@ -79,6 +79,11 @@ def _write_values(
     layout = OnePass(scores, model.stacker.features.size, 3 * sample_bytes).plan(resources)
     rows = max(min(_CHUNK_BYTES // sample_bytes, layout.read_plans[ROWS].grid.cells), 1)
     steps = cut(scores.samples, [], rows, rows).steps
+    if resources.client is None and (field := scores.x[0]).nbytes < layout.spare // 2:
+        # A stored chunk of scores serves many chunks of the output, and is then read only once.
+        sizes = {dim: len(indexer) for dim, indexer in field.indexers.items()}
+        hold = {0: cut(sizes, [field], 1, _CHUNK_BYTES // field.dtype.itemsize)}
+        layout = replace(layout, hold=hold, spare=layout.spare - field.nbytes)
     arrays = SampleArrays.create(workspace.staging, blanks, scores.samples, steps)
     Executor(scores, layout, resources, workspace.scratch).run(single(Rebuilding(arrays, model)))
 

@@ -32,18 +32,20 @@ class OnePass:
 
     def layout(self, resources: Resources, scratch_room: float) -> Layout | None:
         """The blocks for as many threads as fit the budget, or None if not even one does."""
-        if resources.client is None and room_for(resources, 1) < self.afterwards:
+        spare_afterwards = room_for(resources, 1) - self.afterwards
+        if resources.client is None and spare_afterwards < 0:
             return None
         tiles = 8 * _TILE_COPIES * min(tile_rows(self.width), self.matrix.n_samples) * self.width
         for n_threads in thread_counts(self.matrix, resources):
             room = room_for(resources, n_threads) // n_threads - tiles - self.per_thread
             reader = ReadPlanner(self.matrix, room, n_threads, scratch_room)
             if room > 0 and (read_plan := reader.read_plan(ROWS, 1, self.row_bytes)):
-                layout = Layout({ROWS: read_plan}, n_threads)
+                spare = min(n_threads * (room - read_plan.memory), spare_afterwards)
+                layout = Layout({ROWS: read_plan}, n_threads, spare=max(spare, 0))
                 if not (whole := self.matrix.all_months):
                     return layout
                 if learning := replace(reader, matrix=whole.matrix).read_plan(ROWS, 1):
-                    return replace(layout, all_months=learning)
+                    return replace(layout, all_months=learning, spare=0)
         return None
 
     def fits(self, resources: Resources) -> bool:

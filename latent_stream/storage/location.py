@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 PARTIAL_SUFFIX = ".partial"
 """The ending of a local file that is still being written."""
+_UNCACHED_BYTES = 2**23
+"""Large files reuse the same few pages of the page cache. On a virtual machine, where fresh pages
+are slow to get, that wrote 2 GB in 1.1 to 1.6 s instead of 6 to 7 s. Smaller files, such as chunks
+of scores, stay in the cache, since they are read again for their checksums."""
 _CONCURRENT_CALLS = 16
 """A rule of thumb: more calls at once hide more latency, but each takes a thread."""
 # Splits a URL at the end of its path. The tail is a query, or the `::` and URL of the archive that
@@ -149,7 +153,7 @@ class Location:
         """Write one file so that a reader sees all of it or none.
 
         With `early`, the system starts writing it to the disk at once, which shortens the flush
-        before a result is published.
+        before a result is published. A large file is waited for, and then leaves the page cache.
         """
         if not self.is_local:
             fs, path = self._open()
@@ -162,6 +166,8 @@ class Location:
             with partial.open("wb") as file:
                 file.write(content)
                 if early and hasattr(os, "posix_fadvise"):
+                    if len(content) >= _UNCACHED_BYTES:
+                        os.fdatasync(file.fileno())
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
             os.replace(partial, self.url)
         except BaseException:
