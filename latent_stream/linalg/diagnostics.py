@@ -85,7 +85,7 @@ def _by_gradient(unit: np.ndarray) -> np.ndarray:
 def _gradient(unit: np.ndarray, products: np.ndarray, rotation: np.ndarray) -> np.ndarray:
     """Λᵀ(L³ − L ∘ the column means of L²), with L = ΛR and `products` ΛᵀΛ."""
     crossed, step = products @ rotation, max(_TILE_CELLS // len(rotation), 1)
-    gradient = -crossed * np.vecdot(rotation, crossed, axis=0) / len(unit)
+    gradient = -crossed * np.vecdot(rotation.T, crossed.T) / len(unit)
     for start in range(0, len(unit), step):
         tile = unit[start : start + step]
         turned = tile @ rotation
