@@ -86,6 +86,12 @@ def test_calibration(follow):
     assert (coefficients.sel(feature=[1510, 2055, 2180]) > 0).all()
 
 
+def test_classification(follow):
+    follow("classification")
+    page = Path("map.html").read_text(encoding="utf-8")
+    assert all(title in page for title in ("Class map", "Sensitivity and specificity", "78.7%"))
+
+
 def test_monitoring(follow):
     follow("monitoring")
     assert "sensor=pressure" in Path("alarms.html").read_text(encoding="utf-8")

@@ -11,11 +11,12 @@ import pandas as pd
 from scipy import sparse
 
 from latent_stream.inputs.weights import class_numbers
-from latent_stream.linalg.class_calibration import HeldOutFold, calibrate
+from latent_stream.linalg.class_calibration import HeldOutFold, accuracies, calibrate
 from latent_stream.linalg.classes import ClassCalibration, ClassMeans
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.held_out import OnFold, SampleOrder
 from latent_stream.linalg.projector import project
+from latent_stream.linalg.scaling import ratio
 from latent_stream.matrix.data_matrix import Tile
 from latent_stream.model.fitted import Model
 from latent_stream.solvers.problem import Problem, weights_of
@@ -97,8 +98,13 @@ class HeldOutClasses:
             class_numbers(self.problem.inputs.matrix, numbers), weights_of(tile), numbers
         )
 
-    def calibration(self, sample: Tile, q: np.ndarray, least_q: float) -> ClassCalibration:
-        """`sample` holds training rows that are spread over the data, and `q` held-out Q."""
+    def calibration(
+        self, sample: Tile, q: np.ndarray, least_q: float
+    ) -> tuple[ClassCalibration, list[str]]:
+        """The calibration, and what a reader of the probabilities should know.
+
+        `sample` holds training rows that are spread over the data, and `q` held-out values of Q.
+        """
         model, folds = self.model, self.folds
         if len(sample.x) and self._training_rows_serve():
             rows, labels = model.x.prepare(sample.x), self._labels(sample)
@@ -107,7 +113,7 @@ class HeldOutClasses:
         folds = [fold.thinned(cells // _MOST_CELLS + 1) for fold in folds]
         shape, confidence = self.problem.shape, model.config.limits.confidence
         found = calibrate(model.class_means, folds, (model.n_samples, shape.p), q, confidence)
-        return replace(found, q_limit=found.q_limit.clip(least_q))
+        return replace(found, q_limit=found.q_limit.clip(least_q)), _notes(found, folds)
 
     def _training_rows_serve(self) -> bool:
         """Scattered rows are preferred, since a few runs of rows may not show every class."""
@@ -120,6 +126,19 @@ class HeldOutClasses:
             for folds in (self.folds, self.in_training)
         )
         return held_out <= _HARMLESS_OPTIMISM * trained
+
+
+def _notes(calibration: ClassCalibration, folds: list[HeldOutFold]) -> list[str]:
+    """A loss of a tenth, and of two standard errors, is worth a note. That is a rule of thumb."""
+    own, possible = accuracies(calibration, folds)
+    weights = np.concatenate([[], *(fold.weights for fold in folds)])
+    if possible - own <= max(0.1, ratio(np.sqrt(weights @ weights), weights.sum())):
+        return []
+    return [
+        f"The largest prediction classes {own:.0%} of the samples correctly, where the scores "
+        f"would allow {possible:.0%}. The predicted class then ties with likelier ones, and its "
+        "probability is too high. Try more components, or y.balance if classes are rare."
+    ]
 
 
 def _fold(means: ClassMeans, model: Components, rows: np.ndarray, labels: _Labels) -> HeldOutFold:

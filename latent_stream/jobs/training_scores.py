@@ -38,7 +38,10 @@ from latent_stream.solvers.problem import Problem
 from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample
 from latent_stream.storage.location import Location
 from latent_stream.storage.state import digest
+from latent_stream.terminal import get_logger
 from latent_stream.tuning import current_tuning
+
+log = get_logger(__name__)
 
 _FEWEST_OVER_LIMIT = 10
 """The training samples' own limits are quantiles of their values if this many lie beyond those."""
@@ -118,9 +121,13 @@ def _calibrated(trained: Trained, held_out: HeldOut, values: np.ndarray) -> Trai
     if held_out.classes is None:
         return trained
     rounding = _q_limit_floors(trained.problem, trained)[0]
-    calibration = held_out.classes.calibration(held_out.scattered(), values[1], rounding)
+    calibration, notes = held_out.classes.calibration(held_out.scattered(), values[1], rounding)
     model = replace(trained.model, calibration=calibration)
-    facts = {} if model.config.output.scores else {"calibration": calibration_to_carry_over(model)}
+    for note in notes:
+        log.warning("%s", note)
+    facts: dict[str, Any] = {"notes": trained.facts["notes"] + notes}
+    if not model.config.output.scores:
+        facts["calibration"] = calibration_to_carry_over(model)
     return replace(trained, model=model, facts=trained.facts | facts)
 
 

@@ -89,7 +89,11 @@ def to_carry_over(
 def calibration_to_carry_over(model: Model) -> dict[str, Any]:
     """The header's entry for a classifier's calibration, which has just been measured."""
     assert model.calibration is not None
-    return {"n_samples": model.n_samples, "constants": plain_values(vars(model.calibration))}
+    return {
+        "n_samples": model.n_samples,
+        "confidence": model.config.limits.confidence,
+        "constants": plain_values(vars(model.calibration)),
+    }
 
 
 def carried_calibration(
@@ -100,7 +104,8 @@ def carried_calibration(
     is_same = replaced["held_out"]["settings"][1] == _settings(problem, model)[1]
     if not (entry and is_same and model.n_samples < 2 * entry["n_samples"]):
         return None
-    return ClassCalibration.of(entry["constants"].__getitem__)
+    is_same = entry["confidence"] == model.config.limits.confidence
+    return ClassCalibration.of(entry["constants"].__getitem__) if is_same else None
 
 
 def carried_over(

@@ -49,10 +49,13 @@ class HeldOutFold:
         fields = self.scores, self.q, self.classes, self.weights, self.groups
         return HeldOutFold(self.means, *(values[at] for values in fields))
 
+    def variates(self) -> np.ndarray:
+        """The coordinates (k, r) along the canonical variates."""
+        return self.scores @ self.means.axes[:, : len(self.means.between)]
+
     def deviations(self) -> np.ndarray:
         """The squared deviations (k, r) from the class means, along the canonical variates."""
-        variates = self.scores @ self.means.axes[:, : len(self.means.between)]
-        return (variates - self.means.means[self.classes]) ** 2
+        return (self.variates() - self.means.means[self.classes]) ** 2
 
 
 def calibrate(
@@ -104,6 +107,22 @@ def calibrate(
         pooled = predictive_quantile(without_outliers(own_q), level)
         q_limit *= ratio(_class_limits(own_q, classes, groups, m, level), pooled)
     return ClassCalibration(excess, slope, offsets, float(doubt), limits[0], limits[1], q_limit)
+
+
+def accuracies(calibration: ClassCalibration, folds: Sequence[HeldOutFold]) -> np.ndarray:
+    """The accuracy (2,) of the largest prediction, and of the class that the distances favour.
+
+    With the coordinates z and the class means μ, the predictions are shareₖ·(1 + μₖᵀz).
+    """
+    right, total = np.zeros(2), 0.0
+    for fold in folds:
+        means = fold.means
+        predictions = means.shares[:, None] * (1 + means.means @ fold.variates().T)
+        squares = means.distances(fold.scores, calibration.excess_variance)[0]
+        chosen = predictions.argmax(0), calibration.logits(means, squares).argmax(0)
+        right += np.equal(chosen, fold.classes) @ fold.weights
+        total += fold.weights.sum()
+    return ratio(right, total)
 
 
 def _excess_variance(folds: Sequence[HeldOutFold]) -> float:

@@ -89,6 +89,12 @@ class ClassCalibration:
         stored: list[Any] = [np.asarray(read(field.name), float)[()] for field in fields(cls)]
         return cls(*stored)
 
+    def logits(self, means: ClassMeans, squares: np.ndarray) -> np.ndarray:
+        """Turn squared distances (m, n) into log probabilities but for a constant, in place."""
+        squares *= -self.slope / 2
+        squares += np.where(means.shares > 0, self.offsets, -np.inf)[:, None]
+        return squares
+
     def judge(
         self, means: ClassMeans, scores: np.ndarray, predictions: np.ndarray, q: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -97,9 +103,7 @@ class ClassCalibration:
         is_unlike = squares > self.distance_limit[:, None]
         is_unlike |= t2 > self.t2_limit[:, None]
         is_unlike |= q > self.q_limit[:, None]
-        squares *= -self.slope / 2
-        squares += np.where(means.shares > 0, self.offsets, -np.inf)[:, None]
-        probabilities = _led_by(softmax(squares), predictions.argmax(1))
+        probabilities = _led_by(softmax(self.logits(means, squares)), predictions.argmax(1))
         # The doubt is spread a little unevenly, so that the predictions decide every tie.
         spread = np.maximum(predictions.T, 0, out=np.empty_like(probabilities))
         spread += 1

@@ -50,6 +50,9 @@ def summarise(result: xr.Dataset) -> dict[str, Any]:
     for name in ("rmse", "r2", "rmsecv", "q2"):
         if name in result.data_vars:
             summary[name] = result[name].mean(result[name].dims[1:]).values
+    if "confusion" in result.data_vars:
+        counts = result["confusion"].values
+        summary["accuracy"] = counts.trace() / max(counts.sum(), 1)
     summary["variables"] = {
         str(name): dict(v.sizes) for name, v in sorted(result.data_vars.items())
     }
@@ -86,6 +89,8 @@ def headline(header: dict[str, Any]) -> list[str]:
         )
     if "significance" in header:
         lines.append(resampling_line(header["significance"]))
+    if "accuracy" in header:
+        lines.append(f"Held-out samples classed correctly: {header['accuracy']:.1%}")
     if header.get("n_alarms") is not None:
         lines.append(f"Alarms: {header['n_alarms']:,}")
     return lines + list(header.get("notes", []))

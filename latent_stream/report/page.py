@@ -146,7 +146,9 @@ def _tiles(facts: dict[str, Any]) -> dict[str, str]:
         tiles["of X explained"] = f"{sum(facts['explained_variance_ratio']):.1%}"
     fit = "training R²" if facts["kind"] == "model" else "test-set R²"
     key, label = ("q2", "cross-validated Q²") if "q2" in facts else ("r2", fit)
-    if key in facts and facts[key][count] is not None:
+    if "accuracy" in facts:
+        tiles["held-out samples classed right"] = f"{facts['accuracy']:.1%}"
+    elif key in facts and facts[key][count] is not None:
         tiles[label] = f"{facts[key][count]:.3f}"
     if facts.get("n_alarms") is not None:
         tiles["alarms"] = f"{facts['n_alarms']:,}"

@@ -142,18 +142,13 @@ def _write_statistics(ax: Axes, subject: Subject, response: Response) -> None:
 
 
 def predictions(subject: Subject) -> Iterator[Plot]:
-    """The predictions over the samples. Only a log of `apply` gets this plot."""
-    if subject.is_model or "predictions" not in subject:
-        return
+    """The predictions over the samples. Only a log of `apply` gets this plot, if it is no map."""
     samples = subject.samples
+    if subject.is_model or "predictions" not in subject or map_of(samples) is not None:
+        return
     shown = [(r.title, r.of(subject["predictions"])) for r in subject.responses]
-    if map_of(samples) is None:
-        columns = [thinning.extremes(values, values.ndim)[0] for _, values in shown]
-        figure = draw_series(samples, columns, [title for title, _ in shown])
-    else:
-        figure = draw_fields(
-            samples, [Panel(title, values, baseline=None) for title, values in shown]
-        )
+    columns = [thinning.extremes(values, values.ndim)[0] for _, values in shown]
+    figure = draw_series(samples, columns, [title for title, _ in shown])
     caption = (
         "Each sample is given the class whose prediction is highest."
         if subject.stacker.classifies

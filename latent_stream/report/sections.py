@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from matplotlib.figure import Figure
 
 from latent_stream.report import (
+    class_plots,
+    image_plots,
     index_plots,
     model_plots,
     paired_plots,
@@ -22,6 +24,9 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
         prediction_plots.errors,
         prediction_plots.predicted_against_observed,
         prediction_plots.confusion,
+        class_plots.sensitivity,
+        image_plots.class_map,
+        image_plots.prediction_maps,
         prediction_plots.skill,
         prediction_plots.predictions,
         model_plots.coefficients,

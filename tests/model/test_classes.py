@@ -116,6 +116,15 @@ def test_a_sample_between_the_classes_is_unlike_any_but_raises_no_alarm(solver):
     assert np.isnan(model.predict_proba(new)[5]).all()
 
 
+def test_a_class_that_the_predictions_mask_keeps_its_probability_and_is_noted():
+    y = np.arange(300) % 3
+    x = np.random.default_rng(0).standard_normal((300, 3)) + 10 * y[:, None]
+    model = PLSDA(1).fit(x, y)
+    assert (model.predict(x)[y == 1] != 1).mean() > 0.9
+    assert model.predict_proba(x)[y == 1, 1].min() > 0.45
+    assert "would allow 100%" in header(model.result_)["notes"][0]
+
+
 def test_a_class_of_wide_spread_has_limits_of_its_own():
     rng, y = np.random.default_rng(0), (np.arange(4000) % 10 == 0).astype(int)
     x = rng.standard_normal((4000, 5)) * (1 + 2 * y[:, None]) + 10 * y[:, None]
