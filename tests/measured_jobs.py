@@ -28,6 +28,8 @@ class Job:
     components: float = 5
     responses: int = 1
     """For plsda, the number of classes."""
+    second_field: bool = False
+    """Whether a PCA has those responses too."""
     variables: int = 1
     files: int = 0
     """How many NetCDF files hold the data. 0 is one Zarr store."""
@@ -150,7 +152,7 @@ def write_data(job, folder):
     config = {"x.store": str(store), "x.variables": list(arrays), "model.method": job.method}
     config |= {"model.n_components": job.components, "compute.threads": 2}
     coords = {"time": _labels(job)} if job.labels else {}
-    if job.method != "pca":
+    if job.method != "pca" or job.second_field:
         config["y.variables"] = ["y"]
         arrays |= {} if job.y_apart else {"y": y}
     with warnings.catch_warnings(action="ignore"):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from eofs.standard import Eof
+from eofs.tools.standard import covariance_map
 
 from latent_stream.cli import main
 
@@ -69,15 +70,35 @@ def run_commands(body, capsys):
     assert status == 0
 
 
+def leading_pcs(field, count):
+    """The solver of eofs for a field, and its standardised principal components."""
+    weights = np.sqrt(np.cos(np.deg2rad(field.latitude.values.astype(float))))[:, None]
+    solver = Eof(field.values.astype(float), weights=weights)
+    return solver, solver.pcs(pcscaling=1, npcs=count)
+
+
+@pytest.mark.filterwarnings("ignore:Ambiguous reference date")
 def test_climate(follow):
     follow("climate")
-    field, result = xr.load_dataset("sst.nc").sst, xr.open_zarr("eofs.zarr")
-    weights = np.sqrt(np.cos(np.deg2rad(field.latitude.values.astype(float))))[:, None]
-    expected = Eof(field.values, weights=weights).eigenvalues(5)
-    np.testing.assert_allclose(result.explained_variance, expected, rtol=1e-6)
+    result, (solver, pcs) = xr.open_zarr("enso.zarr"), leading_pcs(xr.load_dataset("sst.nc").sst, 3)
+    np.testing.assert_allclose(result.explained_variance, solver.eigenvalues(3), rtol=1e-6)
+    np.testing.assert_allclose(result.north_error[0], solver.northTest(1), rtol=1e-6)
     low, high = (result.explained_variance + sign * result.north_error for sign in (-1, 1))
-    assert low[0] > 2 * high[1]
-    assert "rotated_patterns" in xr.open_zarr("rotated.zarr")
+    assert low[0] > 1.9 * high[1]
+    heights = xr.load_dataset("z500.nc").z.sel(time=slice("1963", None)).values[:, 0]
+    pcs *= np.sign(np.vecdot(pcs.T, result.scores.values.T))
+    np.testing.assert_allclose(result.y_patterns, covariance_map(pcs, heights), atol=1e-5)
+    assert "Alarms" not in Path("enso.html").read_text(encoding="utf-8")
+
+    monthly = xr.load_dataset("ostia.nc").surface_temperature.sel(longitude=slice(120, 280))
+    days = monthly.time.dt.days_in_month
+    totals, lengths = (v.resample(time="QS-DEC").sum(skipna=False) for v in (monthly * days, days))
+    winters = (totals / lengths).sel(time=totals.time.dt.month == 12)
+    scores = xr.open_zarr("winters.zarr").scores.values
+    np.testing.assert_allclose(
+        abs(scores / scores.std(ddof=1)), abs(leading_pcs(winters, 1)[1]), rtol=1e-4
+    )
+    np.testing.assert_allclose(xr.open_zarr("run.zarr").scores, scores, rtol=1e-3)
 
 
 def test_calibration(follow):

@@ -44,7 +44,7 @@ from latent_stream.model.stacker import Stacker
 from latent_stream.model.writing import publish_dataset
 from latent_stream.planning.admission import inputs_within_budget
 from latent_stream.planning.planner import make_plan
-from latent_stream.planning.second_field import reading_y, set_aside
+from latent_stream.planning.second_field import set_aside, with_second_field
 from latent_stream.solvers.problem import Problem
 from latent_stream.solvers.registry import SOLVERS
 from latent_stream.solvers.shape import Shape
@@ -124,11 +124,7 @@ def _plan(
     # Without an output store, a cluster has no folder that all of its workers can reach.
     room = scratch_room(scratch) if client is None or config.output.store else 0
     plan = current_tuning().revise_plan(make_plan(Shape(inputs, config, gathers), resources, room))
-    problem = Problem(inputs, config, plan)
-    if second:  # a Y that does not fit the budget is refused before the fit
-        count = problem.shape.count * (1 + (config.model.rotation != "none"))
-        reading_y(problem, second.inputs, count, resources, room)
-    return problem, resources
+    return with_second_field(Problem(inputs, config, plan), resources, room), resources
 
 
 def plan_fit(config: Config) -> dict[str, Any]:
@@ -140,7 +136,8 @@ def plan_fit(config: Config) -> dict[str, Any]:
         problem, resources = _plan(config, Sources.of(config), client, output)
         _check_room(output, problem)
         fills_gaps = config.model.missing == "impute"
-        return problem.plan.describe(problem.inputs.matrix, resources, fills_gaps=fills_gaps)
+        facts = problem.plan.describe(problem.inputs.matrix, resources, fills_gaps=fills_gaps)
+        return facts | {"n_responses": as_given(problem)[1].size}
 
 
 def run_fit(config: Config, *, full: bool = False, runner: Runner | None = None) -> Outcome:

@@ -63,9 +63,13 @@ class RegressionSums:
 
     def add_changes(self, lag: int, changes: np.ndarray) -> None:
         """Add changes (k, m) of y over one of the `LAGS`. They are overwritten."""
-        gaps = np.isnan(changes)
-        np.copyto(changes, 0, where=gaps)
-        self.changes[:, LAGS.index(lag)] += len(gaps) - gaps.sum(0), column_squares(changes)
+        squares, gaps = column_squares(changes), np.isnan(changes)
+        n_pairs = len(gaps) * np.isfinite(squares)
+        if np.count_nonzero(gaps) + n_pairs.sum() < gaps.size:  # a column has both values and gaps
+            np.copyto(changes, 0, where=gaps)
+            n_pairs, squares = len(gaps) - gaps.sum(0), column_squares(changes)
+        self.changes[0, LAGS.index(lag)] += n_pairs
+        self.changes[1, LAGS.index(lag)] += np.fmax(squares, 0)
 
     def merge(self, other: RegressionSums) -> RegressionSums:
         """Add the sums of other rows to these."""

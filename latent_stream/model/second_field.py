@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -47,14 +48,14 @@ class Regressing(Reduction[RegressionSums]):
         return RegressionSums.zeros(self.standardising.shape[1], matrix.n_features)
 
     def add(self, summary: RegressionSums, block: Block) -> RegressionSums:
-        earlier = _Earlier(self.order, np.zeros(0, int), np.zeros((0, block.matrix.width)))
+        earlier = _Earlier(self.order)
         for part in block.others(self.read.within(block.region).regions()):
             dim, start = self.order.dim, part.region[self.order.dim].start
             if start and not (dim == block.matrix.lead and start > block.region[dim].start):
                 span = slice(max(start - max(LAGS), 0), start)
                 for before in block.others([{**part.region, dim: span}]):
                     for tile in self._tiles(before):
-                        earlier.add(before.rows[tile.at], tile.x)
+                        earlier.parts.append((before.rows[tile.at], tile.x.copy()))
             scores = self._scores(part) @ self.standardising
             for tile in self._tiles(part):
                 for lag, changes in earlier.changes(part.rows[tile.at], tile.x):
@@ -82,21 +83,27 @@ class _Earlier:
     """The rows that a task has read, and that later ones may yet be compared with."""
 
     order: TimeOrder
-    rows: np.ndarray
-    values: np.ndarray
-
-    def add(self, rows: np.ndarray, values: np.ndarray) -> None:
-        self.rows, self.values = np.append(self.rows, rows), np.vstack([self.values, values])
+    parts: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    """Rising row numbers (k,), and those rows (k, m)."""
 
     def changes(self, rows: np.ndarray, values: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
         """For each lag, how the next rows differ from those of that many times before."""
-        self.add(rows, values)
-        stride, ranks = self.order.stride, np.argsort(self.rows)
-        for lag in LAGS:
+        stride, parts = self.order.stride, [*self.parts, (rows, values)]
+        for lag, (seen, earlier) in itertools.product(LAGS, parts):
             before = rows - lag * stride
-            known = np.isin(before, self.rows) & (rows // stride % self.order.length >= lag)
-            changes = self.values[ranks[np.searchsorted(self.rows[ranks], before[known])]]
-            changes -= values if known.all() else values[known]
-            yield lag, changes
-        is_needed = self.rows + max(LAGS) * stride > rows[-1]
-        self.rows, self.values = self.rows[is_needed], self.values[is_needed]
+            known = np.isin(before, seen) & (rows // stride % self.order.length >= lag)
+            if known.any():
+                later, at = values[_span(np.flatnonzero(known))], seen.searchsorted(before[known])
+                yield lag, np.subtract(later, earlier[_span(at)], dtype=np.float64)
+        needed = [seen + max(LAGS) * stride > rows[-1] for seen, _ in parts]
+        self.parts = [
+            (seen[own], earlier[own])
+            for (seen, earlier), own in zip(parts, needed, strict=True)
+            if own.any()
+        ]
+
+
+def _span(positions: np.ndarray) -> slice | np.ndarray:
+    """Rising positions as a slice, which copies nothing, if they are consecutive."""
+    is_run = positions[-1] - positions[0] < len(positions)
+    return slice(positions[0], positions[-1] + 1) if is_run else positions

@@ -35,9 +35,8 @@ class OnePass:
         spare_afterwards = room_for(resources, 1) - self.afterwards
         if resources.client is None and spare_afterwards < 0:
             return None
-        tiles = 8 * _TILE_COPIES * min(tile_rows(self.width), self.matrix.n_samples) * self.width
         for n_threads in thread_counts(self.matrix, resources):
-            room = room_for(resources, n_threads) // n_threads - tiles - self.per_thread
+            room = room_for(resources, n_threads) // n_threads - self._beside_block
             reader = ReadPlanner(self.matrix, room, n_threads, scratch_room)
             if room > 0 and (read_plan := reader.read_plan(ROWS, 1, self.row_bytes)):
                 spare = min(n_threads * (room - read_plan.memory), spare_afterwards)
@@ -47,6 +46,17 @@ class OnePass:
                 if learning := replace(reader, matrix=whole.matrix).read_plan(ROWS, 1):
                     return replace(layout, all_months=learning, spare=0)
         return None
+
+    @property
+    def _beside_block(self) -> int:
+        rows = min(tile_rows(self.width), self.matrix.n_samples)
+        return 8 * _TILE_COPIES * rows * self.width + self.per_thread
+
+    def spare(self, resources: Resources, layout: Layout) -> int:
+        """The bytes of the budget that the job does not need with this layout."""
+        block = max(plan.memory for plan in (layout.read_plans[ROWS], layout.all_months) if plan)
+        in_pass = layout.n_threads * (block + self._beside_block)
+        return room_for(resources, layout.n_threads) - max(in_pass, self.afterwards)
 
     def fits(self, resources: Resources) -> bool:
         return self.layout(resources, 0) is not None

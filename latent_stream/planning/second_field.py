@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from latent_stream.config import Config
 from latent_stream.engine.executor import Layout
+from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
 from latent_stream.inputs.assembly import Inputs, SecondField
 from latent_stream.io.source import Source
@@ -53,7 +54,26 @@ def reading_y(
     job = OnePass(y.matrix, m, row_bytes, afterwards=8 * 12 * count * m, per_thread=sums)
     if resources.client is None:
         resources = replace(resources, baseline=resources.baseline + held + sums // 2)
-    return job.plan(resources, scratch_room)
+    layout = job.plan(resources, scratch_room)
+    return replace(layout, spare=max(job.spare(resources, layout), 0))
+
+
+def with_second_field(problem: Problem, resources: Resources, scratch_room: float) -> Problem:
+    """The problem whose plan counts the reading of Y. A Y that does not fit is refused now."""
+    if not (second := problem.inputs.second_field):
+        return problem
+    plan, count = (
+        problem.plan,
+        problem.shape.count * (1 + (problem.config.model.rotation != "none")),
+    )
+    layout = reading_y(problem, second.inputs, count, resources, scratch_room)
+    n_reads = 1 + sum(bool(step.n_sums) for step in second.inputs.steps)
+    plan = replace(
+        plan,
+        peak_memory=max(plan.peak_memory, resources.memory - layout.spare),
+        bytes_to_read=plan.bytes_to_read + n_reads * layout.read_plans[ROWS].decoded,
+    )
+    return replace(problem, plan=plan)
 
 
 def _held_rows(problem: Problem) -> int:

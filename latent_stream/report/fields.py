@@ -69,7 +69,7 @@ def draw_side_by_side(sides: Sequence[tuple[Coordinates, Sequence[Panel]]]) -> F
 
 def map_panels(count: int, aspect: float) -> tuple[Figure, list[Axes]]:
     """Axes for `count` maps, with fewer to a row the wider they are. Sizes were chosen by eye."""
-    in_pairs = count == 4 or aspect < (0.55 if count == 3 else 0.9)
+    in_pairs = count == 4 or aspect < (0.75 if count == 3 else 0.9)
     columns = min(1 if aspect < 0.3 else 2 if in_pairs else 3, count)
     return style.panels(count, columns, min((style.WIDTH / columns - 1.35) * aspect, 3.6) + 0.75)
 

@@ -67,7 +67,9 @@ def indices(subject: Subject) -> Iterator[Plot]:
         if subject.is_model:
             variance = "rotated_explained_variance" if prefix else "score_variance"
             sizes = np.sqrt(subject[variance].values[: len(titles)])
-            caption = "The scores, in standard deviations. At +1, the field holds its pattern once."
+            caption = (
+                "The scores, in standard deviations. The patterns below are for a value of +1."
+            )
         if map_of(samples) is not None:
             panels = [Panel(t, scores[..., a].chunk() / sizes[a]) for a, t in enumerate(titles)]
             yield Plot(f"{prefix}indices", title, caption, draw_fields(samples, panels))
@@ -102,16 +104,20 @@ def _name_peaks(ax: Axes, subject: Subject, series: Series) -> None:
         return
     for sign in (1, -1):
         heights = np.nan_to_num(sign * series.values)
+        heights[(heights < np.r_[0, heights[:-1]]) | (heights < np.r_[heights[1:], 0])] = 0
         for _ in range(_NAMED):
             if heights[peak := heights.argmax()] <= 0:
                 break
             at = int(series.positions[peak])
+            is_first, is_last = (
+                room < _APART * samples.size / 2 for room in (at, samples.size - at)
+            )
             ax.annotate(
                 style.plain(_date(labels, at), 16),
                 (x[peak], series.values[peak]),
                 (0, 2 * sign),
                 textcoords="offset points",
-                ha="center",
+                ha="left" if is_first else "right" if is_last else "center",
                 va="bottom" if sign > 0 else "top",
                 fontsize=7,
                 color=style.INK,

@@ -28,6 +28,8 @@ MAX_SLICES = 24
 """The most slices that are read to choose one, for data with more than two dimensions."""
 MAX_PLACES = 5000
 """The most points on a map of scattered places."""
+_CORNERS = np.array([[[0, 0, 1, 1]], [[0, 1, 1, 0]]])
+"""The steps along the rows and the columns of a mesh that go round a cell."""
 
 
 @dataclass(frozen=True)
@@ -93,15 +95,16 @@ class Grid:
         return mesh
 
     def hatch(self, ax: Axes, drawn: Any, chosen: np.ndarray) -> None:
-        """Hatch the `chosen` cells of what `draw` has `drawn`."""
-        rows, columns = np.nonzero(self._mesh(chosen.astype(float))[2] == 1)
-        if rows.size:
-            corners = drawn.get_coordinates()[
-                rows[:, None] + [0, 0, 1, 1], columns[:, None] + [0, 1, 1, 0]
-            ]
-            cells = PathPatch(Path.make_compound_path_from_polys(corners), gid="hatching", **HATCH)
-            cells.set_hatch_linewidth(0.45)
-            ax.add_artist(cells)
+        """Hatch the `chosen` cells of what `draw` has `drawn`, in white where they are dark."""
+        chosen = self._mesh(chosen.astype(float))[2] == 1
+        is_dark = drawn.to_rgba(drawn.get_array())[..., :3].mean(-1) < 0.45
+        for own, colour in ((chosen & ~is_dark, HATCH["edgecolor"]), (chosen & is_dark, "white")):
+            if own.any():
+                rows, columns = np.argwhere(own).T[..., None] + _CORNERS
+                outline = Path.make_compound_path_from_polys(drawn.get_coordinates()[rows, columns])
+                cells = PathPatch(outline, gid="hatching", **HATCH | {"edgecolor": colour})
+                cells.set_hatch_linewidth(0.45)
+                ax.add_artist(cells)
 
     def _mesh(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, Any]:
         """The x, y, values and shading for `pcolormesh`."""

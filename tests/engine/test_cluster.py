@@ -55,6 +55,15 @@ def test_every_solver_through_the_scheduler(tmp_path, source, remote, solver):
     assert_same(fitted(source, tmp_path / "remote.zarr", compute=remote, **settings), local)
 
 
+def test_a_second_field_through_the_scheduler(tmp_path, remote):
+    data = series(90).cumsum("time").assign_coords(series(90).coords)
+    source = write(data, tmp_path / "in.zarr", x={"chunks": (5, 4)})
+    settings = {"model": {"n_components": 2}, "y": {"variables": "y"}}
+    result = fitted(source, tmp_path / "remote.zarr", compute=remote, **settings)
+    assert "y_p_value" in result
+    assert_same(result, afresh(source, **settings))
+
+
 def test_every_job_through_an_active_client(tmp_path, source, cluster, monkeypatch):
     def jobs(folder):
         model, scores, rebuilt = (str(folder / f"{name}.zarr") for name in "msr")

@@ -30,8 +30,9 @@ def test_a_drawn_job_fits_the_budget_that_its_refusal_names(tmp_path, seed):
     [
         (Job(4_000, 20, "plsda", 10, responses=1000, settings=FOLDS), 400),
         (Job(200_000_000, 1, "pls", 1, chunk_cells=2**20, way="plan", settings=FOLDS), 330),
+        (Job(100, 50, responses=100_000, second_field=True), 400),
     ],
-    ids=["classes", "folds"],
+    ids=["classes", "folds", "second field"],
 )
 def test_a_long_side_stays_inside_a_small_budget(tmp_path, job, budget):
     assert_fits(job, run(job, write_data(job, tmp_path), budget))

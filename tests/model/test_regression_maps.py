@@ -182,8 +182,8 @@ def test_the_report_hatches_what_is_not_significant():
     data = xr.Dataset({"x": x, "rain": y, "index": x[:, 0]})
     result = fitting.fit(data, y={"variables": ["rain", "index"]}, n_components=1)
     made = figures(result)
-    (cells,) = (
-        own for own in made["y_patterns_rain"].axes[0].patches if own.get_gid() == "hatching"
+    hatched = sum(
+        len(own.get_path().to_polygons()) for own in made["y_patterns_rain"].axes[0].patches
     )
-    assert len(cells.get_path().to_polygons()) == (result.y_p_value[0, :12] > 0.05).sum() > 0
+    assert hatched == (result.y_p_value[0, :12] > 0.05).sum() > 0
     assert made["y_correlations"].axes[0].patches[0].get_height() == result.y_correlations[0, -1]

@@ -6,7 +6,9 @@ import pytest
 import xarray as xr
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from latent_stream import PCA
 from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.report import figures
 from latent_stream.report.fields import Panel, draw_fields
 from latent_stream.report.globe import Azimuthal
 from latent_stream.report.maps import map_of
@@ -100,3 +102,13 @@ def test_stations_and_bars_are_marked_too():
     assert artist(ax, "hatching").get_offsets().tolist() == [[0, 30]]
     ax = drawn(Coordinates({"s": 3}, {}), hatched=chosen)
     assert [bar.get_center()[0] for bar in ax.patches if bar.get_hatch()] == [1]
+
+
+def test_loadings_within_two_bootstrap_errors_of_zero_are_hatched():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(80, 8)) + np.outer(rng.normal(size=80), [3, 3, 3, 0, 0, 0, 0, 0])
+    result = PCA(1, bootstrap=50).fit(values).result_
+    bars = [bar for bar in figures(result)["loadings"].axes[0].patches if bar.get_hatch()]
+    unsure = np.flatnonzero(abs(result.loadings) < 2 * result.loadings_se)
+    assert [round(bar.get_center()[0]) for bar in bars] == unsure.tolist()
+    assert len(unsure) >= 3 <= unsure.min()
