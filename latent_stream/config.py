@@ -448,7 +448,9 @@ class Limits(Section):
         description="`held-out` sets the limits from samples that a refit of the model has not "
         "seen. `classical` is the textbook formulas, as other packages print them.",
     )
-    confidence: float = Field(0.95, gt=0, lt=1, description="Of the T² and Q limits.")
+    confidence: float = Field(
+        0.95, gt=0, lt=1, description="Of the T² and Q limits, and of the prediction intervals."
+    )
 
 
 class Compute(Section):

@@ -25,7 +25,7 @@ from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
 from latent_stream.matrix.field import Field
-from latent_stream.model.dataset import held_out_variables
+from latent_stream.model.dataset import assemble, held_out_variables
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of, check_calendar, new_inputs
 from latent_stream.model.own_baselines import wants_own, with_own_baselines
@@ -121,8 +121,8 @@ class NewSamples:
             model = _with_own_baselines(model, self.source, source)
         return replace(self, model=model, inputs=new_inputs(model, self.source, source))
 
-    def r2(self, y: Any, weights: Any) -> float:
-        """R², averaged over the responses that vary, in one pass and bounded memory."""
+    def errors(self, y: Any, weights: Any) -> xr.Dataset:
+        """The errors of the predictions of y, in one pass and bounded memory."""
         containers.refuse_persisted(weights)
         model, samples, inputs = self.model, self.answers.samples, self.with_y(y).inputs
         matrix = inputs.matrix
@@ -132,7 +132,9 @@ class NewSamples:
             matrix = replace(matrix, extras=matrix.extras | {WEIGHT: field})
         with inputs.naming_cells():
             total = run_pass(_TestErrors(model), matrix, model)
-        return float(held_out_variables(model, total)["r2"][-1].mean())
+        n = total.weight if weights is None else total.weight / np.mean(values[values > 0])
+        coords = model.stacker.coords(samples=False, features=False)
+        return assemble(model, held_out_variables(model, total, n), coords)
 
     def accuracy(self, y: Any, weights: Any) -> float:
         """The share that is classed correctly, of the labelled samples that can be scored.

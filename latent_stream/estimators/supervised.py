@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import xarray as xr
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
 
 from latent_stream.errors import InputError
 from latent_stream.estimators.base import LatentModel
 from latent_stream.estimators.parameters import documented
 from latent_stream.matrix.coordinates import Columns, Coordinates
+from latent_stream.model.samples import BOUNDS
 
 
 class SupervisedModel(LatentModel):
@@ -154,6 +156,38 @@ class Regression(MultiOutputMixin, RegressorMixin, SupervisedModel):
         values = new.values("predictions")["predictions"]
         return new.answers.predicted(values, self._model.stacker.responses)
 
+    def predict_interval(self, X: Any) -> tuple[Any, Any]:
+        """The bounds between which a new sample's response lies with the probability `confidence`.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame or array
+
+        Returns
+        -------
+        lower, upper
+            Each as `predict` gives its answer.
+        """
+        new, responses = self._new(X), self._model.stacker.responses
+        values = new.values(*BOUNDS)
+        lower, upper = (new.answers.shaped(values[name], responses) for name in BOUNDS)
+        return lower, upper
+
+    def evaluate(self, X: Any, y: Any, sample_weight: Any = None) -> xr.Dataset:
+        """The errors on a test set, in one pass over it.
+
+        Parameters
+        ----------
+        X, y, sample_weight
+            As for `fit`: paired by label, with gaps in y left out.
+
+        Returns
+        -------
+        Dataset
+            `rmse` and `r2` for each number of components, and `bias`, `sep`, `slope` and `rpd`.
+        """
+        return self._new(X).errors(y, sample_weight)
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the responses that vary.
 
@@ -166,7 +200,7 @@ class Regression(MultiOutputMixin, RegressorMixin, SupervisedModel):
         -------
         float
         """
-        return self._new(X).r2(y, sample_weight)
+        return float(self.evaluate(X, y, sample_weight)["r2"][-1].mean())
 
 
 @documented

@@ -96,9 +96,7 @@ def _filling(model: Model) -> tuple[tuple[Step, ...], Ppca]:
             'cannot give values in the units of the input. Fit it with missing = "impute" on data '
             "that has gaps, or without that step."
         )
-    noise = model.residual_variance
-    if noise is None:  # an early result has only the limit of Q to tell its noise by
-        noise = np.full(len(model.x.mean), model.q_limit / len(model.x.mean))
+    noise = model.feature_noise
     scale = np.nan_to_num(ratio(model.x.scale, model.x.area))
     # EM's constants are for standardised data, so the mean variance is made 1.
     unit = np.sqrt((model.score_variance.sum() + noise.sum()) / np.count_nonzero(~model.x.masked))

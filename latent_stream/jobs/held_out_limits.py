@@ -18,6 +18,7 @@ from itertools import islice
 import numpy as np
 
 from latent_stream.jobs.held_out_classes import HeldOutClasses
+from latent_stream.jobs.held_out_responses import HeldOutResponses
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
 from latent_stream.linalg.held_out import (
@@ -57,6 +58,8 @@ class HeldOut:
     sample: RowSample
     classes: HeldOutClasses | None = None
     """For a classifier, what collects the held-out samples of each refit."""
+    responses: HeldOutResponses | None = None
+    """For a regression, what collects their errors in Y."""
 
     @property
     def narrow(self) -> NarrowedRows | None:
@@ -212,6 +215,7 @@ class HeldOut:
         most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
         weights = rows.weights / rows.weights.mean()
         x, y = side("x", rows.x), side("y", rows.y)
+        on_fold = self.responses.collector(y, weights) if self.responses else on_fold
         values = cross_validate(x, y, weights, order, refit, most, on_fold)
         return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 

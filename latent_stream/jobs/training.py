@@ -16,6 +16,7 @@ from latent_stream.errors import AccuracyError, InputError
 from latent_stream.inputs.balance import balancing_factors
 from latent_stream.inputs.gaps import GapsFound
 from latent_stream.inputs.places import check_varies, feature_at
+from latent_stream.jobs.held_out_responses import HeldOutResponses
 from latent_stream.linalg.components import signs_of
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.continuity import follow_signs, is_comparable, signs_at, varimax_rotation
@@ -55,6 +56,10 @@ class Trained:
     """The per-sample variables, if they were gathered in memory."""
     arrays: SampleArrays | None = None
     """The per-sample variables, if they were written block by block instead."""
+    held_out_responses: HeldOutResponses = field(default_factory=HeldOutResponses)
+    """The errors in Y, which the refits for the control limits add to."""
+    scattered: dict[str, np.ndarray] = field(default_factory=dict)
+    """The variables `FOR_Y_OUTLIERS` and the extras, of samples that are spread over the data."""
 
 
 def train(

@@ -11,8 +11,10 @@ from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.jobs.held_out_classes import HeldOutClasses
 from latent_stream.jobs.held_out_limits import HeldOut
+from latent_stream.jobs.held_out_responses import HeldOutResponses
 from latent_stream.jobs.sampling_errors import with_sampling_errors
 from latent_stream.jobs.training import Trained
+from latent_stream.jobs.training_intervals import with_intervals
 from latent_stream.jobs.updated_limits import (
     calibration_to_carry_over,
     carried_calibration,
@@ -57,6 +59,15 @@ def score(
 
     `replaced` is the header of the result that this one replaces.
     """
+    trained = replace(
+        trained, held_out_responses=HeldOutResponses()
+    )  # a retry starts its sums anew
+    return with_intervals(executor, _with_limits(executor, trained, folder, replaced))
+
+
+def _with_limits(
+    executor: Executor, trained: Trained, folder: Location | None, replaced: dict[str, Any] | None
+) -> Trained:
     problem = trained.problem
     config, matrix = problem.config, problem.inputs.matrix
     rounding, floor = _q_limit_floors(problem, trained)
@@ -68,6 +79,7 @@ def score(
     only = None if config.output.scores else ("scores", "t2", "q", "n_missing")
     folds = trained.validation.predictions if trained.validation else None
     scorer = Scorer(model, training=True, q_threshold=floor, only=only, folds=folds)
+    scorer = replace(scorer, has_gaps=trained.fit.prepared.counts.n_gappy > 0)
     scoring = _scoring_pass(problem, executor, scorer, folder)
     order = TimeOrder.of(problem.inputs.samples) if model.method.needs_score_series else None
     scoring = replace(scoring, sampler=problem.sampler_of_whole_rows, order=order)
@@ -103,6 +115,7 @@ def score(
         gathered |= class_verdicts(trained.model, gathered.__getitem__)
         n_alarms = int(gathered["alarm"].sum())
     facts = trained.facts | {"n_alarms": n_alarms}
+    trained = replace(trained, scattered=scored.scattered_values())
     return replace(trained, values=gathered, arrays=scoring.target, facts=facts)
 
 
@@ -113,7 +126,9 @@ def _held_out(trained: Trained, sample: RowSample) -> HeldOut:
         if model.stacker.classifies and not model.calibration
         else None
     )
-    return HeldOut(problem, trained.fit, model, sample, classes)
+    needs_errors = model.predicts_amounts and not trained.validation
+    responses = trained.held_out_responses if needs_errors else None
+    return HeldOut(problem, trained.fit, model, sample, classes, responses)
 
 
 def _calibrated(trained: Trained, held_out: HeldOut, values: np.ndarray) -> Trained:

@@ -31,6 +31,11 @@ _LEAST_SHARE = 1e-3
 its Q is close to rounding, which must raise no alarm. The value is a rule of thumb."""
 
 
+def _weighted_products(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """leftᵀ·diag(w)·right (k, A, A) for each row w of `weights` (k, p)."""
+    return np.stack([(weights * column) @ right for column in left.T], 1)
+
+
 @dataclass(frozen=True)
 class MissingFeatures:
     """The regression of a model's scores on any subset of its p features."""
@@ -64,7 +69,7 @@ class MissingFeatures:
 
     def _products(self, weights: np.ndarray) -> np.ndarray:
         """Bᵀ·diag(w)·B (k, A, A) for each row w of `weights` (k, p)."""
-        return np.stack([(weights * column) @ self.basis for column in self.basis.T], 1)
+        return _weighted_products(self.basis, weights, self.basis)
 
     def _inverses(self, seen: np.ndarray) -> np.ndarray:
         """M⁻¹ (k, A, A) for the k patterns of observed features in `seen` (k, p)."""
@@ -110,6 +115,23 @@ class MissingFeatures:
             shares[1] *= per_freedom(own_freedom.clip(1)) / per_freedom(freedom)
             factors[:, rows] = shares[:, pattern]
         return factors
+
+    def prediction_errors(self, gaps: np.ndarray, model: Components) -> np.ndarray:
+        """(n, m): the standard error that the `gaps` (n, p) add to each row's prediction TQᵀ.
+
+        The missing features g are filled with an error B_g(s − ŝ) + e_g, where s − ŝ has the
+        covariance σ²M⁻¹. With U = B_gᵀZ_g, the scores T = XZ are then off by an error with the
+        covariance σ²UᵀM⁻¹U + Z_gᵀ·cov(e_g)·Z_g.
+        """
+        z, q = model.projection, model.y_loadings
+        errors = np.empty((len(gaps), len(q)))
+        for rows, seen, pattern in self._batches(gaps):
+            u = _weighted_products(self.basis, ~seen, z)
+            covariance = self.noise * u.mT @ self._inverses(seen) @ u
+            covariance += _weighted_products(z, ~seen * self._feature_noise, z)
+            variance = sum(covariance[:, a] @ q.T * q[:, a] for a in range(len(model)))
+            errors[rows] = np.sqrt(np.clip(variance, 0, None))[pattern]
+        return errors
 
     @cached_property
     def _complete(self) -> tuple[float, float, float]:

@@ -9,6 +9,9 @@ import numpy as np
 
 from latent_stream.linalg.scaling import EPS, column_squares, ratio
 
+FIGURES = ("bias", "sep", "slope", "rpd")
+"""The figures by which a calibration is judged, beside its root mean squared error."""
+
 
 @dataclass
 class Confusion:
@@ -141,6 +144,22 @@ class Errors:
         rounding = 64 * EPS * (self.observed[1] + self.squares)
         varies = np.minimum(observed, predicted) > rounding
         return np.where(varies, ratio(products, np.sqrt(observed * predicted)).clip(-1, 1), np.nan)
+
+    def figures(self, count: int, n: np.ndarray) -> dict[str, np.ndarray]:
+        """The `FIGURES` (m,) of the model with `count` components, on `n` (m,) samples.
+
+        With e = ŷ − y, `bias` is the mean of e and `sep` its standard deviation. `slope` is that of
+        the least-squares line of ŷ against y, and `rpd` is y's standard deviation over `sep`.
+        """
+        y_squares, _, products = self.centred_sums
+        varies = y_squares > 64 * EPS * self.observed[1]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            bias = -self.sums[count] / self.weight
+            squares = (self.squares[count] - self.weight * bias**2).clip(0)
+            sep = np.where(n > 1, np.sqrt(squares / self.weight * n / (n - 1)), np.nan)
+            slope = np.where(varies, products[count] / y_squares, np.nan)
+            rpd = np.where(varies, np.sqrt(y_squares / squares), np.nan)
+        return dict(zip(FIGURES, (bias, sep, slope, rpd), strict=True))
 
     @property
     def rmse(self) -> np.ndarray:

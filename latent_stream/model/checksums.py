@@ -11,6 +11,7 @@ _MODEL_PARTS = (
     "loadings", "weights", "x_mean", "x_scale", "area_weight", "y_loadings", "y_mean", "y_scale",
     "score_variance", "explained_variance", "rotation_matrix", "q_limit", "step", "t2_limit",
     "residual_variance", "q_degrees_of_freedom",
+    "prediction_se", "prediction_degrees_of_freedom",
 )  # fmt: skip
 """Prefixes, since a stored name may end in that of an input variable or the number of a step."""
 

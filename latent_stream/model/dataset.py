@@ -118,6 +118,9 @@ def _of_every_model(model: Model, fit: Fit) -> Variables:
         yield "training_t2", model.training_t2
     yield "residual_variance", model.residual_variance
     yield "q_degrees_of_freedom", model.q_freedom
+    if model.uncertainty:
+        yield "prediction_se", model.uncertainty.se
+        yield "prediction_degrees_of_freedom", model.uncertainty.freedom
     if model.calibration is not None:
         yield from ((f"class_{name}", values) for name, values in vars(model.calibration).items())
 
@@ -134,14 +137,14 @@ def _of_rotation(model: Model, fit: Fit) -> Variables:
     yield "rotated_explained_variance_ratio", model.rotated_variance / total_variance
 
 
-def held_out_variables(model: Model, errors: Errors) -> dict[str, xr.Variable]:
-    """The errors on a test set. R² = 1 − Σe²/Σ(y − ȳ)², with ȳ the test set's own mean."""
+def held_out_variables(model: Model, errors: Errors, n: np.ndarray) -> dict[str, xr.Variable]:
+    """The errors on `n` (m,) test samples. R² = 1 − Σe²/Σ(y − ȳ)², with ȳ their own mean."""
     # The errors e₀ of the model with no components are y less a constant, so they give Σ(y − ȳ)².
     total = errors.squares[0] - ratio(errors.sums[0] ** 2, errors.weight)
     variables = labelled(model, "rmse", errors.rmse)
     variables |= labelled(
         model, "r2", np.where(total > 0, 1 - ratio(errors.squares, total), np.nan)
     )
-    if errors.confusion:
-        variables |= labelled(model, "confusion", errors.confusion[max(errors.confusion)].matrix)
+    for name, values in errors.figures(len(model.components), n).items():
+        variables |= labelled(model, name, values)
     return variables

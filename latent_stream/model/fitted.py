@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
@@ -13,9 +13,10 @@ from latent_stream.config_file import plain_values, stored_config
 from latent_stream.errors import InputError
 from latent_stream.linalg.classes import ClassCalibration, ClassMeans
 from latent_stream.linalg.components import Components
+from latent_stream.linalg.intervals import Uncertainty, leverage, spent_on_weights
 from latent_stream.linalg.limits import t2_limit
 from latent_stream.linalg.missing_features import MissingFeatures
-from latent_stream.linalg.scaling import Scaling, scale_power
+from latent_stream.linalg.scaling import Scaling, ratio, scale_power
 from latent_stream.linalg.small_products import tall_product
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.matrix.responses import CLASS
@@ -69,6 +70,8 @@ class Model:
     then the training samples' own limit. None unless there are many such values."""
     calibration: ClassCalibration | None = None
     """For PLS-DA, once the training samples have been scored. The first release stored none."""
+    uncertainty: Uncertainty | None = None
+    """The error of a prediction, if the model `predicts_amounts` and its fit is complete."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -96,6 +99,11 @@ class Model:
         """The samples' class probabilities (n, m), and which are unlike any class (n,)."""
         assert self.calibration is not None
         return self.calibration.judge(self.class_means, scores, predictions, q)
+
+    @property
+    def predicts_amounts(self) -> bool:
+        """Whether the model predicts Y, and Y is not classes."""
+        return self.method.predicts and not self.stacker.classifies
 
     @property
     def score_variance(self) -> np.ndarray:
@@ -163,6 +171,7 @@ class Model:
         limits: object = self.q_limit
         if self.residual_variance is not None:  # a model of the first release keeps its hash
             limits = (limits, self.held_out_t2_limit, self.residual_variance, self.q_freedom)
+            limits = (limits, self.uncertainty) if self.uncertainty else limits
         if self.calibration is not None:
             limits = (limits, self.calibration)
         return digest(judging, numbers, limits, labels, plain_values(reading))
@@ -185,6 +194,36 @@ class Model:
     def predict(self, scores: np.ndarray) -> np.ndarray:
         """Ŷ = TQᵀ (n, m) from the scores T (n, A), in Y's own units."""
         return self.y.restore(np.dot(scores, self.components.y_loadings.T))
+
+    def bounds(
+        self, predicted: np.ndarray, t2: np.ndarray, gap_se: np.ndarray | float, extras: Extras
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the interval around what `predict` gave (n, m), with Y's steps undone."""
+        assert self.uncertainty is not None
+        own = leverage(t2, self.n_samples)
+        widths = self.uncertainty.half_widths(own, gap_se, self.config.limits.confidence)
+        ends = [
+            invert(end, self.steps, extras, "y") for end in (predicted - widths, predicted + widths)
+        ]
+        return np.minimum(*ends), np.maximum(*ends)  # log(1/y) turns the order round
+
+    def gap_se(self, gaps: np.ndarray | None) -> np.ndarray | float:
+        """The standard error (n, m) that the `gaps` (n, p) of rows add to their predictions."""
+        if gaps is None:
+            return 0.0
+        regression = self.missing_features or MissingFeatures.of(
+            self.components, self.n_samples, self.feature_noise
+        )
+        rows, errors = gaps.any(1), np.zeros((len(gaps), len(self.y.mean)))
+        errors[rows] = regression.prediction_errors(gaps[rows], self.components)
+        return ratio(errors, self.y.factor)
+
+    @property
+    def feature_noise(self) -> np.ndarray:
+        """`residual_variance`. A model of the first release has only its Q limit to tell it by."""
+        if self.residual_variance is not None:
+            return self.residual_variance
+        return np.full(len(self.x.mean), self.q_limit / len(self.x.mean))
 
     @property
     def irreversible_step(self) -> str | None:
@@ -241,7 +280,7 @@ def read_model(result: xr.Dataset) -> Model:
         ones = np.ones_like(mean)
         return Scaling(mean, *(ones if f is None else np.nan_to_num(f, nan=1) for f in factors))
 
-    return Model(
+    model = Model(
         config,
         stacker,
         _read_steps(result, stacker, build_steps(config, stacker.features, stacker.responses)),
@@ -257,6 +296,23 @@ def read_model(result: xr.Dataset) -> Model:
         result["training_t2"].values if "training_t2" in result else None,
         calibration=_read_calibration(result),
     )
+    if not model.predicts_amounts:
+        return model
+    return replace(model, uncertainty=_read_uncertainty(result, model))
+
+
+def _read_uncertainty(result: xr.Dataset, model: Model) -> Uncertainty:
+    """A model of the first release has not stored it, and gets it from the errors that it has."""
+    read, components = partial(flat_values, result, model.stacker.features), model.components
+    if "prediction_se" in result.data_vars:
+        return Uncertainty(read("prediction_se"), read("prediction_degrees_of_freedom"))
+    count, n = len(components), np.full(len(model.y.mean), model.n_samples)
+    if "rmsecv" in result.data_vars:
+        return Uncertainty.held_out(read("rmsecv")[count], n, count)
+    x_total = components.x_explained[0] / float(result["explained_variance_ratio"][0])
+    rank = min(model.n_samples - 1, int(np.count_nonzero(~model.x.masked)))
+    spent = spent_on_weights(components, x_total, rank) * model.method.has_own_weights
+    return Uncertainty.estimated(read("rmse"), n, spent)
 
 
 def _read_calibration(result: xr.Dataset) -> ClassCalibration | None:

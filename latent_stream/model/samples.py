@@ -24,6 +24,7 @@ _SAME_T2 = 1e-7
 """Two values of T² this close are one sample's. That is far above the rounding of either."""
 SAMPLE_LIMITS = ("sample_t2_limit", "sample_q_limit")
 CLASS_VERDICTS = ("probabilities", "unlike_any_class")
+BOUNDS = ("prediction_lower", "prediction_upper")
 GIVEN_WEIGHT = "given weight"
 """The name of new samples' weights among the extras. They only mark samples that do not count."""
 
@@ -40,6 +41,9 @@ class Column:
         return np.full((n,) if self.width is None else (n, self.width), self.blank, self.dtype)
 
 
+FLAG = Column(None, np.bool_, False)
+
+
 @dataclass(frozen=True)
 class Scorer:
     """Computes a model's per-sample variables for blocks of rows."""
@@ -53,6 +57,9 @@ class Scorer:
     """The names of the variables to compute. None means all of them."""
     folds: FoldPredictions | None = None
     """The models that left out each fold of the training samples."""
+    has_gaps: bool = False
+    """Whether any training sample has gaps. The fit adds the `BOUNDS` of its samples later, and
+    then needs their `prediction_gap_se`."""
 
     @cached_property
     def t2_limit(self) -> float:
@@ -63,7 +70,7 @@ class Scorer:
         model, top = self.model, min(TOP_FEATURES, matrix.n_features)
         count, m = len(model.components), len(model.y.mean)
         columns = {"scores": Column(count), "t2": Column(None), "q": Column(None)}
-        columns |= {"alarm": Column(None, np.bool_, False), "n_missing": Column(None, np.int32, -1)}
+        columns |= {"alarm": FLAG, "n_missing": Column(None, np.int32, -1)}
         for name in ("t2", "q"):
             columns[f"sample_{name}_limit"] = Column(None)
             columns[f"{name}_top_features"] = Column(top, np.int32, -1)
@@ -79,6 +86,10 @@ class Scorer:
             "y_scores": (bool(matrix.y) and model.method.has_y_scores, Column(count)),
             "fold": (FOLD in matrix.extras, Column(None, np.int32, 0)),
         }
+        # Bounds would triple the size of a predicted field, which gets them only on request.
+        has_bounds = model.predicts_amounts and (m <= MAX_OBSERVED_RESPONSES or bool(self.only))
+        optional |= dict.fromkeys(BOUNDS, (has_bounds and not self.training, Column(m)))
+        optional["prediction_gap_se"] = (has_bounds and self.has_gaps, Column(m, np.float32))
         columns |= {name: column for name, (wanted, column) in optional.items() if wanted}
         if (classes := model.classes) is not None:
             numeric = classes.dtype.kind in "biu"
@@ -133,7 +144,7 @@ class Scorer:
     def _values(self, tile: Tile, projected: Projected, wanted: dict[str, Any]) -> dict[str, Any]:
         """A tile's values of the variables named in `wanted`, and of any that cost nothing."""
         model, scores = self.model, projected.scores
-        values = {"scores": scores, "observed": tile.y}
+        values: dict[str, Any] = {"scores": scores, "observed": tile.y}
         judges_classes = model.calibration and not wanted.keys().isdisjoint(CLASS_VERDICTS)
         if "q" in wanted or judges_classes:
             values |= self._distances(tile, projected, explain="q_top_features" in wanted)
@@ -148,6 +159,13 @@ class Scorer:
             q = values["q"] * np.nan_to_num(model.q_limit / values["sample_q_limit"], nan=1)
             verdicts = model.judge_classes(scores, values["predictions"], q)
             values |= zip(CLASS_VERDICTS, verdicts, strict=True)
+        if "prediction_gap_se" in wanted:
+            values["prediction_gap_se"] = model.gap_se(projected.gaps)
+        if BOUNDS[0] in wanted:
+            t2 = np.vecdot(scores, model.components.whitened(scores)) * (model.n_samples - 1)
+            gap_se = model.gap_se(projected.gaps)
+            bounds = model.bounds(model.predict(scores), t2, gap_se, tile.extras)
+            values |= zip(BOUNDS, bounds, strict=True)
         if "y_scores" in wanted:
             u = model.method.y_scores(model.components, model.y.prepare(tile.y), scores)
             values["y_scores"] = np.where(np.isnan(tile.y).all(1, keepdims=True), np.nan, u)

@@ -25,6 +25,9 @@ from latent_stream.solvers.row_sample import RowSample, RowSampler, is_scattered
 MAX_DISTANCES = 2**17
 """The most training samples whose T² and Q set the limits. Thirteen lie over a 99.99% limit."""
 VERDICTS = ("alarm", *SAMPLE_LIMITS)
+FOR_Y_OUTLIERS = ("predictions", "observed", "t2", "prediction_gap_se")
+_Y_OUTLIER_CELLS = 2**16
+"""About this many residuals set the limits of `y_outlier`. One response gets its scale to 0.3%."""
 
 
 @dataclass
@@ -43,6 +46,12 @@ class Scored:
     series: list[np.ndarray] = field(default_factory=list)
     """For the runs of training samples that show their autocorrelation, each one's row number,
     weight and scores (k, 2 + A)."""
+    scattered: list[dict[str, np.ndarray]] = field(default_factory=list)
+    """The variables `FOR_Y_OUTLIERS` and the extras, of some training samples in each block."""
+
+    def scattered_values(self) -> dict[str, np.ndarray]:
+        names = self.scattered[0] if self.scattered else ()
+        return {name: np.concatenate([part[name] for part in self.scattered]) for name in names}
 
     def gathered(self, scorer: Scorer, matrix: DataMatrix) -> dict[str, np.ndarray]:
         """Each variable over all samples. The blocks are freed as they are copied."""
@@ -122,6 +131,11 @@ class Scoring(Reduction[Scored]):
             weights = block.extras[WEIGHT][kept] if WEIGHT in block.extras else np.ones(kept.sum())
             scores = values["scores"][kept]
             summary.series.append(np.column_stack([block.rows[kept], weights, scores]))
+        if "observed" in values and model.predicts_amounts:
+            share = _Y_OUTLIER_CELLS / (model.n_samples * block.matrix.n_responses)
+            at = np.flatnonzero(trains & is_scattered(block.rows, share))
+            given = block.extras | {name: values[name] for name in FOR_Y_OUTLIERS if name in values}
+            summary.scattered.append({name: own[at] for name, own in given.items()})
         if self.sampler:
             summary.sample += self.sampler.take(block, subset.tiles)
 
@@ -133,6 +147,7 @@ class Scoring(Reduction[Scored]):
             first.distances + second.distances,
             first.sample + second.sample,
             first.series + second.series,
+            first.scattered + second.scattered,
         )
 
 

@@ -15,6 +15,7 @@ from latent_stream.config import METHODS
 from latent_stream.config_file import plain_values
 from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.coords.labels import with_plain_text
+from latent_stream.linalg.prediction_errors import FIGURES
 from latent_stream.matrix.coordinates import ENDS, Columns, Coordinates, bounds_name
 from latent_stream.matrix.responses import CLASS
 from latent_stream.model.catalogue import LOG_ONLY, RESERVED, STEP_FORMS, VARIABLES
@@ -30,6 +31,12 @@ _IN_Y_UNITS = (
     "observed",
     "rmse",
     "rmsecv",
+    "bias",
+    "sep",
+    "prediction_se",
+    "prediction_gap_se",
+    "prediction_lower",
+    "prediction_upper",
 )
 
 
@@ -109,6 +116,8 @@ class Stacker:
     def _reserved(self) -> frozenset[str]:
         suffixes = [feature_suffix(self.features, name) for name in self.features.by_variable]
         reserved = RESERVED | {name + suffix for name in RESERVED for suffix in suffixes}
+        # Words such as "slope" may well name a coordinate, and only a regression needs them.
+        reserved -= set() if self.responses.size and not self.classifies else set(FIGURES)
         return reserved | LOG_ONLY if self.is_log else reserved
 
     @cached_property

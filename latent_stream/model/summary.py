@@ -93,6 +93,8 @@ def headline(header: dict[str, Any]) -> list[str]:
         lines.append(f"Held-out samples classed correctly: {header['accuracy']:.1%}")
     if header.get("n_alarms") is not None:
         lines.append(f"Alarms: {header['n_alarms']:,}")
+    if header.get("n_y_outliers"):
+        lines.append(f"Outliers in Y: {header['n_y_outliers']:,}")
     return lines + list(header.get("notes", []))
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from latent_stream.linalg.prediction_errors import FIGURES, Errors
 from latent_stream.linalg.scaling import ColumnStats, ratio
 from latent_stream.score_log.lab_values import rows_by_model
 from latent_stream.score_log.predictors import Predictor, Predictors
@@ -18,11 +20,12 @@ def stored_errors(log: PublishedLog) -> dict[str, np.ndarray]:
     stored = {
         n: log.result[n].values for n in ("rmse", "r2", "confusion") if n in log.result.data_vars
     }
-    return {name: values.reshape(len(values), -1) for name, values in stored.items()}
+    figures = {n: log.result[n].values.ravel() for n in FIGURES if n in log.result.data_vars}
+    return {name: values.reshape(len(values), -1) for name, values in stored.items()} | figures
 
 
 def prediction_errors(staged: StagedLog, predictors: Predictors) -> dict[str, np.ndarray]:
-    """`rmse` and `r2` (A + 1, m) for 0 to A components, and for classes `confusion` (m, m).
+    """`rmse` and `r2` (A + 1, m) for 0 to A components, and `FIGURES` or a `confusion` (m, m).
 
     There are none until a sample with a prediction has a lab value. The last row is the error of
     the logged predictions. R² = 1 − MSE / var(y), with the variance of the lab values about their
@@ -34,6 +37,7 @@ def prediction_errors(staged: StagedLog, predictors: Predictors) -> dict[str, np
     last, m = columns["scores"].width or 0, stacker.responses.size
     squares, counts = np.zeros((2, last + 1, m))
     y_stats, confusion = ColumnStats.empty(m), np.zeros((m, m) if stacker.classifies else 0, int)
+    logged = Errors.zeros(0, m, classes=False)
 
     def add(n_components: int, residuals: np.ndarray) -> None:
         squares[n_components] += np.nansum(residuals**2, 0)
@@ -48,6 +52,10 @@ def prediction_errors(staged: StagedLog, predictors: Predictors) -> dict[str, np
         y_stats = y_stats.merge(ColumnStats.of(compared, np.ones(len(y))))
         if stacker.classifies:
             np.add.at(confusion, (np.nanargmax(y, 1), np.nanargmax(predicted, 1)), 1)
+        else:
+            own = replace(Errors.zeros(0, m, classes=False), origin=y_stats.mean)
+            own.add(compared - own.origin, [predicted - own.origin], np.ones(len(y)))
+            logged += own
     if not counts.any():
         return {}
     mean_squares = np.where(counts > 0, ratio(squares, counts), np.nan)
@@ -56,7 +64,9 @@ def prediction_errors(staged: StagedLog, predictors: Predictors) -> dict[str, np
         "rmse": np.sqrt(mean_squares),
         "r2": np.where(variance > 0, 1 - ratio(mean_squares, variance), np.nan),
     }
-    return errors | ({"confusion": confusion} if stacker.classifies else {})
+    return errors | (
+        {"confusion": confusion} if stacker.classifies else logged.figures(0, logged.weight)
+    )
 
 
 def _samples_with_lab_values(

@@ -145,7 +145,7 @@ def _labels_of_log(labels: Coordinate, placement: Placement) -> xr.Variable:
 def join_lab_values(
     staged: StagedLog, arrived: LabValues | None, rescored: list[Region], predictors: Predictors
 ) -> bool:
-    """Write `observed` and `y_scores` where they change, and say whether they do anywhere.
+    """Write the `LAB_VARIABLES` where they change, and say whether they do anywhere.
 
     `rescored` are the regions in which a sample that has lab values got other scores.
     """
@@ -158,6 +158,8 @@ def join_lab_values(
             staged.write(region, {"observed": observed})
             if "y_scores" in staged.schema.columns:
                 staged.write(region, {"y_scores": _y_scores(staged, region, observed, predictors)})
+            if "y_outlier" in staged.schema.columns:
+                staged.write(region, {"y_outlier": _outliers(staged, region, observed, predictors)})
     return changed
 
 
@@ -187,6 +189,19 @@ def _y_scores(
         if predictor.has_y_scores:
             count, y = predictor.n_components, predictor.scaling.prepare(observed[rows])
             found[rows, :count] = y_scores(predictor.y_loadings, y, scores[rows, :count])
+    return found
+
+
+def _outliers(
+    staged: StagedLog, region: Region, observed: np.ndarray, predictors: Predictors
+) -> np.ndarray:
+    """Which samples have a lab value far outside the interval that was logged for them."""
+    predictions, upper = (staged.read(region, n) for n in ("predictions", "prediction_upper"))
+    found = np.zeros(len(observed), bool)
+    for rows, predictor in rows_by_model(staged, region, observed, predictors):
+        if predictor is not None:
+            y, centre, end = (values[rows] for values in (observed, predictions, upper))
+            found[rows] = (abs(y - centre) > predictor.outlier_widths * abs(end - centre)).any(1)
     return found
 
 

@@ -110,6 +110,9 @@ class _Overlay:
         logged, scored = self.merge.logged, self.merge.scored
         if not (scored.has(name) or (self.is_logged.any() and logged.has(name))):
             return
+        if name == "y_outlier":  # it is worked out again wherever a sample or its Y has changed
+            log.write(self.region, {name: self.before(name)})
+            return
         values, new = self.before(name), self.after(name)
         if name == "y_scores":
             values = np.where((self.replaced & self._by_another_model())[:, None], np.nan, values)

@@ -7,7 +7,7 @@ the log can still give that sample's Y scores, and its errors for each number of
 from __future__ import annotations
 
 import io
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,12 +35,18 @@ class Predictor:
     y_path: np.ndarray
     """`Components.y_path`, or an empty array where the model has none."""
     has_y_scores: np.ndarray
+    outlier_widths: np.ndarray
+    """`Uncertainty.outlier_widths`, or NaN where the model gives no intervals."""
 
     @classmethod
     def of(cls, model: Model) -> Predictor:
         q, path = model.components.y_loadings, model.components.y_path
         path = np.zeros((len(q), 0, 0)) if path is None else path
-        return cls(model.y.mean, model.y.scale, q, path, np.array(model.method.has_y_scores))
+        own, confidence = model.uncertainty, model.config.limits.confidence
+        widths = np.array(own.outlier_widths(model.n_samples, confidence) if own else np.nan)
+        return cls(
+            model.y.mean, model.y.scale, q, path, np.array(model.method.has_y_scores), widths
+        )
 
     @property
     def n_components(self) -> int:
@@ -66,10 +72,8 @@ class Predictor:
             out[positions[positions >= 0]] = values[positions >= 0]
             return out
 
-        loadings = placed(self.y_loadings, 0.0), placed(self.y_path, 0.0)
-        return Predictor(
-            placed(self.mean, np.nan), placed(self.scale, 1.0), *loadings, self.has_y_scores
-        )
+        blanks = {"mean": np.nan, "scale": 1.0, "y_loadings": 0.0, "y_path": 0.0}
+        return replace(self, **{name: placed(getattr(self, name), b) for name, b in blanks.items()})
 
 
 @dataclass

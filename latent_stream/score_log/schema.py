@@ -10,7 +10,7 @@ import numpy as np
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.catalogue import VARIABLES
 from latent_stream.model.fitted import Model
-from latent_stream.model.samples import Column
+from latent_stream.model.samples import BOUNDS, FLAG, Column
 from latent_stream.model.stacker import Stacker
 from latent_stream.score_log.label_union import positions_in, union, union_of_responses
 
@@ -21,7 +21,7 @@ VERDICT_COLUMNS = {
     "sample_q_limit": Column(None),
 }
 """What a log holds for each sample beside the scorer's variables."""
-LAB_VARIABLES = ("observed", "y_scores")
+LAB_VARIABLES = ("observed", "y_scores", "y_outlier")
 """The variables that need Y, which may arrive after the sample."""
 
 
@@ -42,7 +42,7 @@ class Schema:
             columns["observed"] = columns["predictions"]
         if with_y and model.method.has_y_scores:
             columns["y_scores"] = columns["scores"]
-        return cls(replace(model.stacker, samples=samples, is_log=True), columns)
+        return cls(replace(model.stacker, samples=samples, is_log=True), _with_y_outlier(columns))
 
     def joined(self, new: Schema, *, keep_features: bool, keep_responses: bool) -> Schema:
         """A schema with room for the samples of both, in which this one's labels come first.
@@ -64,7 +64,7 @@ class Schema:
                 columns[name] = replace(column, width=stacker.responses.size)
             elif "component" in VARIABLES[name].dims:
                 columns[name] = replace(column, width=columns["scores"].width)
-        return Schema(stacker, columns)
+        return Schema(stacker, _with_y_outlier(columns))
 
     def has_error_shapes_of(self, other: Schema) -> bool:
         """Whether both have the same components and responses, along which the errors lie."""
@@ -113,6 +113,11 @@ class Conversion:
         padded = column.blanks(len(values))
         padded[:, : values.shape[1]] = values[:, : column.width]
         return padded
+
+
+def _with_y_outlier(columns: dict[str, Column]) -> dict[str, Column]:
+    """A log that has both lab values and intervals also says which lab values are outliers."""
+    return columns | {"y_outlier": FLAG} if {"observed", *BOUNDS} <= columns.keys() else columns
 
 
 def _widened(column: Column, width: int | None) -> Column:

@@ -101,6 +101,9 @@ class ResponseValidation(CrossValidation):
             yield "coefficients_se", self.jackknife[count].standard_errors
         if errors.confusion:
             yield from confusion_variables(errors.confusion[count].matrix).items()
+        else:
+            mean_weight = prepared.counts.weight / prepared.counts.n_samples
+            yield from errors.figures(count, errors.weight / mean_weight).items()
 
     def notes(self) -> list[str]:
         notes = super().notes()

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from latent_stream.config import Config
+from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.weights import share_with_a_class
 from latent_stream.methods.base import Method, Search
@@ -185,8 +186,9 @@ class Shape:
 
     @property
     def n_predicted(self) -> int:
-        """The predicted values of a sample: the model's, its fold's, and the probabilities."""
-        return self.m * self.method.predicts * (1 + bool(self.folds) + self.config.model.classifies)
+        """A sample's predicted values: the model's, its fold's, and probabilities or bounds."""
+        more = 1 if self.config.model.classifies else 2 * (self.m <= MAX_OBSERVED_RESPONSES)
+        return self.m * self.method.predicts * (1 + bool(self.folds) + more)
 
     @property
     def sample_bytes(self) -> int:

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 from fitting import header, load, save
+from scipy import stats
 
 from latent_stream.jobs.apply import run_apply
 from latent_stream.jobs.reconstruct import run_reconstruct
@@ -54,5 +55,11 @@ def test_a_version_1_log_keeps_its_samples(tmp_path):
     np.testing.assert_array_equal(after.time, weather(np.arange(24, 31)).time)
     xr.testing.assert_equal(after[list(before.variables)].sel(time=before.time), before)
     assert set(after.model_id.values) == {header(before)["model_id"]}
+    # Only the new samples get an interval. At full rank it is that of least squares.
+    error = load(model).rmse[-1].item() * np.sqrt(24 / 17 * (1 + 1 / 24 + after.t2 / 23))
+    expected = (after.predictions + stats.t.ppf(0.975, 17) * error).where(
+        ~after.time.isin(before.time)
+    )
+    np.testing.assert_allclose(after.prediction_upper, expected)
     np.testing.assert_array_equal(after.first_alarm, after.alarm)
     np.testing.assert_array_equal(after.sample_q_limit, before.q_limit)
