@@ -112,8 +112,9 @@ def find_periods(
     step = lone_step or 0
     if len(distinct) > 1:
         step = int(np.quantile(np.diff(distinct), 0.5, method="lower"))
-    if frequency.months and step >= 27 * _DAY:  # months differ in length, so they are counted
-        first, last = _missing(_runs(units)[0], round(step / _DAY / 30.4))
+    months_apart = round(step / _DAY / 30.4) if frequency.months and step >= 27 * _DAY else 0
+    if months_apart:  # months differ in length, so they are counted
+        first, last = _missing(_runs(units)[0], months_apart)
     else:
         first, last = map(unit_of, _missing(distinct, step))
     first[0], last[-1] = np.iinfo(np.int64).min, np.iinfo(np.int64).max
@@ -122,7 +123,8 @@ def find_periods(
     )
     complete = ~(is_missing & wanted).any(1)
 
-    used = complete[own] & wanted[own, units - members[own, 0]]
+    # The one value that a yearly series has in a period stands for it, whatever its month.
+    used = complete[own] & (wanted[own, units - members[own, 0]] | (months_apart >= size))
     members, wanted = members[complete], wanted[complete]
     rows, counts = np.arange(len(members)), wanted.cumsum(1)
 

@@ -158,6 +158,12 @@ def test_y_is_averaged_as_x_is_or_over_its_own_months():
     np.testing.assert_allclose(found.result_.score_covariance, expected.result_.score_covariance)
 
 
+def test_a_yearly_y_keeps_its_values():
+    x, y = record(121, "MS", start="2000-12"), record(10, "YS-JUL", start="2001-07")[:, 0]
+    result = PLS(1, resample="YS-DEC", select=WINTER).fit(x, y).result_
+    np.testing.assert_array_equal(result.observed, y)
+
+
 def test_a_data_frame_comes_back_with_the_periods():
     frame = record(600, "min").to_pandas()
     scores = PCA(2, resample="h").fit(frame).transform(frame)
