@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import os
 import re
+from datetime import timedelta
+from numbers import Integral
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -57,8 +59,8 @@ METHODS: dict[Method, set[str]] = {
 - "gaps": scattered missing cells can be skipped.
 - "permutations": the components come from Y's link to X, which a permutation can test.
 - "classes": Y holds class labels.
-- "y_field": Y has preprocessing steps and area weights of its own, as X has.
-- "y_maps": Y is optional. It is such a field, and is only regressed on the finished scores.
+- "y_field": Y is not predicted, so it takes any of X's steps, and its gaps are filled as X's are.
+- "y_maps": Y is optional. It takes any of X's steps, and is only regressed on the finished scores.
 """
 
 
@@ -66,6 +68,17 @@ def _methods_with(feature: str) -> str:
     """The methods that take an entry of `METHODS`, as words for an error message."""
     *others, last = (name for name, features in METHODS.items() if feature in features)
     return f"{', '.join(others)} or {last}" if others else last
+
+
+def _count_or_duration(given: Any) -> int | str:
+    """A number of steps in time, or a duration as text."""
+    if isinstance(given, timedelta):
+        return f"{given.total_seconds():f}s"
+    if isinstance(given, str) or getattr(getattr(given, "dtype", None), "kind", "") == "m":
+        return str(given)
+    if isinstance(given, Integral) and not isinstance(given, bool) and 0 <= int(given) < 2**31:
+        return int(given)
+    raise ValueError('give a whole number from 0, or a duration such as "3 months" or "2h"')
 
 
 class Section(BaseModel):
@@ -173,8 +186,24 @@ class Log(Section):
     )
 
 
+class Lag(Section):
+    """Add the earlier samples as features, along the new dimension `lag`."""
+
+    step: Literal["lag"]
+    lags: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(
+        min_length=1, description="How many steps back each copy lies. 0 is the sample itself."
+    )
+
+    @field_validator("lags")
+    @classmethod
+    def _distinct(cls, lags: list[int]) -> list[int]:
+        if len(set(lags)) < len(lags):
+            raise ValueError("list each lag once")
+        return lags
+
+
 Step = Annotated[
-    Climatology | Detrend | Scatter | Savgol | Baseline | Log, Field(discriminator="step")
+    Climatology | Detrend | Scatter | Savgol | Baseline | Log | Lag, Field(discriminator="step")
 ]
 
 
@@ -282,18 +311,44 @@ class X(Variables):
     sample_weights: str | None = Field(None, description="A variable over the sample dimensions.")
     preprocess: list[Step] = Field([], description="Steps, applied in order before centring.")
 
+    @property
+    def lags(self) -> list[int]:
+        """Those of the lag step, or none."""
+        return [lag for step in self.preprocess if isinstance(step, Lag) for lag in step.lags]
+
+    @field_validator("preprocess")
+    @classmethod
+    def _one_lag(cls, steps: list[Step]) -> list[Step]:
+        if sum(isinstance(step, Lag) for step in steps) > 1:
+            raise ValueError("give all the lags in one lag step")
+        return steps
+
 
 class Y(Variables):
     """The responses, the classes or the second field."""
 
     store: Places | None = Field(None, description="Default: `x.store`.")
     scale: Literal["none", "std", "pareto"] = Field("none", description="Scaling of the responses.")
-    area_weights: Areas = Field("none", description="As for x, in `mca` and `cca`.")
-    preprocess: list[Step] = Field([], description="As for x, in `pca`, `mca` and `cca`.")
+    area_weights: Areas = Field("none", description="As for x.")
+    preprocess: list[Step] = Field(
+        [],
+        description="As for x. `pls` and `pcr` take `log` first, `climatology` and `detrend`, and "
+        "undo them in their predictions.",
+    )
+    lead: int | str = Field(
+        0,
+        description="How much later than its sample each value of Y is: a count of Y's steps, or a "
+        'duration such as "3 months" or "2h".',
+    )
     match: Literal["exact", "day", "month", "year", "stamp"] = Field(
         "exact", description="How time labels pair with those of x."
     )
     balance: bool = Field(False, description="For `plsda`: all classes weigh alike, however rare.")
+
+    @field_validator("lead", mode="before")
+    @classmethod
+    def _later(cls, lead: Any) -> Any:
+        return _count_or_duration(lead)
 
 
 class Model(Section):
@@ -379,8 +434,15 @@ class Validation(Section):
     folds: int | Literal["loo"] | Groups = Field(
         10, description='A count, `"loo"`, or `{ by = "specimen" }` or `{ by = "time.year" }`.'
     )
-    scheme: Literal["consecutive", "interleaved", "random"] = Field(
-        "consecutive", description="How a count of folds divides the samples."
+    scheme: Literal["consecutive", "interleaved", "random", "forward"] = Field(
+        "consecutive",
+        description="How a count of folds divides the samples. `forward` trains each fold's model "
+        "on the earlier samples only.",
+    )
+    buffer: int | str = Field(
+        0,
+        description="The samples on each side of a fold that do not train its model: a count, a "
+        'duration such as "6 months", or `auto` to go by the autocorrelation.',
     )
     seed: int = Field(0, ge=0, description="For `random`, and for the cells that `pca` hides.")
     groups: str = Field(
@@ -402,6 +464,24 @@ class Validation(Section):
         if isinstance(folds, dict) and set(folds) == {"by"} and isinstance(folds["by"], str):
             return folds
         raise ValueError('give a count from 2, "loo", or { by = "name" }')
+
+    @field_validator("buffer", mode="before")
+    @classmethod
+    def _width(cls, buffer: Any) -> Any:
+        return _count_or_duration(buffer)
+
+    @property
+    def follows_time(self) -> bool:
+        """Whether it matters which samples come before and after a fold."""
+        return self.scheme == "forward" or self.buffer != 0
+
+    @model_validator(mode="after")
+    def _suits_scheme(self) -> Self:
+        if self.scheme == "forward" and self.folds == "loo":
+            raise ValueError('the forward scheme takes a count of folds, or { by = "time.year" }')
+        if self.scheme == "random" and self.buffer != 0:
+            raise ValueError("a buffer around random folds leaves little to train on; remove one")
+        return self
 
 
 class Significance(Section):
@@ -492,6 +572,22 @@ class Apply(Section):
     )
 
 
+def _check_steps_of_y(y: Y, model: Model) -> None:
+    """A method that predicts Y must be able to undo Y's steps."""
+    for name in ("preprocess", "area_weights"):
+        if model.classifies and getattr(y, name) != Y.model_fields[name].default:
+            raise ValueError(f"{model.method} predicts classes and takes no y.{name}: remove it")
+    for place, step in enumerate(y.preprocess):
+        if isinstance(step, Lag):
+            raise ValueError("the lag step is for x: use y.lead to move Y in time")
+        is_undone = isinstance(step, Climatology | Detrend) or (isinstance(step, Log) and not place)
+        if not (is_undone or model.takes("y_field") or model.takes("y_maps")):
+            raise ValueError(
+                f"{model.method} cannot undo {step.step} at place {place + 1} of y.preprocess: it "
+                "takes log as the first step, climatology and detrend"
+            )
+
+
 class Config(Section):
     """One job."""
 
@@ -555,12 +651,8 @@ class Config(Section):
                 f"{method} takes no [validation]: remove it, or set model.method to "
                 f"{_methods_with('validation')}"
             )
-        if self.y and not (self.model.takes("y_field") or self.has_second_field):
-            for name in ("preprocess", "area_weights"):
-                if getattr(self.y, name) != Y.model_fields[name].default:
-                    raise ValueError(
-                        f"{method} predicts Y as it is given and takes no y.{name}: remove it"
-                    )
+        if self.y:
+            _check_steps_of_y(self.y, self.model)
         return self
 
     @model_validator(mode="after")

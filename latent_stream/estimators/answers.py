@@ -59,7 +59,7 @@ class Answers:
     """The X of the call, as it was given."""
     samples: Coordinates
     are_its_own: bool = True
-    """False where the samples are some of X's, or means of them."""
+    """False where the samples are some of X's or means of them, or have valid times too."""
 
     @property
     def index(self) -> pd.Index:
@@ -98,6 +98,10 @@ class Answers:
         if containers.is_labelled(self.given):
             return self._labelled(values, columns)
         if not isinstance(self.given, PANDAS):
+            if (kept := self.samples.positions(self.samples.dims[0])) is not None:
+                # An array has no labels to tell its rows by, so those without a past stay as NaN.
+                lacking = self.samples.input_length(self.samples.dims[0]) - len(kept)
+                values = np.concatenate([np.full((lacking, *values.shape[1:]), np.nan), values])
             return _as_array(values, columns)
         if not (coordinates.dims or others):
             return pd.Series(values[:, 0], self.index, name=name)

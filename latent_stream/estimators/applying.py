@@ -80,7 +80,8 @@ class NewSamples:
         calendar = calendar_of(inputs.samples) if own else calendar
         check_calendar(model, calendar, inputs.samples)
         samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
-        are_its_own = not (model.config.x.resample or Season.of(model.config.x))
+        own = model.config.x
+        are_its_own = not (own.resample or Season.of(own) or own.lags or model.lead)
         return cls(model, source, inputs, Answers(x, samples, are_its_own), calendar, own)
 
     def values(self, *names: str) -> dict[str, Any]:
@@ -143,6 +144,8 @@ class NewSamples:
         """
         samples, settings = self.answers.samples, self.model.config.y
         assert settings is not None
+        if self.model.lead or self.model.config.x.lags:
+            raise InputError("score cannot pair classes across a lead or lags. Use apply --y.")
         actual, known = pairing.per_sample(
             pairing.beside(y, samples, "y", classes=True),
             samples,
@@ -185,7 +188,7 @@ def _from_rows(model: Model, x: Any) -> xr.Dataset:
 
     An array holds the features by position, either in the shape of their grid or flat.
     """
-    features, dim = model.stacker.features, row_dim(model)
+    features, dim = model.input_features, row_dim(model)
     values = containers.numbers(_by_name(x, features), "X")
     (name, coordinates), *others = features.by_variable.items()
     shape, coords = values.shape[1:], Rows.of(x, dim, len(values)).coords

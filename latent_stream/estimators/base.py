@@ -190,12 +190,12 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     @property
     def n_features_in_(self) -> int:
         """The number of features, after `select` and with the masked ones."""
-        return self._model.stacker.features.size
+        return self._model.input_features.size
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         """(n_features,): present only where the features are named by text."""
-        features = self._model.stacker.features
+        features = self._model.input_features
         series = not any(coordinates.dims for coordinates in features.by_variable.values())
         names = (
             np.array(list(features.by_variable)) if series else containers.feature_labels(features)

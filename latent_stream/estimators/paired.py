@@ -39,6 +39,7 @@ class PairedModel(LatentModel):
         y_scale: str = "none",
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
+        y_lead: int | str = 0,
         match: str = "exact",
         seed: int = 0,
         groups: str = "auto",
@@ -75,6 +76,7 @@ class PairedModel(LatentModel):
         self.y_scale = y_scale
         self.y_area_weights = y_area_weights
         self.y_preprocess = y_preprocess
+        self.y_lead = y_lead
         self.match = match
         self.seed = seed
         self.groups = groups
@@ -138,7 +140,6 @@ class MCA(PairedModel):
         The number of pairs.
     {x}
     {y}
-    {y_field}
     {resampling}
     {permutations}
     {rest}
@@ -178,7 +179,6 @@ class CCA(PairedModel):
         Default: 20, or one for every five samples if that is fewer.
     {x}
     {y}
-    {y_field}
     {resampling}
     {permutations}
     {rest}
@@ -223,6 +223,7 @@ class CCA(PairedModel):
         y_scale: str = "none",
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
+        y_lead: int | str = 0,
         match: str = "exact",
         seed: int = 0,
         groups: str = "auto",
@@ -260,6 +261,7 @@ class CCA(PairedModel):
             y_scale=y_scale,
             y_area_weights=y_area_weights,
             y_preprocess=y_preprocess,
+            y_lead=y_lead,
             match=match,
             seed=seed,
             groups=groups,

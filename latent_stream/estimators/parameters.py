@@ -32,7 +32,7 @@ sample_weights : str, optional
     The name of a variable, coordinate or column of weights.
 preprocess : list of str or dict, optional
     Steps before centring, such as ``["snv", {"step": "savgol", "deriv": 1}]``.
-    The others are "msc", "baseline", "log", "climatology" and "detrend".
+    The others are "msc", "baseline", "log", "climatology", "detrend" and "lag".
 absent_chunks : {"auto", "missing"}
     Whether an absent chunk of a store is read as its fill value, or as a gap.""",
     "{y}": """\
@@ -49,17 +49,21 @@ y_resample : str, optional
 y_scale : {"none", "std", "pareto"}
     y is always centred.
 match : {"exact", "day", "month", "year", "stamp"}
-    How closely the time labels of X and y must agree.""",
-    "{y_field}": """\
+    How closely the time labels of X and y must agree.
 y_area_weights : str or dict, default "none"
     As `area_weights`, for y.
 y_preprocess : list of str or dict, optional
-    As `preprocess`, for y.""",
+    As `preprocess`, for y. Predictions come back with these steps undone.
+y_lead : int or str, default 0
+    How much later than its sample each y is: a count of y's steps, or a duration such as "2h".""",
     "{validation}": """\
 folds : int, "loo" or dict, optional
     Cross-validate: a count, leave-one-out, or groups such as ``{"by": "time.year"}``.
-scheme : {"consecutive", "interleaved", "random"}
-    How a count of folds divides the samples.
+scheme : {"consecutive", "interleaved", "random", "forward"}
+    How a count of folds divides the samples. "forward" trains on the earlier samples only.
+buffer : int or str, default 0
+    The samples on each side of a fold that do not train its model: a count, a duration such as
+    "6 months", or "auto" to go by the autocorrelation.
 balance : bool, default False
     Let all classes weigh alike, in the model and in each fold, where y holds classes.
 stratify : bool, default True

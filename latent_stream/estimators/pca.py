@@ -78,6 +78,7 @@ class PCA(LatentModel):
         match: str = "exact",
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
+        buffer: int | str = 0,
         seed: int = 0,
         groups: str = "auto",
         stratify: bool = True,
@@ -118,6 +119,7 @@ class PCA(LatentModel):
         self.match = match
         self.folds = folds
         self.scheme = scheme
+        self.buffer = buffer
         self.seed = seed
         self.groups = groups
         self.stratify = stratify

@@ -14,9 +14,9 @@ _SECTIONS = {
     "x": "sample_dims variables select exclude mask resample scale area_weights sample_weights "
     "preprocess absent_chunks",
     "y": "y_variables y_select y_exclude y_mask y_resample y_scale y_area_weights y_preprocess "
-    "match balance",
+    "y_lead match balance",
     "model": "n_components n_pcs solver missing rotation positive",
-    "validation": "folds scheme seed groups stratify choose",
+    "validation": "folds scheme buffer seed groups stratify choose",
     "significance": "bootstrap permutations block_length",
     "limits": "confidence limits_method",
     "compute": "memory threads scheduler",
@@ -37,7 +37,8 @@ def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
     sections: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}
     for word, (section, key) in _KEYS.items():
         if (value := arguments.get(word)) is not None:
-            sections[section][key] = value.item() if isinstance(value, np.generic) else value
+            is_number = isinstance(value, np.generic) and not isinstance(value, np.timedelta64)
+            sections[section][key] = value.item() if is_number else value
     sections["model"]["method"] = method
     # In scikit-learn n_components=None means all of them, so it is passed on to be refused.
     sections["model"].setdefault("n_components", None)
@@ -49,7 +50,9 @@ def config_of(method: Method, arguments: Mapping[str, Any]) -> Config:
     if significance.get("bootstrap") or significance.get("permutations"):
         shared = {key: value for key, value in sections["validation"].items() if key in _SHARED}
         sections["significance"] = significance | shared
-    if not {"folds", "choose"} & set(sections["validation"]):
+    validation = sections["validation"]
+    follows_time = validation.get("buffer") or validation.get("scheme") == "forward"
+    if not ({"folds", "choose"} & set(validation) or follows_time):
         del sections["validation"]
     if not ("y" in METHODS[method] or arguments.get("regress_y") or "variables" in sections["y"]):
         del sections["y"]

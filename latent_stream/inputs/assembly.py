@@ -11,18 +11,26 @@ from functools import cache, partial
 import numpy as np
 
 from latent_stream.config import Config
+from latent_stream.coords.timeline import written_step
 from latent_stream.errors import InputError
 from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.balance import balanced
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds
 from latent_stream.inputs.groups import SampleGroups, find_groups
-from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
+from latent_stream.inputs.lags import LAG_STEP, Past, record_step
+from latent_stream.inputs.seasons import (
+    Season,
+    averaged_x,
+    averaged_y,
+    in_all_months,
+    period_length,
+    y_match,
+)
 from latent_stream.inputs.weights import sample_weights
 from latent_stream.io.periods import refuse_breaks
 from latent_stream.io.source import Source, default_sample_dims
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import (
-    FOLD,
     IN_ALL_MONTHS,
     WEIGHT,
     AllMonths,
@@ -31,6 +39,7 @@ from latent_stream.matrix.data_matrix import (
     InfinityFound,
 )
 from latent_stream.matrix.field import Field, taken
+from latent_stream.matrix.lead import Lead
 from latent_stream.matrix.narrowing import narrow
 from latent_stream.matrix.renaming import origin
 from latent_stream.matrix.responses import (
@@ -51,6 +60,9 @@ log = get_logger(__name__)
 SMALL_FIELD_BYTES = 2**26
 """A variable of Y up to this size may be held in memory. It is a rule of thumb: a small part of
 the usual budgets, and enough for nearly any table of responses."""
+_LEAST_Y_AREA = 1e-8
+"""A prediction is divided by its area weight, so that is at least this share of the largest. It is
+about what rounding leaves of √cos 90°, and counts for nothing in the fit."""
 
 
 def _no_groups() -> None:
@@ -159,14 +171,21 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     names = x_variables(config, x_source, y_source)
     x = _selected_x(config, x_source, names)
     inputs, y_records = _inputs_of_x(config, x, names), None
+    if config.x.lags:
+        x, inputs = _with_past(config, x, inputs)
     if config.y is not None:
         y_names = y_variables(config, x_source, y_source, names)
         y = narrow(y_source, y_names, in_all_months(config.y), "y")
         y = averaged_y(
             with_sample_dims(y, y_names, inputs.samples), y_names, inputs.samples.dims, config
         )
+        if config.y.lead:
+            lead = Lead.of(config.y.lead, y, inputs.samples, period_length(config, "y"))
+            inputs = replace(inputs, samples=lead.labelled(inputs.samples))
         responses = _read_responses(y, x, y_names, inputs.samples, config)
         y_area = area_weights(y, config.y.area_weights, responses.columns, "y")
+        if y_area is not None and not config.model.takes("y_field"):
+            y_area = y_area.clip(_LEAST_Y_AREA * y_area.max())
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
     steps = build_steps(config, inputs.features, inputs.responses)
@@ -185,9 +204,12 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records)
     inputs = replace(inputs, groups=cache(groups))
     if config.validation is not None:
-        folds = assign_folds(config.validation, inputs.matrix, x, inputs.samples, inputs.groups)
-        inputs = replace(inputs, matrix=inputs.matrix.with_extras({FOLD: folds.codes}), folds=folds)
-        check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
+        folds = assign_folds(
+            config.validation, inputs.matrix, x, inputs.samples, inputs.groups, inputs.steps
+        )
+        inputs = replace(inputs, matrix=inputs.matrix.with_extras(folds.extras), folds=folds)
+        if config.validation.scheme != "forward":  # its first folds have seen little of any step
+            check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
     return inputs
 
 
@@ -242,6 +264,21 @@ def _inputs_of_x(config: Config, x: Selected, names: Sequence[str]) -> Inputs:
     )
 
 
+def _with_past(config: Config, x: Selected, record: Inputs) -> tuple[Selected, Inputs]:
+    """X and its inputs after the lag step."""
+    step = period_length(config, "x") or record_step(x, record.samples)
+    past = Past.of(x, record.samples, config.x.lags, step)
+    x, name = x.taking(past.dim, past.complete), record.matrix.x[0].name
+    samples = x.coordinates(name, record.samples.dims)
+    if step:
+        samples = replace(samples, attrs=samples.attrs | {LAG_STEP: written_step(step)})
+    area, spans = record.area, record.features.spans.values()
+    if area is not None:
+        area = np.concatenate([np.tile(area[span], len(past.lags)) for span in spans])
+    matrix, features = past.matrix(record.matrix), past.features(record.features, samples)
+    return x, replace(record, matrix=matrix, samples=samples, features=features, area=area)
+
+
 def sample_coordinates(
     x: Selected, names: Sequence[str], dims: Sequence[str] | None
 ) -> Coordinates:
@@ -263,7 +300,8 @@ def _read_responses(
 ) -> Responses:
     """Y lined up with X's samples, and how many of Y's own samples that leaves unused."""
     assert config.y is not None
-    lined = line_up(y, x, names, samples, y_match(config))
+    lead = Lead.stored_in(samples) if config.y.lead else None
+    lined = (lead.line_up if lead else line_up)(y, x, names, samples, y_match(config))
     if config.model.classifies:
         masks = [mask for name in x.masks for mask in x.cells(name)]
         responses = class_responses(lined, names, samples, masks=masks)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +11,13 @@ import xarray as xr
 
 from latent_stream.config import Groups, Validation
 from latent_stream.coords.headroom import reserve
+from latent_stream.coords.labels import is_time
 from latent_stream.coords.segments import SEGMENT, distinct, mapped, numbered, segments
+from latent_stream.coords.timeline import check_rising
 from latent_stream.errors import InputError
+from latent_stream.inputs.buffers import Runs, barred_folds, training_sizes
 from latent_stream.inputs.groups import SampleGroups, group_labels
+from latent_stream.inputs.persistence import autocorrelation, leak_note, may_leak
 from latent_stream.io.arrays import Indicators, MemoryArray, Selection, Stored, selected_shape
 from latent_stream.io.packing import Packing
 from latent_stream.matrix.chunk_grid import cut
@@ -45,8 +49,18 @@ class Folds:
     """A division of the samples into `count` folds."""
 
     codes: Field
-    """Each sample's fold, counted from 0, or −1 if the sample does not train."""
+    """Each sample's fold, counted from 0, or −1 if it is in none."""
     count: int
+    barred: dict[str, Field] = field(default_factory=dict)
+    """The extras that say which other folds a sample may not train, if there are any such."""
+    buffer: int | str = 0
+    """The buffer, with a count in the place of "auto"."""
+    notes: tuple[str, ...] = ()
+    """What a reader of the errors should know about the folds."""
+
+    @property
+    def extras(self) -> dict[str, Field]:
+        return {FOLD: self.codes, **self.barred}
 
 
 class _FoldsByPosition(Stored):
@@ -83,18 +97,22 @@ def assign_folds(
     selected: Selected,
     samples: Coordinates,
     find_groups: Callable[[], SampleGroups | None],
+    steps: Sequence[Step],
 ) -> Folds:
     """Divide into folds the samples that have a response and a weight above zero.
 
     Each group of replicates goes into one fold, and each fold gets its share of every class.
     """
     folds, has_classes = settings.folds, any(isinstance(f.array, Indicators) for f in matrix.y)
-    strata = _strata(matrix, has_classes and settings.stratify)
+    is_forward = settings.scheme == "forward"
+    if is_forward and isinstance(folds, int):  # one more part comes first, and only trains
+        settings = settings.model_copy(update={"folds": (folds := folds + 1)})
+    strata = _strata(matrix, has_classes and settings.stratify and not settings.follows_time)
     n = sum(int(np.count_nonzero(part >= 0)) for _, part in segments(strata))
     codes: xr.Variable | None = None
     if isinstance(folds, Groups):
         codes, count = _by_variable(folds.by, strata, selected, samples)
-    elif groups := find_groups():
+    elif groups := find_groups() or _time_steps(settings, samples):
         codes, count = _by_groups(groups, strata, n, settings)
     else:
         count = n if folds == "loo" else folds
@@ -105,16 +123,75 @@ def assign_folds(
             )
         _check_count(count)
         follows_position = settings.scheme != "random" and not strata.flags.writeable
-        if not (follows_position and n > _MAX_HELD_SAMPLES):
+        if settings.follows_time or not (follows_position and n > _MAX_HELD_SAMPLES):
             codes = xr.Variable(samples.dims, _deal(strata, count, settings).reshape(samples.shape))
     if n - _largest_fold(codes, count, n, samples) < 2:
         raise InputError(
             "A fold leaves fewer than two samples to train on. Use more folds or data."
         )
+    if codes is not None and settings.follows_time:
+        return _in_time(settings, codes, count, matrix, samples, steps)
     array: Stored = _FoldsByPosition(samples.shape, count, settings.scheme)
     array, dims = (array, samples.dims) if codes is None else (MemoryArray(codes.data), codes.dims)
     indexers: dict[str, Indexer] = dict(zip(map(str, dims), map(range, array.shape), strict=True))
-    return Folds(Field(FOLD, array, Packing(), indexers, samples.sizes, ()), count)
+    found = Folds(Field(FOLD, array, Packing(), indexers, samples.sizes, ()), count)
+    return replace(found, notes=_leak_notes(found, matrix, samples, steps))
+
+
+def _time_steps(settings: Validation, samples: Coordinates) -> SampleGroups | None:
+    """The samples of each time step as a group, where there are several and time matters."""
+    if len(samples.dims) == 1 or not settings.follows_time:
+        return None
+    dim, length = samples.time_dim, samples.sizes[samples.time_dim]
+    return SampleGroups(xr.Variable(dim, np.arange(length)), length, samples.sizes)
+
+
+def _in_time(
+    settings: Validation,
+    codes: xr.Variable,
+    count: int,
+    matrix: DataMatrix,
+    samples: Coordinates,
+    steps: Sequence[Step],
+) -> Folds:
+    """The folds with their buffers. In the forward scheme, the first of `codes` only trains."""
+    dim, buffer, forward = samples.time_dim, settings.buffer, settings.scheme == "forward"
+    if (axis := samples.axis(dim)) is not None and is_time(axis):
+        check_rising(axis, "Forward validation" if forward else "validation.buffer", strictly=False)
+    usable = (codes >= 0).sum([d for d in codes.dims if d != dim]).values
+    if isinstance(settings.folds, Groups):  # they are numbered anew, as they come in time
+        order = pd.unique(codes.values[codes.values >= 0])
+        codes = codes.copy(data=numbered(codes.values, order))
+    if forward:
+        codes, count = codes.copy(data=(codes.values - 1).clip(-1)), count - 1
+    if buffer == "auto":
+        buffer = len(autocorrelation(matrix, samples, steps)) - 1
+        log.info("The autocorrelation calls for a buffer of %d sample(s).", buffer)
+    barred = barred_folds(codes, count, buffer, samples, forward=forward)
+    if (sizes := training_sizes(barred, usable, count)).min() < 2:
+        raise InputError(
+            f"With a buffer of {buffer}, fold {sizes.argmin() + 1} of {count} leaves fewer than "
+            "two samples to train on. Use a shorter validation.buffer, or other folds."
+        )
+    own = Field.of(FOLD, codes.values, tuple(map(str, codes.dims)), samples.sizes)
+    folds = Folds(own, count, barred, buffer)
+    return folds if forward else replace(folds, notes=_leak_notes(folds, matrix, samples, steps))
+
+
+def _leak_notes(
+    folds: Folds, matrix: DataMatrix, samples: Coordinates, steps: Sequence[Step]
+) -> tuple[str, ...]:
+    """A warning if the held-out samples are so near to training ones that they resemble them."""
+    region = {dim: slice(n // 2, n // 2 + 1) for dim, n in samples.sizes.items()}
+    region[samples.time_dim] = slice(0, SEGMENT)
+    runs = Runs.of(folds.codes.read(region)[:, 0].astype(int))
+    if not matrix.y or len(runs.folds) < 2:
+        return ()
+    reach = int(np.median(runs.widened(folds.buffer, samples).last - runs.first)) + 1
+    if not may_leak(reach, samples):
+        return ()
+    note = leak_note(autocorrelation(matrix, samples, steps), reach)
+    return (note,) if note else ()
 
 
 def _largest_fold(codes: xr.Variable | None, count: int, n: int, samples: Coordinates) -> int:
@@ -194,6 +271,8 @@ def _deal(strata: np.ndarray, count: int, settings: Validation) -> np.ndarray:
                 own[at] = (first + np.arange(at.start, at.stop)) % count
         else:
             shares = size // count + ((np.arange(count) - first) % count < size % count)
+            if settings.scheme == "forward":  # as in scikit-learn's `TimeSeriesSplit`
+                shares = size // count + (np.arange(count) == 0) * (size % count)
             ends = np.cumsum(shares)
             for at, _ in segments(own):
                 own[at] = np.searchsorted(ends, np.arange(at.start, at.stop), side="right")

@@ -18,6 +18,7 @@ from latent_stream.config import Config
 from latent_stream.coords.headroom import NoRoom, limited_to
 from latent_stream.coords.labels import POSITION_BYTES, SNAPPING_BYTES
 from latent_stream.coords.segments import SEGMENT, decoding_bytes, distinct
+from latent_stream.coords.timeline import BYTES_PER_LABEL, Timeline
 from latent_stream.inputs.assembly import (
     SMALL_FIELD_BYTES,
     Inputs,
@@ -31,6 +32,7 @@ from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import FOLD
 from latent_stream.matrix.field import Field
+from latent_stream.matrix.lagged import lagged, with_lags
 from latent_stream.matrix.responses import MAX_CLASSES
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.building import build_steps
@@ -53,6 +55,11 @@ def outline(config: Config, x_source: Source, y_source: Source, room: float) -> 
     bare |= {"exclude": {}, "mask": None, "area_weights": "none", "resample": None}
     only_x = {"x": config.x.model_copy(update=bare), "y": None, "validation": None}
     inputs = training_inputs(config.model_copy(update=only_x), x_source)
+    if lags := config.x.lags:
+        dim, times = inputs.samples.time_dim, range(inputs.samples.size)
+        x = tuple(lagged(field, dim, Timeline(times), lags) for field in inputs.matrix.x)
+        features = {n: with_lags(own, lags) for n, own in inputs.features.by_variable.items()}
+        inputs = replace(inputs, matrix=replace(inputs.matrix, x=x), features=Columns(features))
     matrix, samples, responses = inputs.matrix, inputs.samples, Columns({})
 
     def zeros(name: str, **more: int) -> Field:
@@ -114,7 +121,11 @@ def label_bytes(config: Config, x: Source, y: Source, inputs: Inputs) -> int:
         folds = config.validation and config.validation.folds
         is_named = isinstance(folds, settings.Groups) or config.groups != "auto"
         per_sample += 14 if has_labels or is_named else 5
+        per_sample += (
+            2 * BYTES_PER_LABEL * bool(config.validation and config.validation.follows_time)
+        )
     per_sample += 3 * POSITION_BYTES * any(side.resample for side in sides)
+    per_sample += 3 * BYTES_PER_LABEL * bool(config.x.lags or (config.y and config.y.lead))
     per_sample += 7 * config.model.classifies
     # A mask or a 2-D coordinate over several sample dimensions is compared as one long axis.
     per_sample += (16 + SNAPPING_BYTES) * bool(is_indirect and len(inputs.samples.dims) > 1)

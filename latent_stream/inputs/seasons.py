@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from latent_stream import config
+from latent_stream.coords.durations import Duration
 from latent_stream.coords.labels import is_time
 from latent_stream.coords.resampling import Frequency
 from latent_stream.coords.selecting import checked_months, in_months
@@ -100,6 +101,15 @@ def averaged_y(
         like = settings.y if settings.y.resample or season else settings.x
         y = _averaged(y, names, dims, settings, "y" if settings.y.resample else "x", like)
     return season.chosen(y, names[0], dims) if season else y
+
+
+def period_length(settings: config.Config, side: str) -> Duration | None:
+    """The length of the periods that X, or Y, is averaged over, if it is."""
+    name = (settings.y and side == "y" and settings.y.resample) or settings.x.resample
+    if not name:
+        return None
+    frequency = Frequency.parse(name, f"{side}.resample")
+    return Duration(frequency.months, frequency.length)
 
 
 def y_match(settings: config.Config) -> str:

@@ -87,6 +87,8 @@ def _filling(model: Model) -> tuple[tuple[Step, ...], Ppca]:
 
     A model of complete data has no fill of its own, and its components stand in.
     """
+    if model.config.x.lags:
+        raise InputError("A model with a lag step cannot fill an input. Fit one without the step.")
     steps = steps_of(model.steps, "x")
     if fill := fill_of(steps):
         return steps[: [step.name for step in steps].index(fill.name)], fill.model

@@ -117,7 +117,7 @@ class Components:
 
     def raw_coefficients(self, count: int, x: Scaling, y: Scaling) -> np.ndarray:
         """The coefficients (p, m) between centred X and Y in their own units."""
-        return self.coefficients(count) * x.factor[:, None] * y.scale
+        return self.coefficients(count) * x.factor[:, None] * y.unit
 
     def flipped(self, signs: np.ndarray) -> Self:
         """The same model with each component multiplied by its entry in `signs` (A,)."""

@@ -142,6 +142,11 @@ class Scaling:
         """area / scale, and 0 for a masked column."""
         return np.where(self.masked, 0, self.area / self.scale)
 
+    @property
+    def unit(self) -> np.ndarray:
+        """scale / area: what one unit of the prepared values is in the column's own."""
+        return self.scale / self.area
+
     @cached_property
     def _needs_factor(self) -> bool:
         """Whether any factor is not 1. Multiplying by ones would add 6% to a scoring pass."""
@@ -158,4 +163,4 @@ class Scaling:
 
     def restore(self, prepared: np.ndarray) -> np.ndarray:
         """The inverse of `prepare`."""
-        return prepared * (self.scale / self.area) + self.mean
+        return prepared * self.unit + self.mean

@@ -64,6 +64,12 @@ class Coordinates:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def time_dim(self) -> str:
+        """The dimension along which samples follow one another: one with dates, or the first."""
+        dated = (dim for dim in self.dims if (axis := self.axis(dim)) is not None and is_time(axis))
+        return next(dated, self.dims[0])
+
     def axis(self, dim: str) -> xr.Variable | None:
         """A dimension's labels, if it has any. They are not read yet."""
         coord = self.coords.get(dim)

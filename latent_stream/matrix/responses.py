@@ -39,12 +39,17 @@ class Responses:
 
 
 def line_up(
-    y: Selected, x: Selected, names: Sequence[str], samples: Coordinates, match: str
+    y: Selected,
+    x: Selected,
+    names: Sequence[str],
+    samples: Coordinates,
+    match: str,
+    but: str | None = None,
 ) -> Selected:
     """Y's selection, reordered to follow X's samples.
 
     Within one store, or along equal labels, the samples correspond by position. Otherwise they are
-    paired by label.
+    paired by label. The dimension `but` is left as it is.
     """
     is_exact = match in ("exact", "stamp")
     if not is_exact and not any(labels.is_time(c) for c in samples.coords.values()):
@@ -60,7 +65,7 @@ def line_up(
     is_one_store = origin(y.source) is origin(x.source)
     for dim in samples.dims:
         owners = [name for name in names if dim in y.sizes(name)]
-        if not owners:
+        if not owners or dim == but:
             continue
         if is_exact and not is_one_store and (ids := _ids_to_pair(y, samples, dim)):
             along = Coordinates({dim: samples.sizes[dim]}, {dim: samples.coords[ids[0]]})

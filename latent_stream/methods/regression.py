@@ -25,7 +25,7 @@ def _y_explained(model: Components) -> np.ndarray:
 def training_rmse(model: Components, prepared: Prepared) -> np.ndarray:
     """(A + 1, m): the error of the training samples with 0 to A components."""
     residual = (prepared.y_squares - _y_explained(model)).clip(0)
-    return np.sqrt(ratio(residual, prepared.observed[prepared.p :])) * prepared.y.scale
+    return np.sqrt(ratio(residual, prepared.observed[prepared.p :])) * prepared.y.unit
 
 
 def regression_variables(model: Components, whole: Components, prepared: Prepared) -> Variables:

@@ -19,6 +19,8 @@ from latent_stream.linalg.missing_features import MissingFeatures
 from latent_stream.linalg.scaling import Scaling, ratio, scale_power
 from latent_stream.linalg.small_products import tall_product
 from latent_stream.matrix.coordinates import Columns
+from latent_stream.matrix.lagged import input_columns
+from latent_stream.matrix.lead import Lead
 from latent_stream.matrix.responses import CLASS
 from latent_stream.methods.base import Method
 from latent_stream.methods.registry import method_of
@@ -81,6 +83,17 @@ class Model:
     @property
     def method(self) -> Method:
         return method_of(self.config)
+
+    @property
+    def input_features(self) -> Columns:
+        """The features as an input has them, before any lags."""
+        return input_columns(self.stacker.features)
+
+    @property
+    def lead(self) -> Lead | None:
+        """How much later than a sample the Y is that it predicts."""
+        has_lead = self.config.y and self.config.y.lead
+        return Lead.stored_in(self.stacker.samples) if has_lead else None
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -168,6 +181,7 @@ class Model:
         ]
         keys = _READING | {key for key in _LATER_READING if self._has_setting(key)}
         reading = self.config.model_dump(include={"x": keys, "y": keys})
+        reading |= {"lead": repr(self.lead)} if self.lead else {}
         limits: object = self.q_limit
         if self.residual_variance is not None:  # a model of the first release keeps its hash
             limits = (limits, self.held_out_t2_limit, self.residual_variance, self.q_freedom)
@@ -192,7 +206,7 @@ class Model:
         return replace(self, components=components, q_limit=np.nan, rotation=None, calibration=None)
 
     def predict(self, scores: np.ndarray) -> np.ndarray:
-        """Ŷ = TQᵀ (n, m) from the scores T (n, A), in Y's own units."""
+        """Ŷ = TQᵀ (n, m) from the scores T (n, A), in the units that Y has after its steps."""
         return self.y.restore(np.dot(scores, self.components.y_loadings.T))
 
     def bounds(

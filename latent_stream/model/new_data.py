@@ -59,11 +59,11 @@ def inputs_in_all_months(
 
     Every dimension that is not one of the model's feature dimensions counts samples.
     """
-    trained = model.stacker
+    trained, features = model.stacker, model.input_features
     if trained.samples.dims == ("band",) and _is_single_band(x_source):
         x_source = expanded(with_label(x_source, "band", 1), "band", ["band", IMAGE])
-    x, names = _matched(x_source, trained.features, model.config.x, trained.samples)
-    first = next(iter(trained.features.by_variable.values()))
+    x, names = _matched(x_source, features, model.config.x, trained.samples)
+    first = next(iter(features.by_variable.values()))
     dims = [dim for dim in x.sizes(names[0]) if dim not in first.dims]
     if not dims:
         raise InputError(f"'{names[0]}' has no dimension left to count samples along. Add one.")
@@ -123,6 +123,7 @@ def check_calendar(
     model: Model, trained_on: str | None, samples: Coordinates, *, with_y: bool = False
 ) -> None:
     """Refuse new samples in another calendar if a step that they go through counts days."""
+    with_y = with_y or model.method.predicts
     steps = [step for step in model.steps if step.counts_days and (with_y or step.side == "x")]
     if not {"360_day", None} & {trained_on, calendar_of(samples)}:
         # Leap days aside, the days of the year are the same in all the other calendars.
@@ -273,7 +274,7 @@ def new_responses(model: Model, source: Source, samples: Coordinates, x: Selecte
     """Y for these samples: by position if it shares a store with `x`, and otherwise by label."""
     y, names = selected_responses(model, source, samples)
     y = averaged_y(y, names, samples.dims, model.config)
-    y = line_up(y, x, names, samples, y_match(model.config))
+    y = (model.lead.line_up if model.lead else line_up)(y, x, names, samples, y_match(model.config))
     if model.classes is not None:
         return class_responses(y, names, samples, model.classes)
     fields = _fields(y, names, _y_variables(model), samples)

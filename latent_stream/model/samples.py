@@ -11,9 +11,17 @@ import numpy as np
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.linalg.projector import Projected
-from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, GapFound, Tile, scoring_rows
+from latent_stream.matrix.data_matrix import (
+    FOLD,
+    ROW,
+    Block,
+    DataMatrix,
+    GapFound,
+    Tile,
+    scoring_rows,
+)
 from latent_stream.model.fitted import Model
-from latent_stream.preprocessing.steps import preprocess
+from latent_stream.preprocessing.steps import invert, preprocess
 from latent_stream.solvers.fold_predictions import FoldPredictions
 from latent_stream.solvers.held_out import add_errors, projected_rows
 from latent_stream.solvers.problem import weights_of
@@ -132,6 +140,8 @@ class Scorer:
             if projected.gaps is not None and settings.missing == "error":
                 row, column = np.argwhere(projected.gaps)[0]
                 raise GapFound(int(block.rows[tile.at][row]), int(column))
+            if "observed" in out:
+                out["observed"][tile.at] = raw.y[raw.extras[ROW].searchsorted(tile.extras[ROW])]
             for name, values in self._values(tile, projected, out).items():
                 if name in out:
                     out[name][tile.at] = values
@@ -144,14 +154,14 @@ class Scorer:
     def _values(self, tile: Tile, projected: Projected, wanted: dict[str, Any]) -> dict[str, Any]:
         """A tile's values of the variables named in `wanted`, and of any that cost nothing."""
         model, scores = self.model, projected.scores
-        values: dict[str, Any] = {"scores": scores, "observed": tile.y}
+        values: dict[str, Any] = {"scores": scores}
         judges_classes = model.calibration and not wanted.keys().isdisjoint(CLASS_VERDICTS)
         if "q" in wanted or judges_classes:
             values |= self._distances(tile, projected, explain="q_top_features" in wanted)
         if model.rotation is not None:
             values["rotated_scores"] = scores @ model.score_rotation
         if "predictions" in wanted or "predicted_class" in wanted or judges_classes:
-            values["predictions"] = model.predict(scores)
+            values["predictions"] = invert(model.predict(scores), model.steps, tile.extras, "y")
         if "predicted_class" in wanted and model.classes is not None:
             values["predicted_class"] = model.classes[values["predictions"].argmax(1)]
         if judges_classes:

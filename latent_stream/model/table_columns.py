@@ -12,7 +12,7 @@ from latent_stream.model.fitted import Model
 
 def wanted_as_x(model: Model, memory: int | None = None, *, holds_y: bool = False) -> Wanted:
     """`holds_y` says that the responses are in the same table."""
-    wanted, y = _columns(model.stacker.features), wanted_as_y(model, None).columns
+    wanted, y = _columns(model.input_features), wanted_as_y(model, None).columns
     weights = tuple(filter(None, [model.config.x.sample_weights]))
     return replace(wanted, columns=wanted.columns + y * holds_y, labels=weights, memory=memory)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from latent_stream import config
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.field import Field
+from latent_stream.matrix.lead import at_valid_time
 from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.detrend import Detrend
 from latent_stream.preprocessing.fill import Fill
@@ -36,12 +37,15 @@ def build_steps(settings: config.Config, features: Columns, responses: Columns) 
 def _built(entries: Sequence[config.Step], columns: Columns, side: Side) -> Iterator[Step]:
     for number, entry in enumerate(entries, 1):
         name = f"{PREFIXES[side]}step{number}"
-        yield replace(STEPS[entry.step].from_config(entry, name, columns), side=side)
+        if not isinstance(entry, config.Lag):  # inputs/lags.py has taken that one
+            yield replace(STEPS[entry.step].from_config(entry, name, columns), side=side)
 
 
 def step_times(steps: Sequence[Step], samples: Coordinates) -> dict[str, Field]:
     """The extras that a data matrix over these samples must carry for the steps."""
-    return {step.name: times for step in steps if (times := step.times(samples)) is not None}
+    sides = {"x": samples, "y": at_valid_time(samples)}
+    found = {step.name: step.times(sides[step.side]) for step in steps}
+    return {name: times for name, times in found.items() if times is not None}
 
 
 def for_times(steps: Sequence[Step], times: Mapping[str, Field]) -> tuple[Step, ...]:

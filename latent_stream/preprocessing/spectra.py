@@ -10,6 +10,7 @@ import numpy as np
 
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Columns, Coordinates
+from latent_stream.matrix.lagged import without_lags
 from latent_stream.preprocessing.steps import ColumnIndex, Extras, Step
 
 
@@ -53,7 +54,7 @@ def spectral_variables(dim: str | None, columns: Columns) -> dict[str, Coordinat
     return {
         name: coordinates
         for name, coordinates in columns.by_variable.items()
-        if coordinates.dims and dim in (None, *coordinates.dims)
+        if without_lags(coordinates).dims and dim in (None, *coordinates.dims)
     }
 
 
@@ -82,6 +83,7 @@ def spectral_axis(
     kind: str, dim: str | None, variable: str, coordinates: Coordinates
 ) -> tuple[str, np.ndarray]:
     """A variable's spectral dimension, and its labels or else its positions in the input."""
+    coordinates = coordinates if dim else without_lags(coordinates)
     if not dim and len(coordinates.dims) > 1:
         raise InputError(
             f"{kind} needs one ordered spectral axis, and '{variable}' has the feature dimensions "
@@ -96,7 +98,8 @@ def spectral_axis(
 
 def _shape_around(dim: str | None, coordinates: Coordinates) -> tuple[int, int, int]:
     if dim is None:
-        return 1, coordinates.size, 1
+        size = without_lags(coordinates).size  # each lag has a spectrum of its own
+        return coordinates.size // size, size, 1
     axis, shape = coordinates.dims.index(dim), coordinates.shape
     return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
 

@@ -44,6 +44,8 @@ def prediction_errors(staged: StagedLog, predictors: Predictors) -> dict[str, np
         counts[n_components] += (~np.isnan(residuals)).sum(0)
 
     for y, scores, predicted, predictor in _samples_with_lab_values(staged, predictors):
+        if predictor is not None:  # as in a fit, the errors are those of Y after its steps
+            y, predicted = [predictor.after_steps(v, scores, predicted) for v in (y, predicted)]
         add(last, y - predicted)
         if predictor is not None:
             for n_components in range(last):

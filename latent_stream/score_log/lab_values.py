@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.coords.headroom import reserve
+from latent_stream.coords.labels import pair
 from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import lazily
 from latent_stream.errors import InputError
@@ -60,7 +61,7 @@ class LabValues:
         labels, placement = pairing.labels, pairing.placement
         samples, lead = given, given.dims[0]
         by_label = False
-        if labels is not None and y is not x and not placement.is_input_alone:
+        if labels is not None and (y is not x or model.lead) and not placement.is_input_alone:
             by_label = _pairs_by_label(model, selected, lead, labels)
         if labels is not None and by_label:
             coords = given.coords | {lead: _labels_of_log(labels, placement)}
@@ -102,8 +103,13 @@ class LabValues:
 
 
 def _scored_part(model: Model, x: Source, given: Coordinates) -> Selected:
-    """The input's samples in the model's months, for a Y that follows them by position."""
+    """The input's samples that are scored, for a Y that follows them by position."""
     data, season = Selected(x, {}), Season.of(model.config.x)
+    if model.config.x.lags and not model.config.x.resample:
+        dim = given.time_dim
+        if (positions := given.positions(dim)) is not None:
+            return data.taking(dim, positions.values)
+        return data.taking(dim, np.asarray(pair(given.coords[dim], data.values(dim), "x and y")))
     if season is None or model.config.x.resample:
         return data
     name = next(n for n in x.data_variables if set(given.dims) <= set(data.sizes(n)))
@@ -117,6 +123,8 @@ def _pairs_by_label(model: Model, y: Selected, lead: str, labels: Coordinate) ->
     """
     if lead not in y.source.variables or y.source.variables[lead].dims != (lead,):
         return False
+    if model.lead:
+        return model.lead.length is not None
     if model.config.y and model.config.y.match not in ("exact", "stamp"):
         return True
     offered, given = y.values(lead), labels.given
@@ -187,7 +195,9 @@ def _y_scores(
             continue
         found[rows] = np.nan
         if predictor.has_y_scores:
-            count, y = predictor.n_components, predictor.scaling.prepare(observed[rows])
+            logged = staged.read(region, "predictions")[rows]
+            y = predictor.after_steps(observed[rows], scores[rows], logged)
+            count, y = predictor.n_components, predictor.scaling.prepare(y)
             found[rows, :count] = y_scores(predictor.y_loadings, y, scores[rows, :count])
     return found
 

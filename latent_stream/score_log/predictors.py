@@ -13,6 +13,8 @@ import numpy as np
 
 from latent_stream.linalg.scaling import Scaling
 from latent_stream.model.fitted import Model
+from latent_stream.preprocessing.logarithm import Logarithm
+from latent_stream.preprocessing.steps import steps_of
 from latent_stream.score_log.schema import Conversion
 from latent_stream.score_log.stored import PublishedLog
 from latent_stream.storage.location import Location
@@ -37,6 +39,10 @@ class Predictor:
     has_y_scores: np.ndarray
     outlier_widths: np.ndarray
     """`Uncertainty.outlier_widths`, or NaN where the model gives no intervals."""
+    has_steps: np.ndarray = field(default_factory=lambda: np.array(False))
+    """Whether Y has steps, which the logged predictions have undone."""
+    logarithm: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    """The factor and the offset of Y's log step, if it has one."""
 
     @classmethod
     def of(cls, model: Model) -> Predictor:
@@ -44,9 +50,24 @@ class Predictor:
         path = np.zeros((len(q), 0, 0)) if path is None else path
         own, confidence = model.uncertainty, model.config.limits.confidence
         widths = np.array(own.outlier_widths(model.n_samples, confidence) if own else np.nan)
-        return cls(
-            model.y.mean, model.y.scale, q, path, np.array(model.method.has_y_scores), widths
-        )
+        steps = steps_of(model.steps, "y")
+        has_y_scores, has_steps = np.array(model.method.has_y_scores), np.array(bool(steps))
+        logarithm = np.ravel([(s.factor, s.offset) for s in steps if isinstance(s, Logarithm)])
+        return cls(model.y.mean, model.y.unit, q, path, has_y_scores, widths, has_steps, logarithm)
+
+    def after_steps(self, y: np.ndarray, scores: np.ndarray, logged: np.ndarray) -> np.ndarray:
+        """Values of Y as the model's steps leave them, given the samples' `logged` predictions.
+
+        The climatology and trend of a sample are what its prediction has beyond that of its scores.
+        """
+        if not self.has_steps:
+            return y
+        if self.logarithm.size:
+            factor, offset = self.logarithm
+            y, logged = (
+                factor * np.log(np.where(v > -offset, v + offset, np.nan)) for v in (y, logged)
+            )
+        return y - logged + self.predict(scores, self.n_components)
 
     @property
     def n_components(self) -> int:

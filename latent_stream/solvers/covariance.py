@@ -56,7 +56,7 @@ class CovarianceSolver(Solver):
         d, folds = shape.p + shape.m, shape.folds
         square, rounds = 8 * d * d, count_rounds(shape, batch)
         mixed = uses_mixed_precision(shape)
-        groups = (batch + 1 if folds else 1) * (2 if mixed else 1)
+        groups = (shape.groups_per_fold * batch + 1 if folds else 1) * (2 if mixed else 1)
         sweeps = folds + 1 if shape.refits_folds else rounds
         flops = shape.method.flops(d, shape.p, shape.m, shape.count)
         return Needs(
@@ -125,11 +125,14 @@ def _from_moments(problem: Problem, folds: range, main: Fit | None) -> Passes[Ba
         batch, each = Batch(whole, {}, {}), problem.as_many_as(whole)
         with_gaps = settings.skips_gaps
         has_all_rows = not with_gaps or all(group.holds_all_gaps for group in groups.values())
-        for fold, others in request.leaving_out(groups, folds, groups.get(REST)):
+        for fold, others in request.leaving_out(groups, folds):
             batch.folds[fold] = solve(each, subset, others, is_main=False)
             if has_all_rows and _gives_errors(problem.shape):
                 batch.errors[fold] = errors_from_moments(
-                    batch.folds[fold], groups[fold], len(whole.components), with_gaps
+                    batch.folds[fold],
+                    request.held_out(groups, fold),
+                    len(whole.components),
+                    with_gaps,
                 )
         return batch
 

@@ -53,12 +53,14 @@ class CrossValidation(ABC):
 
     def notes(self) -> list[str]:
         """What a reader of the errors should know."""
-        if not self.n_unconverged:
-            return []
-        return [
-            f"NIPALS did not converge in {self.n_unconverged} fold(s), because of the gaps. "
-            "Their errors are those of the components before that."
-        ]
+        folds = self.problem.inputs.folds
+        notes = list(folds.notes if folds else ())
+        if self.n_unconverged:
+            notes.append(
+                f"NIPALS did not converge in {self.n_unconverged} fold(s), because of the gaps. "
+                "Their errors are those of the components before that."
+            )
+        return notes
 
 
 class ResponseValidation(CrossValidation):
@@ -89,11 +91,22 @@ class ResponseValidation(CrossValidation):
             jackknife.add(fit.components.raw_coefficients(count, x, y))
 
     def best_count(self, rule: str) -> int:
-        return self.errors.best_count(rule, self.prepared.y.factor, self.prepared.counts.n_samples)
+        n = self.prepared.counts.n_samples
+        if self._is_forward:
+            n = max(round(n * self.errors.weight.sum() / self.prepared.y_observed), 2)
+        return self.errors.best_count(rule, self.prepared.y.factor, n)
+
+    @property
+    def _is_forward(self) -> bool:
+        """Whether the first samples only train, so that the errors are those of the others."""
+        settings = self.problem.config.validation
+        return settings is not None and settings.scheme == "forward"
 
     def variables(self, count: int) -> Variables:
         errors, prepared = self.errors, self.prepared
-        variance = ratio(prepared.y_squares, prepared.observed[prepared.p :]) * prepared.y.scale**2
+        variance = ratio(prepared.y_squares, prepared.observed[prepared.p :]) * prepared.y.unit**2
+        if self._is_forward:
+            variance = ratio(errors.centred_sums[0], errors.weight)
         yield "rmsecv", errors.rmse
         yield "q2", np.where(variance > 0, 1 - ratio(errors.rmse**2, variance), 0)
         yield "cv_correlation", errors.correlation[count]
@@ -108,7 +121,8 @@ class ResponseValidation(CrossValidation):
     def notes(self) -> list[str]:
         notes = super().notes()
         predicted, observed = self.errors.weight.sum(), self.prepared.y_observed
-        if predicted < observed * (1 - 1e-9):  # The margin is for rounding in the sums of weights.
+        # The margin is for rounding in the sums of weights.
+        if predicted < observed * (1 - 1e-9) and not self._is_forward:
             share = 1 - predicted / observed
             notes.append(
                 f"Cross-validation leaves out {100 * share:.2g}% of the responses: their folds' "

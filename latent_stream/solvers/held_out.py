@@ -45,7 +45,7 @@ def _add(
     """
 
     def predicted(count: int) -> np.ndarray:
-        return scores[:, :count] @ (model.y_loadings_of(count).T * scaling.scale)
+        return scores[:, :count] @ (model.y_loadings_of(count).T * scaling.unit)
 
     errors.origin = np.nan_to_num(scaling.mean)
     errors.add(y, map(predicted, range(len(errors.squares))), roots[:, 0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import is_
@@ -13,21 +13,20 @@ import numpy as np
 from latent_stream.config import Config, Solver
 from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.balance import balancing_factors, class_totals
+from latent_stream.inputs.buffers import REST as REST
+from latent_stream.inputs.buffers import trains
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.inputs.weights import class_numbers
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.prediction_errors import Errors
-from latent_stream.matrix.data_matrix import FOLD, WEIGHT, Block, Tile
+from latent_stream.matrix.data_matrix import WEIGHT, Block, Tile
 from latent_stream.methods.base import Method
 from latent_stream.preprocessing.steps import Step, preprocess
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, RowSampler
 from latent_stream.solvers.shape import Shape
-
-REST = -1
-"""The group of the rows that are in none of the folds asked for."""
 
 
 @dataclass(frozen=True)
@@ -126,12 +125,12 @@ class Subset:
         return len(self.steps) == len(other.steps) and all(map(is_, self.steps, other.steps))
 
     def allows(self, block: Block) -> np.ndarray:
-        """Which of a block's rows may train: those of positive weight outside the held-out fold."""
+        """Which of a block's rows may train: those of positive weight that are not barred."""
         allowed = np.ones(len(block.rows), bool)
         if WEIGHT in block.extras:
             allowed &= block.extras[WEIGHT] > 0
         if self.held_out is not None:
-            allowed &= block.extras[FOLD] != self.held_out
+            allowed &= trains(block.extras, self.held_out)
         return allowed
 
     def tiles(
@@ -153,12 +152,6 @@ class Subset:
 
 def weights_of(tile: Tile) -> np.ndarray:
     return tile.extras[WEIGHT].astype(np.float64) if WEIGHT in tile.extras else np.ones(len(tile.x))
-
-
-def fold_groups(extras: Mapping[str, np.ndarray], folds: range) -> np.ndarray:
-    """Each row's fold if that is among `folds`, and else `REST`."""
-    fold = extras[FOLD].astype(int)
-    return np.where((fold >= folds.start) & (fold < folds.stop), fold, REST)
 
 
 def span_of(held_out: Iterable[int | None]) -> range:

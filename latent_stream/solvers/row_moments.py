@@ -15,12 +15,14 @@ import numpy as np
 
 from latent_stream.engine.disclosure import RowCounts
 from latent_stream.engine.reduction import Passes, PassOptions
+from latent_stream.inputs.buffers import extras_of_groups, fold_groups, trains
 from latent_stream.linalg.centring import CompleteRows
 from latent_stream.linalg.moments import Moments
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.linalg.scatter import ScatterMatrix, TsqrFactor
 from latent_stream.linalg.vector_products import VectorProducts
 from latent_stream.matrix.data_matrix import (
+    FOLD,
     WEIGHT,
     Block,
     DataMatrix,
@@ -32,7 +34,6 @@ from latent_stream.matrix.data_matrix import (
 from latent_stream.solvers.problem import (
     REST,
     Subset,
-    fold_groups,
     span_of,
     weights_of,
 )
@@ -52,7 +53,7 @@ _MOST_SPANS = 16
 
 
 Groups = dict[int, RowSummary]
-"""A summary for each fold, and one under `REST` for all other rows."""
+"""A summary for each of the `fold_groups`: without buffers, each fold and all other rows."""
 
 
 @dataclass(frozen=True)
@@ -188,22 +189,30 @@ class RowMoments(SharedByFolds[Groups]):
         return first
 
     def leaving_out(
-        self, groups: Groups, folds: Sequence[int], others: RowSummary | None
+        self, groups: Groups, folds: Sequence[int], common: RowSummary | None = None
     ) -> Iterator[tuple[int, RowSummary]]:
-        """Each fold with the merged summary of all other rows, by halves: K·log K merges for K
-        folds.
+        """Each fold with the merged summary of `common` and of the groups that train its model.
 
+        The folds are halved again and again, which takes K·log K merges for K folds.
         Subtracting a fold from the total would take fewer, but cancels where the fold has an
         outlier.
         """
+        keys = np.array(list(groups), np.int64)
+        allowed = trains(extras_of_groups(keys), np.array(folds)[:, None])
+        parts = list(filter(None, [common, *(groups[k] for k in keys[allowed.all(0)].tolist())]))
+        common = self.joined(parts) if parts else None
         if len(folds) == 1:
-            assert others is not None
-            yield folds[0], others
+            assert common is not None
+            yield folds[0], common
             return
-        halves = folds[: len(folds) // 2], folds[len(folds) // 2 :]
-        for half, opposite in (halves, halves[::-1]):
-            rest = self.joined(filter(None, [others, *(groups[fold] for fold in opposite)]))
-            yield from self.leaving_out(groups, half, rest)
+        undecided = {key: groups[key] for key in keys[allowed.any(0) & ~allowed.all(0)].tolist()}
+        for half in (folds[: len(folds) // 2], folds[len(folds) // 2 :]):
+            yield from self.leaving_out(undecided, half, common)
+
+    def held_out(self, groups: Groups, fold: int) -> RowSummary:
+        """The summary of a fold's own rows."""
+        keys = np.array(list(groups), np.int64)
+        return self.joined(groups[k] for k in keys[extras_of_groups(keys)[FOLD] == fold].tolist())
 
     def can_share(self, parts: list[RowMoments]) -> bool:
         """With fewer than three folds, a summary for each costs as much as one for each model."""
@@ -221,11 +230,10 @@ class RowMoments(SharedByFolds[Groups]):
         folds = [fold for fold in held_out if fold is not None]
         request = replace(self, subset=Subset(self.subset.steps), folds=span_of(folds))
         groups = yield request
-        rest = [group for fold, group in groups.items() if fold not in folds]
         found: dict[int | None, RowSummary] = {}
         if None in held_out:
             found[None] = request.joined(groups.values())
-        found |= request.leaving_out(groups, folds, request.joined(rest) if rest else None)
+        found |= request.leaving_out(groups, folds)
         return [{REST: found[fold].keeping(self.capacity)} for fold in held_out]
 
 

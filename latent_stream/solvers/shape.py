@@ -86,6 +86,12 @@ class Shape:
         return self.inputs.folds.count if self.inputs.folds else 0
 
     @property
+    def groups_per_fold(self) -> int:
+        """The summaries that a fold takes: one, and one more for each end that a buffer covers."""
+        folds = self.inputs.folds
+        return 3 if folds and folds.buffer else 1
+
+    @property
     def validates_responses(self) -> bool:
         """Whether a fold's errors are those of Y. They do not change when X's rows or columns are
         rotated, so a solver may take them from its summary."""

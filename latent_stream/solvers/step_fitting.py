@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction, together
+from latent_stream.inputs.buffers import fold_groups, trains
 from latent_stream.matrix.data_matrix import Block, DataMatrix, Tile
 from latent_stream.preprocessing.fill import Fill
 from latent_stream.preprocessing.steps import Baseline, Side, Step, before_baselines
 from latent_stream.solvers.filling.learning import learn_fill
-from latent_stream.solvers.problem import REST, Problem, Subset, fold_groups, span_of, weights_of
+from latent_stream.solvers.problem import REST, Problem, Subset, span_of, weights_of
 from latent_stream.solvers.shape import Shape
 from latent_stream.solvers.shared_by_folds import SharedByFolds
 
@@ -45,7 +46,8 @@ def _learn(
         return [(yield from learn_fill(subset, step, problem.shape.n))]
     if step.of_all_months:  # a fill knows only the chosen months
         subset = replace(subset, steps=tuple(own for own in subset.steps if not own.fills_gaps))
-    request = StepSums(_needed_by(step, subset), run, required)
+    by_model = bool(problem.inputs.folds and problem.inputs.folds.barred)
+    request = StepSums(_needed_by(step, subset), run, required, by_model)
     return request.learned((yield request))
 
 
@@ -102,6 +104,9 @@ class StepSums(SharedByFolds[np.ndarray]):
     steps: tuple[Step, ...]
     required: np.ndarray | None
     """Over the columns of [X Y]. If given, rows that lack one of these columns do not count."""
+    by_model: bool = False
+    """Whether a fold's sums are of the rows that train its model, and the first sums of all rows.
+    That is for folds that bar more than their own rows."""
     folds: range = range(0)
     """Each of these folds gets `n_sums` sums of its own, after those of all the other rows."""
     label = "preprocessing"
@@ -182,17 +187,20 @@ class StepSums(SharedByFolds[np.ndarray]):
         """The numbers of the sums that a tile adds to, and their sparse (sums, rows) design."""
         from scipy.sparse import csr_array
 
-        n = len(weights)
+        n, rows = len(weights), np.arange(len(weights))
         designs = [step.design(tile.extras, n) for step in self.steps]
         starts = accumulate((step.n_sums for step in self.steps[:-1]), initial=0)
         slots = np.vstack([own.slots + start for own, start in zip(designs, starts, strict=True)])
         factors = np.vstack([own.factors for own in designs])
-        if self.folds:
+        if self.folds and self.by_model:
+            models, rows = trains(tile.extras, np.array([REST, *self.folds])[:, None]).nonzero()
+            slots, factors = slots[:, rows] + self.n_sums * models, factors[:, rows]
+        elif self.folds:
             groups = fold_groups(tile.extras, self.folds)
             slots = slots + self.n_sums * (groups - self.folds.start + 1) * (groups != REST)
         used, positions = np.unique(slots.ravel(), return_inverse=True)
-        places = positions, np.tile(np.arange(n), len(slots))
-        return used, csr_array(((factors * weights).ravel(), places), (len(used), n))
+        places = positions, np.tile(rows, len(slots))
+        return used, csr_array(((factors * weights[rows]).ravel(), places), (len(used), n))
 
     def merge(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.add(first, second, out=first)
@@ -210,6 +218,9 @@ class StepSums(SharedByFolds[np.ndarray]):
         held_out = [part.subset.held_out for part in parts]
         folds = span_of(held_out)
         sums = yield replace(self, subset=Subset(self.subset.steps), folds=folds)
+        if self.by_model:
+            each = sums.reshape(2, len(folds) + 1, self.n_sums, -1)
+            return [each[:, 0 if own is None else 1 + own - folds.start] for own in held_out]
         included = np.array([[group != own for group in (REST, *folds)] for own in held_out], float)
         totals = included @ sums.reshape(2, len(folds) + 1, -1)
         return list(totals.reshape(2, len(parts), self.n_sums, -1).swapaxes(0, 1))

@@ -171,6 +171,6 @@ def test_a_masked_y_is_not_searched_for_gaps(fields):
 
 
 @pytest.mark.parametrize("key", SETTINGS)
-def test_a_method_that_predicts_y_refuses_them(fields, key):
+def test_classes_take_none_of_them(fields, key):
     with pytest.raises(InputError, match=f"takes no y.{key}"):
-        fitting.fit(*fields, y={key: SETTINGS[key]}, method="pls")
+        fitting.fit(*fields, y={key: SETTINGS[key]}, method="plsda")

@@ -62,7 +62,7 @@ def filled_pass(problem: Problem, subset: Subset) -> RowPass | None:
         return None
     if (fills := added_fills(earlier.request.subset, subset)) is None:
         return None
-    summary = earlier.request.joined(own for key, own in earlier.groups.items() if key != fold)
+    _, summary = next(earlier.request.leaving_out(earlier.groups, [REST if fold is None else fold]))
     vectors = copy.deepcopy(earlier.request.test_vectors)  # the solver scales them in place
     request = replace(earlier.request, subset=subset, folds=range(0), test_vectors=vectors)
     old, p = summary.incomplete, problem.shape.p

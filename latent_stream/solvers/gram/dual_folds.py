@@ -18,7 +18,7 @@ from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import Block
 from latent_stream.matrix.field import Field
-from latent_stream.preprocessing.steps import final_baselines
+from latent_stream.preprocessing.steps import final_baselines, steps_of
 from latent_stream.solvers.covariance import CovarianceSolver
 from latent_stream.solvers.gram.accuracy import has_full_rank, resolves
 from latent_stream.solvers.gram.dual_problem import DualProblem
@@ -51,7 +51,7 @@ class DualFolds:
             matrix=replace(matrix, x=(x,), y=tuple(field.loaded() for field in matrix.y)),
             features=Columns({x.name: Coordinates(x.features, {})}),
             area=None,
-            steps=tuple(final_baselines(inputs.steps)),
+            steps=(*final_baselines(inputs.steps), *steps_of(inputs.steps, "y")),
         )
         return cls(form, replace(problem, inputs=inputs), main)
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from latent_stream.engine.reduction import Passes, Reduction, together
+from latent_stream.inputs.buffers import trains
 from latent_stream.linalg.centring import CompleteRows
 from latent_stream.linalg.vector_products import PanelledTile, VectorProducts
-from latent_stream.matrix.data_matrix import FOLD, Block, DataMatrix, Tile, vector_product_rows
+from latent_stream.matrix.data_matrix import Block, DataMatrix, Tile, vector_product_rows
 from latent_stream.preprocessing.steps import Baseline, before_baselines, final_baselines
 from latent_stream.solvers.krylov.sampled_rows import Record, Recording
 from latent_stream.solvers.problem import Subset, weights_of
@@ -179,7 +180,7 @@ class _SharedProducts(Reduction[_Shared]):
         for screened, rows in self.centre.screened(block, sum(self.offsets.shape)):
             panels, terms = self.centre.panels(rows), self.centre.terms(screened.complete)
             scores = panels.scores(self.test_vectors) - self.offsets @ terms.T
-            scores *= self.held_out[:, None] != screened.complete.extras[FOLD]
+            scores *= trains(screened.complete.extras, self.held_out[:, None])
             panels.add_products(products, scores)
             sums += scores @ terms
         return summary

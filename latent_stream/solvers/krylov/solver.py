@@ -45,7 +45,7 @@ class StreamSolver(Solver):
         per_cell = 4 * search.vectors_per_pass / FLOPS + 3 / SWEEP_RATE
         narrowed = self._narrowed_bytes(shape, basis)
         return Needs(
-            per_thread=at_once * 8 * d * (vectors + 6) + tile,
+            per_thread=at_once * 8 * d * (vectors + 6) * shape.groups_per_fold + tile,
             resident=at_once * 8 * d * (2 * basis + vectors * (2 if shape.folds else 1) + 12)
             + narrowed * shape.config.output.scores,  # otherwise the planner adds them
             solve=8 * d * (at_once * (2 * basis + 2 * vectors + 12) + 2 * basis + 2 * vectors)
