@@ -80,8 +80,8 @@ class NewSamples:
         calendar = calendar_of(inputs.samples) if own else calendar
         check_calendar(model, calendar, inputs.samples)
         samples = inputs.samples if labelled else Rows(inputs.samples.sizes, inputs.samples.coords)
-        own = model.config.x
-        are_its_own = not (own.resample or Season.of(own) or own.lags or model.lead)
+        of_x = model.config.x
+        are_its_own = not (of_x.resample or Season.of(of_x) or of_x.lags or model.lead)
         return cls(model, source, inputs, Answers(x, samples, are_its_own), calendar, own)
 
     def values(self, *names: str) -> dict[str, Any]:

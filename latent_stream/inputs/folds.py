@@ -17,7 +17,7 @@ from latent_stream.coords.timeline import check_rising
 from latent_stream.errors import InputError
 from latent_stream.inputs.buffers import Runs, barred_folds, training_sizes
 from latent_stream.inputs.groups import SampleGroups, group_labels
-from latent_stream.inputs.persistence import autocorrelation, leak_note, may_leak
+from latent_stream.inputs.leakage import autocorrelation, leak_note, may_leak
 from latent_stream.io.arrays import Indicators, MemoryArray, Selection, Stored, selected_shape
 from latent_stream.io.packing import Packing
 from latent_stream.matrix.chunk_grid import cut

@@ -24,6 +24,7 @@ from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.jobs.fit_result import as_given, labelled_result
+from latent_stream.jobs.persistence import with_persistence
 from latent_stream.jobs.regression_maps import with_regression_maps
 from latent_stream.jobs.running import (
     Outcome,
@@ -187,7 +188,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     trained = runner.stage("score", lambda: score(executor, fitted, workspace.checkpoints, header))
     if config.significance:
         trained = runner.stage("significance", partial(with_significance, executor, trained))
-    trained = with_regression_maps(executor, trained)
+    trained = with_persistence(executor, with_regression_maps(executor, trained))
     header = runner.stage(
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )
@@ -286,6 +287,6 @@ def fit_in_memory(config: Config, x: Any, y: Any = None) -> xr.Dataset:
         trained = score(executor, train(problem, executor), None)
         if config.significance:
             trained = with_significance(executor, trained)
-        trained = with_regression_maps(executor, trained)
+        trained = with_persistence(executor, with_regression_maps(executor, trained))
         check_not_rewritten(problem.inputs.matrix)
         return labelled_result(problem, executor, trained)

@@ -164,3 +164,13 @@ class Scaling:
     def restore(self, prepared: np.ndarray) -> np.ndarray:
         """The inverse of `prepare`."""
         return prepared * self.unit + self.mean
+
+
+def area_mean(values: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """The mean (n,) of each row's observed cells, by the areas of the columns that are not masked.
+
+    An area is the square of its weight. The mean is NaN for a row without any value.
+    """
+    areas, gaps = scaling.area**2 * ~scaling.masked, np.isnan(values)
+    total = ~gaps @ areas
+    return np.where(total > 0, ratio(np.where(gaps, 0, values) @ areas, total), np.nan)

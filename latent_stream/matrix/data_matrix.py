@@ -261,13 +261,13 @@ class Block:
         if not self.matrix.y:
             return np.ones(len(self.rows), bool)
         parts = self._tile_places(None, tile_rows(self.matrix.n_responses))
-        return np.concatenate([~np.isnan(self._y(at)).all(1) for at in parts])
+        return np.concatenate([~np.isnan(self.y(at)).all(1) for at in parts])
 
     def tiles(self, keep: np.ndarray | None = None, rows: int | None = None) -> Iterator[Tile]:
         """The rows for which `keep` is true, in tiles of at most `rows` rows."""
         p = self.matrix.n_features
         for at in self._tile_places(keep, rows or tile_rows(self.matrix.width)):
-            x, y = self._decode(range(len(self.matrix.x)), at), self._y(at)
+            x, y = self._decode(range(len(self.matrix.x)), at), self.y(at)
             x_mask, y_mask = mask_of(x), mask_of(y)
             if x_mask is None:
                 refuse_infinity(x, self.rows[at], range(p))
@@ -285,7 +285,8 @@ class Block:
                 at = chosen[start : start + step]
                 yield slice(at[0], at[-1] + 1) if at[-1] - at[0] < len(at) else np.asarray(at)
 
-    def _y(self, at: slice | np.ndarray) -> np.ndarray:
+    def y(self, at: slice | np.ndarray) -> np.ndarray:
+        """Some of the block's rows of Y as physical values. X is not read."""
         if not self.matrix.y:
             return np.empty((len(self.rows[at]), 0))
         indices = range(len(self.matrix.x), len(self.matrix.fields))

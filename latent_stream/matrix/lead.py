@@ -107,7 +107,7 @@ class Lead:
         if not self._measures(samples):
             return samples
         dim, coords = samples.time_dim, dict(samples.coords)
-        name = _valid_name(samples) or _NAMES[_NAMES[0] in coords]
+        name = valid_name(samples) or _NAMES[_NAMES[0] in coords]
         for own, new in ((dim, name), (period_name(dim), period_name(name))):
             if own in coords:
                 later = lazily(self._later, coords[own], self._later(coords[own][:1].values).dtype)
@@ -133,6 +133,21 @@ class Lead:
         rule = "month" if self.by_month and match == "exact" else match
         y = line_up(y, x, names, samples, match, but=dim)
         return y.paired(owners[0], along, f"x, {written_step(self.length)} later, and y", rule)
+
+    def issued_before(self, samples: Coordinates) -> np.ndarray:
+        """For each position in time, the one whose valid time is its own time, or else −1."""
+        dim, valid = samples.time_dim, at_valid_time(samples)
+        if not self._measures(samples):
+            stored = samples.positions(dim)
+            timeline = Timeline(range(samples.sizes[dim]) if stored is None else stored.values)
+            return timeline.moved(np.arange(samples.sizes[dim]), -(self.steps or 0))
+        wanted, offered = (
+            own.period(dim) if self.by_month else own.coords[dim] for own in (samples, valid)
+        )
+        if self.tolerance:
+            wanted = xr.Variable(dim, self._nearest(wanted, offered))
+        rule = "month" if self.by_month else "exact"
+        return np.asarray(labels.pair(wanted, offered, "the samples with their valid times", rule))
 
     def _nearest(self, wanted: xr.Variable, offered: xr.Variable) -> np.ndarray:
         """The wanted dates, each replaced by an offered one that lies within the tolerance."""
@@ -161,14 +176,15 @@ def _are_months(axis: xr.Variable) -> bool:
     return is_monthly(step_of(xr.Variable(axis.dims, first[pd.notna(first)])))
 
 
-def _valid_name(samples: Coordinates) -> str | None:
+def valid_name(samples: Coordinates) -> str | None:
+    """The name of the coordinate of valid times, if the samples have one."""
     own = (name for name in _NAMES if name in samples.coords)
     return next((n for n in own if samples.coords[n].attrs.get("long_name") == _MEANING), None)
 
 
 def at_valid_time(samples: Coordinates) -> Coordinates:
     """The samples as Y has them: labelled by their valid times, if there is a lead."""
-    if (name := _valid_name(samples)) is None:
+    if (name := valid_name(samples)) is None:
         return samples
     dim, coords = samples.time_dim, dict(samples.coords)
     for own, valid in ((dim, name), (period_name(dim), period_name(name))):

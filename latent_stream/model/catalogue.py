@@ -97,6 +97,8 @@ VARIABLES = _entries(
     ("r2", "n_components R", "coefficient of determination; of the test set in `apply --y`"),
     ("rmsecv", "n_components R", "cross-validated root mean squared error"),
     ("q2", "n_components R", "cross-validated coefficient of determination"),
+    ("persistence_rmse", "R", "error of forecasting that Y's anomaly stays as it is"),
+    ("persistence_correlation", "R", "correlation of Y's anomaly with that a lead earlier"),
     ("cv_correlation", "R", "correlation of the held-out predictions with Y, after Y's steps"),
     ("bias", "R", "mean of prediction less Y: cross-validated, or of the test set in `apply --y`"),
     ("sep", "R", "standard deviation of those errors: the standard error of prediction"),
@@ -128,6 +130,7 @@ VARIABLES = _entries(
     ("prediction_upper", "S R", "upper end of the prediction interval, for up to 100 responses"),
     ("prediction_gap_se", "S R", "standard error that a training sample's missing features add"),
     ("y_outlier", "S", "whether a value of Y is too far from its prediction to be chance"),
+    ("observed_mean", "S", "area mean of Y, in a forecast of over 100 responses"),
     ("observed", "S R", "Y as given; in a model, for up to 100 responses"),
     (
         "predicted_class",

@@ -12,8 +12,10 @@ import numpy as np
 from latent_stream.config import Variables
 from latent_stream.coords import labels
 from latent_stream.coords.axes import TIME, kind_of
+from latent_stream.coords.timeline import read_step
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
+from latent_stream.inputs.lags import LAG_STEP, Past
 from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
 from latent_stream.io.editing import expanded, with_label
 from latent_stream.io.raster import IMAGE
@@ -48,7 +50,7 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
     inputs, season = inputs_in_all_months(model, x_source, y_source)
     if season:
         inputs = inputs.in_months(*season, keeps_others=False)
-    times = times_for(model, inputs.samples, with_y=y_source is not None)
+    times = times_for(model, inputs.samples, with_y=y_source is not None or model.method.predicts)
     return replace(inputs, matrix=inputs.matrix.with_extras(times))
 
 
@@ -73,7 +75,14 @@ def inputs_in_all_months(
     if model.config.x.resample:
         x = averaged_x(x, names, dims, model.config)
         samples = sample_coordinates(x, names, dims)
-    fields = _fields(x, names, trained.features, samples)
+    fields = _fields(x, names, features, samples)
+    if lags := model.config.x.lags:
+        past = Past.of(x, samples, lags, read_step(trained.samples.attrs.get(LAG_STEP)))
+        fields = past.matrix(DataMatrix(samples.sizes, fields)).x
+        x = x.taking(past.dim, past.complete)
+        samples = sample_coordinates(x, names, dims)
+    if lead := model.lead:
+        samples = lead.labelled(samples)
     matrix = DataMatrix(samples.sizes, fields, extras=_given_weights(model, x, samples))
     inputs = Inputs(
         matrix, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)

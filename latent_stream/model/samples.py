@@ -11,6 +11,7 @@ import numpy as np
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.linalg.projector import Projected
+from latent_stream.linalg.scaling import area_mean
 from latent_stream.matrix.data_matrix import (
     FOLD,
     ROW,
@@ -83,6 +84,7 @@ class Scorer:
             columns[f"sample_{name}_limit"] = Column(None)
             columns[f"{name}_top_features"] = Column(top, np.int32, -1)
             columns[f"{name}_top_shares"] = Column(top, np.float32)
+        is_forecast = self.folds is not None and model.lead is not None
         optional = {
             "rotated_scores": (model.rotation is not None, Column(count)),
             "predictions": (model.method.predicts, Column(m)),
@@ -91,6 +93,7 @@ class Scorer:
                 bool(matrix.y) and model.method.predicts and m <= MAX_OBSERVED_RESPONSES,
                 Column(m),
             ),
+            "observed_mean": (is_forecast and m > MAX_OBSERVED_RESPONSES, Column(None)),
             "y_scores": (bool(matrix.y) and model.method.has_y_scores, Column(count)),
             "fold": (FOLD in matrix.extras, Column(None, np.int32, 0)),
         }
@@ -127,6 +130,8 @@ class Scorer:
         for raw in block.tiles(scored, scoring_rows(block.matrix.width)):
             if "n_missing" in out:
                 out["n_missing"][raw.at] = _count_missing(raw, model)
+            if "observed_mean" in out:
+                out["observed_mean"][raw.at] = area_mean(raw.y, model.y)
             if self.folds and "cv_predictions" in out:
                 out["cv_predictions"][raw.at] = self.folds.predict(raw, len(model.components))
             tile, projected = projected_rows(

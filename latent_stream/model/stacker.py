@@ -37,6 +37,7 @@ _IN_Y_UNITS = (
     "prediction_gap_se",
     "prediction_lower",
     "prediction_upper",
+    "persistence_rmse",
 )
 
 

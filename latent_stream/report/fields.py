@@ -36,6 +36,8 @@ class Panel:
     """The level that values are compared with. Maps about 0 are blue below and red above."""
     hatched: xr.Variable | None = None
     """True where the value is not significant."""
+    limit: float | None = None
+    """The end of a map's colours on each side of 0. Default: its largest value."""
 
 
 def draw_fields(coordinates: Coordinates, fields: Sequence[Panel]) -> Figure:
@@ -77,7 +79,7 @@ def map_panels(count: int, aspect: float) -> tuple[Figure, list[Axes]]:
 def _draw_map(ax: Axes, shape: Grid | Places, panel: Panel) -> None:
     values, place = shape.pick(panel.values)
     if panel.baseline == 0:
-        limit = float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
+        limit = panel.limit or float(np.abs(values[np.isfinite(values)]).max(initial=0)) or 1.0
         drawn = shape.draw(ax, values, cmap="RdBu_r", vmin=-limit, vmax=limit)
     else:
         drawn = shape.draw(ax, values, cmap="viridis")

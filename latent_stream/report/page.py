@@ -16,6 +16,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from latent_stream.errors import InputError
+from latent_stream.inputs.leakage import LEAK_NOTE
 from latent_stream.model import summary
 from latent_stream.model.alarms import worst_alarms
 from latent_stream.report.index_plots import is_field_in_time, is_index
@@ -31,6 +32,15 @@ _ENCODINGS = (("png", 140), ("webp", 140), ("webp", 100), ("webp", 70), ("webp",
 _SIGNATURE = b'<meta name="generator" content="latent-stream'
 _ZARR_FILES = ("zarr.json", ".zgroup", ".zarray")
 _MAX_ROWS = 50
+_CROSS_VALIDATED = (
+    "forecast_skill",
+    "hindcast",
+    "errors",
+    "skill",
+    "predicted_observed",
+    "confusion",
+)
+"""The plots whose captions repeat a note on folds that leak."""
 _COLUMNS = {"rmse": "RMSE", "r2": "R²", "rmsecv": "RMSECV", "q2": "Q²"}
 
 
@@ -138,6 +148,11 @@ def _format_number(value: float | None) -> str:
     return "" if value is None else f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def _leak_note(header: dict[str, Any]) -> str:
+    """The result's note on folds that leak, if it has one."""
+    return "".join(note for note in header.get("notes", []) if note.startswith(LEAK_NOTE))
+
+
 def _tiles(facts: dict[str, Any]) -> dict[str, str]:
     """The headline numbers at the top of the page, by their labels."""
     count = facts["n_components"] if facts["kind"] == "model" else -1
@@ -146,10 +161,11 @@ def _tiles(facts: dict[str, Any]) -> dict[str, str]:
         tiles["of X explained"] = f"{sum(facts['explained_variance_ratio']):.1%}"
     fit = "training R²" if facts["kind"] == "model" else "test-set R²"
     key, label = ("q2", "cross-validated Q²") if "q2" in facts else ("r2", fit)
+    doubt = ", may be too high" * bool(_leak_note(facts))
     if "accuracy" in facts:
-        tiles["held-out samples classed right"] = f"{facts['accuracy']:.1%}"
+        tiles[f"held-out samples classed right{doubt}"] = f"{facts['accuracy']:.1%}"
     elif key in facts and facts[key][count] is not None:
-        tiles[label] = f"{facts[key][count]:.3f}"
+        tiles[label + doubt] = f"{facts[key][count]:.3f}"
     if facts.get("n_alarms") is not None:
         tiles["alarms"] = f"{facts['n_alarms']:,}"
     return tiles
@@ -197,13 +213,17 @@ def _images(subject: Subject, has_alarms: bool) -> dict[str, list[_Image]]:
     without = OF_INDEX if has_alarms else OF_MONITORING if is_field_in_time(subject) else ["Alarms"]
     made, left = list(plots(subject, without)), current_tuning().report_image_bytes
     sections: dict[str, list[_Image]] = {}
+    leak = _leak_note(subject.header)
     while made:
         section, plot = made.pop(0)
         kind, content = _encode(plot.figure, left // (len(made) + 1))
         plot.figure.clear()
         left -= len(content)
         source = f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-        sections.setdefault(section, []).append(_Image(plot.title, plot.caption, source))
+        caption = (
+            f"{plot.caption} {leak}" if leak and plot.name in _CROSS_VALIDATED else plot.caption
+        )
+        sections.setdefault(section, []).append(_Image(plot.title, caption, source))
     return sections
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from latent_stream.report import (
     class_plots,
+    forecast_plots,
     image_plots,
     index_plots,
     model_plots,
@@ -20,6 +21,7 @@ from latent_stream.report.style import Plot
 from latent_stream.report.subject import Result, Subject
 
 SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
+    "Forecast": (forecast_plots.skill, forecast_plots.hindcast),
     "Prediction": (
         prediction_plots.errors,
         prediction_plots.predicted_against_observed,

@@ -75,6 +75,10 @@ def test_a_forecast_inside_folds_and_past_the_end_of_y(solver, p, tmp_path, tune
     assert_close(result.cv_predictions[:-2], np.vstack(held_out), 1e-6)
     for errors, name in (("rmse", "predictions"), ("rmsecv", "cv_predictions")):
         assert_close(result[errors][-1], ((result[name] - y) ** 2).mean("time") ** 0.5, 1e-6)
+    anomalies = y.sel(time=known).groupby(months.sel(time=known)).map(lambda v: v - v.mean("time"))
+    earlier = anomalies.shift(time=2)
+    assert_close(result.persistence_rmse, ((anomalies - earlier) ** 2).mean("time") ** 0.5, 1e-6)
+    assert_close(result.persistence_correlation, xr.corr(anomalies, earlier, "time"), 1e-6)
 
     run_apply(str(tmp_path / "model.zarr"), store, str(tmp_path / "log.zarr"), y=store)
     log = fitting.load(tmp_path / "log.zarr")

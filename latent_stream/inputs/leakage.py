@@ -20,6 +20,8 @@ _MOST_STEPS, _FEWEST_STEPS, _MOST_CELLS, _MOST_COLUMNS = 2**15, 256, 2**24, 64
 """The part of the record that is looked at: its first time steps, and evenly spaced columns.
 These rules of thumb keep the look under a second."""
 _CELLS_AT_ONCE = 2**20
+LEAK_NOTE = "The cross-validated skill may be too high"
+"""How the note begins. The report finds it by this, and repeats it beside those figures."""
 _LEAKING = 0.3
 """A fold leaks if even its far end has this correlation with a training sample, which then shares
 about a tenth of its variance. A rule of thumb."""
@@ -90,7 +92,7 @@ def leak_note(rho: np.ndarray, reach: int) -> str | None:
     if reach >= len(rho) or rho[reach] <= _LEAKING:
         return None
     return (
-        f"The cross-validated skill may be too high: Y is autocorrelated ({rho[reach]:.2f} at lag "
+        f"{LEAK_NOTE}: Y is autocorrelated ({rho[reach]:.2f} at lag "
         f"{reach}), so each held-out sample has near copies among those that train its model. "
         'Use consecutive folds with validation.buffer = "auto", or scheme = "forward".'
     )
