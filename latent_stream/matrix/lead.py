@@ -41,7 +41,7 @@ _STORED = "latent_stream_lead"
 class Lead:
     """How much later than X's sample the value of Y is."""
 
-    steps: int | None
+    steps: int | None = None
     """In Y's steps, if it was given so."""
     length: TimeStep | None = None
     """In time, where both sides have labels that measure it."""
