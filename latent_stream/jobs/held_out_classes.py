@@ -83,13 +83,21 @@ class HeldOutClasses:
         self, tile: Tile, x: np.ndarray, whole: Components, refitted: Components, shift: np.ndarray
     ) -> None:
         """Rows `x` of a run, without which the mean of prepared [X Y] moves by `shift`."""
-        y, n, p, labels = self.model.y, self.model.n_samples, x.shape[1], self._labels(tile)
-        shares = y.mean + shift[p : p + len(y.mean)] * y.scale
+        y, p, labels = self.model.y, x.shape[1], self._labels(tile)
+        # Narrowed rows have no column for a class whose samples all have the weight 0.
+        columns = (y.mean > 0) | (len(whole.y_loadings) == len(y.mean))
+        shares = y.mean.copy()
+        shares[columns] += shift[p : p + columns.sum()] * y.scale[columns]
         shares[shares < 1e-6 * y.mean] = 0  # but for rounding, the whole class was taken out
-        means = ClassMeans.of_model(refitted, n, shares, y.scale)
-        self.folds.append(_fold(means, refitted, x - shift[:p], labels))
-        means = ClassMeans.of_model(whole, n, y.mean, y.scale)
-        self.in_training.append(_fold(means, whole, x, labels))
+
+        def means(model: Components, shares: np.ndarray) -> ClassMeans:
+            loadings = np.zeros((len(shares), len(model)))
+            loadings[columns] = model.y_loadings
+            padded = replace(model, y_loadings=loadings)
+            return ClassMeans.of_model(padded, self.model.n_samples, shares * (y.mean > 0), y.scale)
+
+        self.folds.append(_fold(means(refitted, shares), refitted, x - shift[:p], labels))
+        self.in_training.append(_fold(means(whole, y.mean), whole, x, labels))
 
     def _labels(self, tile: Tile) -> _Labels:
         """A sample holds too little of each group for its rows to count as replicates."""

@@ -86,11 +86,13 @@ def calibrate(
         weights = _as_counts(weights, classes, groups, means.shares)
         doubt = 1 / (weights.sum() + 2)
         slope, offsets = _most_likely(squares, classes, weights, doubt)
+    elif len(classes):  # nothing shows that the other classes would be recognised
+        doubt = max(doubt, 1 - means.shares[classes[0]])
     offsets += np.log(means.shares, where=means.shares > 0, out=np.zeros(m))
 
     n_others = len(means.axes) - r
     level = 1 - (1 - confidence) / (3 if n_others else 2)
-    own, in_training = squares[classes, np.arange(len(classes))], 1 - means.between
+    own, in_training = squares[classes, np.arange(len(classes))].clip(0), 1 - means.between
     limits = []
     for values, freedom, training_mean in (
         (own, r, (in_training / means.within(excess)).sum()),

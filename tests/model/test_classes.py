@@ -125,6 +125,23 @@ def test_a_class_that_the_predictions_mask_keeps_its_probability_and_is_noted():
     assert "would allow 100%" in header(model.result_)["notes"][0]
 
 
+def test_a_class_of_one_sample_is_not_ruled_out():
+    x, y = np.random.default_rng(0).standard_normal((200, 40)), np.arange(200) == 0
+    model = PLSDA(3, balance=True).fit(x[:100], y[:100])
+    assert model.predict_proba(x[100:])[:, 1].min() > 0.1
+
+
+@pytest.mark.parametrize("limits", ["held-out", "classical"])
+def test_narrowed_rows_calibrate_beside_a_class_without_weight(limits, tune):
+    (x, y, _), (new, true, _) = blobs(700, 60), blobs(1000, 60, seed=1)
+    tune(sample_rows=100)
+    model = PLSDA(2, solver="stream", limits_method=limits, scores=False).fit(x, y, y != 1)
+    found = model.predict_proba(new[true != 1])
+    assert found[:, 1].max() < 0.01
+    accuracy = (found.argmax(1) == true[true != 1]).mean()
+    assert found.max(1).mean() == pytest.approx(accuracy, abs=0.04)
+
+
 def test_a_class_of_wide_spread_has_limits_of_its_own():
     rng, y = np.random.default_rng(0), (np.arange(4000) % 10 == 0).astype(int)
     x = rng.standard_normal((4000, 5)) * (1 + 2 * y[:, None]) + 10 * y[:, None]

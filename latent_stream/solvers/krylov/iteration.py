@@ -252,7 +252,7 @@ class Iteration:
         )
         sampled = None
         if self.sampled and records:
-            sampled = self.sampled.scores(test_vectors, records, self.krylov)
+            sampled = self.sampled.scores(test_vectors, records, self.krylov)[:count]
         del records
         if len(test_vectors) > count:
             self.q_products = (
