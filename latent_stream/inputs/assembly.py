@@ -15,7 +15,7 @@ from latent_stream.coords.timeline import written_step
 from latent_stream.errors import InputError
 from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.balance import balanced
-from latent_stream.inputs.folds import Folds, assign_folds, check_folds
+from latent_stream.inputs.folds import Folds, assign_folds, check_folds, label_blocks
 from latent_stream.inputs.groups import SampleGroups, find_groups
 from latent_stream.inputs.lags import LAG_STEP, Past, record_step
 from latent_stream.inputs.seasons import (
@@ -51,6 +51,7 @@ from latent_stream.matrix.responses import (
 )
 from latent_stream.matrix.selection import Selected
 from latent_stream.preprocessing.building import build_steps, for_times, step_times
+from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.logarithm import NoLogarithm
 from latent_stream.preprocessing.steps import Step, steps_of
 from latent_stream.terminal import get_logger
@@ -200,7 +201,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
             y_records = y_records | {dim: taken(y_records[dim], chosen)}
     if config.balances_classes:
         inputs = replace(inputs, matrix=balanced(inputs.matrix))
-    inputs = replace(inputs, steps=for_times(inputs.steps, inputs.matrix.over_all_months().extras))
+    inputs = replace(inputs, steps=_for_training(inputs.steps, inputs.matrix.over_all_months()))
     groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records)
     inputs = replace(inputs, groups=cache(groups))
     if config.validation is not None:
@@ -211,6 +212,28 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         if config.validation.scheme != "forward":  # its first folds have seen little of any step
             check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
     return inputs
+
+
+def _for_training(steps: Sequence[Step], matrix: DataMatrix) -> tuple[Step, ...]:
+    """The steps adapted to the rows that they learn from.
+
+    A base period means all of X's samples in it. If Y lacks some of those, X's steps learn from the
+    months without a response too.
+    """
+    steps = for_times(steps, matrix.extras)
+    based = [s for s in steps_of(steps, "x") if isinstance(s, Climatology) and s.has_base_period]
+    if not (based and matrix.y and _lacks_y(matrix, based[0])):
+        return steps
+    return tuple(replace(step, of_all_months=True, needs_y=step.side == "y") for step in steps)
+
+
+def _lacks_y(matrix: DataMatrix, step: Climatology) -> bool:
+    """Whether the base period has a sample with no response. Of a large Y, only labels are read."""
+    if sum(f.nbytes for f in matrix.y) > SMALL_FIELD_BYTES:
+        positions = (p for f in matrix.y for p in f.indexers.values())
+        return any(isinstance(p, np.ndarray) and p.min() < 0 for p in positions)
+    blocks = label_blocks(matrix, matrix.y)
+    return any((step.learns_from(block.extras) & ~block.has_y).any() for block in blocks)
 
 
 def x_variables(config: Config, x_source: Source, y_source: Source) -> list[str]:

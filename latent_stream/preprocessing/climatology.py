@@ -85,7 +85,7 @@ class Climatology(Baseline):
 
     def _marked(self, dates: np.ndarray) -> np.ndarray:
         places, ends = self._places(dates), (self.setting.start, self.setting.end)
-        if ends == (None, None):
+        if not self.has_base_period:
             return places
         inside = dates_within(dates.reshape(-1), *ends).reshape(dates.shape)
         return np.where(inside, places, places + _OUTSIDE)
@@ -120,6 +120,10 @@ class Climatology(Baseline):
                 "which other samples have. Make it longer."
             )
         return step
+
+    @property
+    def has_base_period(self) -> bool:
+        return bool(self.setting.start or self.setting.end)
 
     def spans_base_period(self, samples: Coordinates) -> bool:
         """Whether the samples reach the first and the last year of the base period."""
@@ -198,7 +202,7 @@ class Climatology(Baseline):
             )
 
     def check_folds(self, blocks: Iterable[Extras], n_folds: int) -> None:
-        """A held-out sample needs its group in the base period of another fold."""
+        """A held-out sample needs its group in the base period of another fold, or of none."""
         sizes = np.zeros(len(self.groups), int)
         lowest_fold, highest_fold = np.full(len(sizes), n_folds), np.full(len(sizes), -1)
         for extras in blocks:
@@ -207,7 +211,7 @@ class Climatology(Baseline):
             sizes += np.bincount(group, minlength=len(sizes))
             np.minimum.at(lowest_fold, group, fold)
             np.maximum.at(highest_fold, group, fold)
-        unvalidated = int(sizes[lowest_fold == highest_fold].sum())
+        unvalidated = int(sizes[lowest_fold == highest_fold].sum()) * self.needs_y
         if unvalidated > _MAX_UNVALIDATED * sizes.sum():
             raise InputError(
                 f"{unvalidated:,} samples could not be validated, since no other fold holds their "

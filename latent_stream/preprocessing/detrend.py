@@ -102,11 +102,13 @@ class Detrend(Baseline):
         values = times.read_stored({})
         before, after = self.span[0] - values.min(), values.max() - self.span[1]
         if (reach := max(before, after) / length) > _MAX_REACH:
+            remedy = 'Take the trend from the new data with --baseline own, or baseline="own".'
+            if self.side == "y":
+                remedy += " That does not hold for a Y that is predicted: fit without its trend."
             raise InputError(
                 f"The new samples reach {reach:,.1f} times the length of the training period "
                 f"{'before' if before > after else 'past'} it, and the model's trend holds for no "
-                f"more than {_MAX_REACH}. Take the trend from the new data with apply --baseline "
-                'own, or baseline="own" in Python.'
+                f"more than {_MAX_REACH}. {remedy}"
             )
 
     @property

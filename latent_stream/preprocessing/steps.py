@@ -69,6 +69,8 @@ class Step(ABC):
     """(k, p): the k parameters of each column, once a step that learns has been fitted."""
     of_all_months: bool = field(default=False, compare=False)
     """Whether the step learns from more months than the model does."""
+    needs_y: bool = field(default=True, compare=False)
+    """Whether a sample must have a response for the step to learn from it."""
 
     kind: ClassVar[str]
     """The value of `step` in the config entry."""

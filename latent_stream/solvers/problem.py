@@ -117,6 +117,8 @@ class Subset:
     """The fold that is left out, or None for the model of all samples."""
     class_factors: tuple[float, ...] | None = None
     """What multiplies the weights of each class's samples, so that the classes weigh alike here."""
+    needs_y: bool = True
+    """Whether the samples without a response are left out."""
 
     def has_steps_of(self, other: Subset) -> bool:
         """Whether both hold the very same step objects, and keep the weights as they are."""
@@ -138,7 +140,8 @@ class Subset:
     ) -> Iterator[Tile]:
         """A block's training rows, preprocessed, at most `rows` at a time. `among` narrows them."""
         weights = self.weights(block) if self.class_factors else None
-        for tile in block.tiles(self.allows(block) & block.has_y & among, rows):
+        has_y = block.has_y if self.needs_y else True
+        for tile in block.tiles(self.allows(block) & has_y & among, rows):
             extras = tile.extras if weights is None else {**tile.extras, WEIGHT: weights[tile.at]}
             yield preprocess(replace(tile, extras=extras), self.steps)
 

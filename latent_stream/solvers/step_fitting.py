@@ -151,7 +151,7 @@ class StepSums(SharedByFolds[np.ndarray]):
         return np.zeros((2, self.n_sums * (len(self.folds) + 1), width))
 
     def add(self, summary: np.ndarray, block: Block) -> np.ndarray:
-        for tile in self.subset.tiles(block):
+        for tile in replace(self.subset, needs_y=self.steps[0].needs_y).tiles(block):
             # With a mask, one vector stands for the gaps of every row.
             x_gaps, y_gaps = (
                 (np.isnan(tile.x), np.isnan(tile.y)) if tile.mask is None else tile.split_mask()
@@ -176,6 +176,8 @@ class StepSums(SharedByFolds[np.ndarray]):
     def _trains(self, x_gaps: np.ndarray, y_gaps: np.ndarray) -> np.ndarray:
         """Which rows count: those with a value in both X and any Y, and every required one."""
         trains = ~x_gaps.all(-1)
+        if not self.steps[0].needs_y:
+            y_gaps = np.zeros_like(y_gaps)
         if y_gaps.shape[-1]:
             trains &= ~y_gaps.all(-1)
         if self.required is not None:

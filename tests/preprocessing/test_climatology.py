@@ -107,6 +107,17 @@ def test_each_fold_learns_from_its_own_part_of_the_base_period(solver):
     np.testing.assert_allclose(result.rmsecv[-1], np.sqrt(np.mean(np.concatenate(errors) ** 2)))
 
 
+@pytest.mark.parametrize("first", [40, 50])
+def test_the_base_period_counts_also_where_y_has_no_value(solver, first):
+    x = weather(96, "MS", p=120)
+    y = xr.DataArray(fitting.planted(96, 120)[:, 0], x.time.coords, name="y")[first:]
+    anomalies = (
+        x.groupby("time.month") - x.sel(time=slice("2002", "2004")).groupby("time.month").mean()
+    )
+    found = latent_stream.PLS(2, preprocess=[BASE], solver=solver, folds=3).fit(x, y)
+    np.testing.assert_allclose(found.coef_, latent_stream.PLS(2).fit(anomalies, y).coef_, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [
