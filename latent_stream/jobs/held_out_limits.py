@@ -199,7 +199,8 @@ class HeldOut:
             baselines = steps.final_baselines(self.model.steps, name, of_any_months=True)
             terms = tuple(step.terms(extras) for step in baselines)
             # Only the features' scales enter T² and Q directly, so Y keeps those of the whole.
-            return Side(values, terms, scale_power(config.x.scale) if as_is and name == "x" else 0)
+            power = scale_power(config.x.scale) if as_is and name == "x" else 0
+            return Side(values, terms, power, tuple(step.learns_from(extras) for step in baselines))
 
         noise = self.fit.prepared.noise
         least_noise = noise.min(initial=np.inf, where=noise > 0)  # holds for any rotation

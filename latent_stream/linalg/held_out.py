@@ -50,6 +50,8 @@ class Side:
     """The regressors (n, k) of each climatology or trend that was subtracted."""
     scale_power: float = 0
     """The power of its standard deviation by which each column was divided."""
+    base_periods: tuple[np.ndarray | bool, ...] = ()
+    """For the first of the `baselines`, which rows (n,) each learns from. The rest use all."""
 
     def narrowed(self) -> Side:
         """The same rows rotated onto n columns, if they have more and no fold rescales them."""
@@ -63,11 +65,12 @@ class Side:
 
         `whole` are the weights of the model of all samples.
         """
+        base_periods = iter(self.base_periods)
         values = self.values
         for terms in self.baselines:
             sizes = np.abs(terms).max(0)
             terms = ratio(terms, sizes)
-            weighted = terms.T * weights
+            weighted = terms.T * (weights * next(base_periods, True))
             solver = np.linalg.pinv(weighted @ terms, 1e-12, hermitian=True)
             values = values - terms @ (solver @ (weighted @ values))
         values = values - weights @ values / weights.sum()

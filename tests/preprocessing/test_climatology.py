@@ -107,6 +107,13 @@ def test_each_fold_learns_from_its_own_part_of_the_base_period(solver):
     np.testing.assert_allclose(result.rmsecv[-1], np.sqrt(np.mean(np.concatenate(errors) ** 2)))
 
 
+def test_limits_hold_outside_a_short_base_period():
+    x = weather(600, "MS", p=200)
+    step = {"step": "climatology", "from": 2010, "to": 2014}
+    found = PCA(4, preprocess=[step]).fit(x[:360]).monitor(x[360:])
+    assert (found.q > found.q_limit).mean() < 0.1
+
+
 @pytest.mark.parametrize("first", [40, 50])
 def test_the_base_period_counts_also_where_y_has_no_value(solver, first):
     x = weather(96, "MS", p=120)
