@@ -110,7 +110,7 @@ def _name_peaks(ax: Axes, subject: Subject, series: Series) -> None:
                 break
             at = int(series.positions[peak])
             is_first, is_last = (
-                room < _APART * samples.size / 2 for room in (at, samples.size - at)
+                room < _APART * samples.size / 2 for room in (at, samples.size - 1 - at)
             )
             ax.annotate(
                 style.plain(_date(labels, at), 16),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-import numpy as np
 import xarray as xr
+from matplotlib.figure import Figure
 
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.report import style
@@ -28,32 +29,52 @@ def regressions(subject: Subject) -> Iterator[Plot]:
     if "y_p_value" not in subject or "score_correlation" in subject:
         return
     prefix = "rotated_" if "rotated_y_p_value" in subject else ""
-    titles, p_values = subject.component_titles(prefix), subject[f"{prefix}y_p_value"]
-    for label, axes, columns in _parts_of_y(subject):
-        suffix = f"_{label}" if label and len(subject.stacker.responses.spans) > 1 else ""
-        for name, (title, caption) in _MAPS.items():
-            units, panels = style.units_of(axes.attrs) if name == "y_patterns" else "", []
-            for a, text in enumerate(titles):
-                values, p = (
-                    xr.Variable(axes.dims, own[a].values.ravel()[columns].reshape(axes.shape))
-                    for own in (subject[prefix + name], p_values)
-                )
-                panels.append(Panel(text, values, units, hatched=p > LEVEL))
-            yield Plot(
-                prefix + name + suffix,
-                title + (f": {label}" if label else ""),
-                f"{caption}{HATCHING_NOTE} That share of an unrelated field passes by chance.",
-                draw_fields(axes, panels),
-            )
+    responses, p_values = subject.stacker.responses, subject[f"{prefix}y_p_value"]
+    fields = [name for name, axes in responses.by_variable.items() if axes.dims]
+    for name, (title, caption) in _MAPS.items():
+        caption += f"{HATCHING_NOTE} That share of unrelated values passes by chance."
+        maps = _Maps(subject, subject[prefix + name], p_values, has_units=name == "y_patterns")
+        if len(fields) < len(responses.by_variable):
+            yield Plot(prefix + name, title, caption, maps.of_series())
+        for field in fields[:MAX_VARIABLES]:
+            suffix = f"_{field}" if len(responses.by_variable) > 1 else ""
+            figure = maps.of_field(field, subject.component_titles(prefix))
+            yield Plot(prefix + name + suffix, f"{title}: {field}", caption, figure)
 
 
-def _parts_of_y(subject: Subject) -> list[tuple[str, Coordinates, np.ndarray]]:
-    """The name, coordinates and flat columns of each field of Y. Plain series share one part."""
-    responses = subject.stacker.responses
-    columns = {name: np.r_[span] for name, span in responses.spans.items()}
-    parts = [(n, axes, columns[n]) for n, axes in responses.by_variable.items() if axes.dims]
-    if series := [name for name, axes in responses.by_variable.items() if not axes.dims]:
-        labels = {"variable": xr.Variable("variable", np.array(series, object))}
-        axes = Coordinates({"variable": len(series)}, labels)
-        parts.insert(0, ("", axes, np.concatenate([columns[name] for name in series])))
-    return parts[:MAX_VARIABLES]
+@dataclass(frozen=True)
+class _Maps:
+    """A variable over the components and the responses, with its p-values."""
+
+    subject: Subject
+    values: xr.Variable
+    p_values: xr.Variable
+    has_units: bool
+
+    def of_field(self, name: str, titles: list[str]) -> Figure:
+        """A panel for each component."""
+        axes = self.subject.stacker.responses.by_variable[name]
+        panels = [self._panel(title, name, a, axes) for a, title in enumerate(titles)]
+        return draw_fields(axes, panels)
+
+    def of_series(self) -> Figure:
+        """A panel for each variable of Y that is a plain series, with a bar for each component."""
+        names = [
+            n for n, axes in self.subject.stacker.responses.by_variable.items() if not axes.dims
+        ]
+        count = len(self.subject.component_titles())
+        axes = Coordinates({"component": count}, {"component": self.subject["component"][:count]})
+        panels = [self._panel(style.plain(n), n, slice(count), axes) for n in names[:MAX_VARIABLES]]
+        return draw_fields(axes, panels)
+
+    def _panel(self, title: str, name: str, components: int | slice, axes: Coordinates) -> Panel:
+        responses = self.subject.stacker.responses
+        values, p = (
+            own[components].values.reshape(-1, responses.size)[:, responses.spans[name]]
+            for own in (self.values, self.p_values)
+        )
+        drawn, hatched = (
+            xr.Variable(axes.dims, v.reshape(axes.shape)) for v in (values, p > LEVEL)
+        )
+        units = style.units_of(responses.by_variable[name].attrs) if self.has_units else ""
+        return Panel(title, drawn, units, hatched=hatched)
