@@ -9,6 +9,7 @@ leaves its inner products right on average.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,20 +38,22 @@ class ColumnSubset:
         columns = np.sort(np.random.default_rng(0).permutation(used)[:SUBSET_COLUMNS])
         return cls(columns, float(np.sqrt(max(len(used) / SUBSET_COLUMNS, 1))))
 
-    def narrowed(self, vectors: np.ndarray, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def narrowed(
+        self, vectors: Sequence[np.ndarray], scores: np.ndarray, values: np.ndarray
+    ) -> np.ndarray:
         """Rows F (k, p) narrowed, from their `scores` FZᵀ (k, r) and `values` (k, c) in the subset.
 
-        `vectors` is Z (r, p). With M such that the columns of ZᵀM are an orthonormal basis, the
-        result is the coordinates C = FZᵀM, followed by the subset of √(p/c)·(F − CMᵀZ).
+        `vectors` are blocks of the rows of Z (r, p). With M such that the columns of ZᵀM are an
+        orthonormal basis, the result is C = FZᵀM, followed by the subset of √(p/c)·(F − CMᵀZ).
         """
         if self.gain == 1:
             return values
-        gram = vectors @ vectors.T
+        gram = np.block([[first @ second.T for second in vectors] for first in vectors])
         scales = ratio(1, np.sqrt(gram.diagonal()))
         squares, mix = np.linalg.eigh(gram * np.outer(scales, scales))
         kept = squares > _MIN_EIGENVALUE
         mix = scales[:, None] * mix[:, kept] / np.sqrt(squares[kept])
         inside = scores @ mix
-        outside = values - inside @ (mix.T @ vectors[:, self.columns])
+        outside = values - inside @ (mix.T @ np.vstack([z[:, self.columns] for z in vectors]))
         outside *= self.gain
         return np.hstack([inside, outside])

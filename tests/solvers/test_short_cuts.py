@@ -38,10 +38,11 @@ def test_the_scores_of_many_folds_take_little_memory():
 
 
 @methods
-def test_masked_and_weighted_rows_wider_than_a_panel(method, tune):
+@pytest.mark.parametrize("masked", [slice(8180, 8200), slice(1, None, 5)], ids=["few", "many"])
+def test_masked_and_weighted_rows_wider_than_a_panel(method, masked, tune):
     tune(block_bytes=10**6)
-    x, y = regression(50, 8300, 2)
-    x[:, 8180:8200] = np.nan
+    x, y = regression(50, 10_400, 2)
+    x[:, masked] = np.nan
     options = {"method": method, "solver": "stream", "weights": np.linspace(1, 3, 50)}
     assert_model(*fit_both(x, y, n_components=4, **options))
 

@@ -18,7 +18,7 @@ from latent_stream.linalg.scaling import ratio
 from latent_stream.linalg.vector_products import VectorProducts
 from latent_stream.methods.base import Directions, PartialRows
 from latent_stream.solvers.krylov.convergence import TOLERANCE, Convergence, Residuals
-from latent_stream.solvers.krylov.products import Centre, Products
+from latent_stream.solvers.krylov.products import Centre, multiply
 from latent_stream.solvers.krylov.sampled_rows import SampledRows
 from latent_stream.solvers.krylov.start_vectors import (
     needs_q_vectors,
@@ -245,15 +245,12 @@ class Iteration:
         is_main = centre.subset.held_out is None
         if with_q_moments and is_main and needs_q_vectors(self.problem.config):
             test_vectors = np.vstack([test_vectors, q_vectors(self.problem.shape, self.generator)])
-        answer, records = yield Products(
-            centre,
-            np.multiply(test_vectors, prepared.factor, order="F"),
-            self.sampled.recording(self.krylov) if self.sampled else None,
-        )
+        recording = self.sampled.recording(self.krylov, centre.multiplied) if self.sampled else None
+        answer, records = yield from multiply(centre, test_vectors, prepared.factor, recording)
         sampled = None
         if self.sampled and records:
             sampled = self.sampled.scores(test_vectors, records, self.krylov)[:count]
-        del records
+        del records, recording
         if len(test_vectors) > count:
             self.q_products = (
                 test_vectors[count:].astype(np.float32),

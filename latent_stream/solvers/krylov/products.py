@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,8 @@ TᵀT grows with their square."""
 _MAX_OFFSET = 100
 """In standard deviations, how far from its own mean a model's rows may be centred. An offset of
 100 costs four digits in the cross-products."""
+_FEW_MASKED = 0.1
+"""Up to this share, multiplying masked columns as zeros is quicker than gathering the others."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,11 @@ class Centre:
     @property
     def baselines(self) -> list[Baseline]:
         return final_baselines(self.subset.steps)
+
+    @cached_property
+    def multiplied(self) -> np.ndarray | slice:
+        """The columns that the products cover. Masked ones are left out if they are many."""
+        return np.flatnonzero(~self.blank) if self.blank.mean() > _FEW_MASKED else slice(None)
 
     def serves(self, other: Centre) -> bool:
         """Whether rows centred here can give the other model's products, at no loss of accuracy.
@@ -66,17 +74,31 @@ class Centre:
         return np.hstack(terms) * np.sqrt(weights_of(tile))[:, None]
 
     def shifts(self, other: Centre) -> np.ndarray:
-        """(k, d): how much more of each term the other model takes off."""
+        """How much more of each of the k terms the other model takes off the multiplied columns."""
         shifts = [other.mean - self.mean]
         for own, theirs in zip(self.baselines, other.baselines, strict=True):
             of_x = np.nan_to_num(theirs.parameters - own.parameters, copy=False)
             shifts.append(np.pad(of_x, ((0, 0), (0, len(self.mean) - of_x.shape[1]))))
-        return np.vstack(shifts)
+        return np.vstack(shifts)[:, self.multiplied]
 
     def panels(self, rows: CompleteRows) -> PanelledTile:
-        return PanelledTile(
-            rows, len(rows), lambda at, x, out: rows.centre(at, x, out, self.mean[at])
-        )
+        """The multiplied columns of these rows, to be centred one panel at a time."""
+        columns, mean = self.multiplied, self.mean[self.multiplied]
+        if isinstance(columns, slice):
+            return PanelledTile(
+                rows, len(rows), lambda at, x, out: rows.centre(at, x, out, mean[at])
+            )
+        (x, y), p = rows.parts, rows.parts[0].shape[1]
+        n_features = int(np.searchsorted(columns, p))
+        # These views give only the shapes. Gathering a panel at a time spares a copy of the tile.
+        narrow = CompleteRows((x[:, :n_features], y[:, : len(columns) - n_features]), rows.weights)
+
+        def fill(at: slice, _: np.ndarray, out: np.ndarray) -> None:
+            side, own = (x, columns[at]) if at.start < n_features else (y, columns[at] - p)
+            # No index wraps around, but this mode gathers a quarter faster than the default.
+            narrow.centre(at, side.take(own, 1, mode="wrap"), out, mean[at])
+
+        return PanelledTile(narrow, len(rows), fill)
 
     def screened(self, block: Block, per_row: int) -> Iterator[tuple[Screened, CompleteRows]]:
         """In tiles that stay small with `per_row` scores and terms, too."""
@@ -92,7 +114,10 @@ Answer = tuple[VectorProducts, list[Record]]
 
 @dataclass(frozen=True)
 class Products(SharedByFolds[Answer]):
-    """VAᵀA for test vectors V, where A is the centred complete rows of [X Y]."""
+    """VAᵀA for test vectors V, where A is the centred complete rows of [X Y].
+
+    V and the products cover only the columns `Centre.multiplied`.
+    """
 
     centre: Centre
     test_vectors: np.ndarray
@@ -104,7 +129,7 @@ class Products(SharedByFolds[Answer]):
         return VectorProducts.zeros(*self.test_vectors.shape), []
 
     def add(self, summary: Answer, block: Block) -> Answer:
-        products, records = summary
+        products, records = summary[0], list[Record]()
         for screened, rows in self.centre.screened(block, len(self.test_vectors)):
             panels = self.centre.panels(rows)
             if self.recording:
@@ -113,6 +138,8 @@ class Products(SharedByFolds[Answer]):
             else:
                 scores = panels.scores(self.test_vectors)
             panels.add_products(products, scores)
+        if records:  # one for the block, since a checkpoint of many small arrays is slow
+            summary[1].append(Record.joined(records))
         return summary
 
     def merge(self, first: Answer, second: Answer) -> Answer:
@@ -131,6 +158,20 @@ class Products(SharedByFolds[Answer]):
         size = max(_MAX_SHARED_VECTORS // max(len(part.test_vectors) for part in parts), 1)
         groups = [_share(centre, parts[i : i + size]) for i in range(0, len(parts), size)]
         return list(itertools.chain(*(yield from together([*map(_unshared, alone), *groups]))))
+
+
+def multiply(
+    centre: Centre, test_vectors: np.ndarray, factor: np.ndarray, recording: Recording | None
+) -> Passes[Answer]:
+    """The pass of `Products` for `test_vectors` times `factor`, with all their columns."""
+    columns = centre.multiplied
+    scaled = np.multiply(test_vectors[:, columns], factor[columns], order="F")
+    answer, records = yield Products(centre, scaled, recording)
+    if not isinstance(columns, slice):
+        products = np.zeros(test_vectors.shape)
+        products[:, columns] = answer.products
+        answer = replace(answer, products=products)
+    return answer, records
 
 
 def _unshared(part: Products) -> Passes[list[Answer]]:

@@ -47,9 +47,14 @@ class Record:
 
 @dataclass(frozen=True)
 class Recording:
-    """What a pass is to keep. Only the first such pass needs the fields after `sampler`."""
+    """What a pass is to keep. Only the first such pass needs the fields after `p`.
+
+    All of them count only the columns that the pass multiplies.
+    """
 
     sampler: RowSampler
+    p: int
+    """The number of X's columns."""
     basis: np.ndarray | None = None
     """Vectors (r, d) that were tested earlier. Their scores go in front of the pass's own."""
     columns: np.ndarray | None = None
@@ -61,19 +66,19 @@ class Recording:
         self, tile: Tile, panels: PanelledTile, test_vectors: np.ndarray, records: list[Record]
     ) -> np.ndarray:
         """Tᵀ (b, rows) of a tile of complete rows. Its sampled rows are added to `records`."""
-        chosen, p = self.sampler.chooses(tile.extras[ROW]), tile.x.shape[1]
+        chosen = self.sampler.chooses(tile.extras[ROW])
         if not (k := int(chosen.sum())):
             return panels.scores(test_vectors)
         at = slice(None) if chosen.all() else chosen
         r, c = (0 if part is None else len(part) for part in (self.basis, self.columns))
         own, values, squares = (
             np.zeros((k, 2, r + len(test_vectors))),
-            np.empty((k, c)),
+            np.zeros((k, c)),
             np.zeros(k),
         )
 
         def measure(columns: slice, panel: np.ndarray) -> None:
-            side = int(columns.start >= p)
+            side = int(columns.start >= self.p)
             if side:
                 own[:, 1, r:] += panel[at] @ test_vectors[:, columns].T
             if self.basis is None or self.columns is None or self.factor is None:
@@ -105,14 +110,15 @@ class SampledRows:
         """The last pass's test vectors and scores. The basis drops combinations of those that have
         next to no scores, and the model's directions may lie outside its span without them."""
 
-    def recording(self, krylov: KrylovBasis) -> Recording:
-        """What to ask of the next pass."""
-        self._last = None
+    def recording(self, krylov: KrylovBasis, multiplied: np.ndarray | slice) -> Recording:
+        """What to ask of the next pass, which covers the columns `multiplied`."""
+        self._last, factor = None, self._prepared.factor[multiplied]
+        numbers = np.arange(len(self._prepared.factor))[multiplied]
+        p = int(np.searchsorted(numbers, self._prepared.p))
         if self._first is not None:
-            return Recording(self._sampler)
-        factor = self._prepared.factor
-        basis = np.multiply(krylov.basis, factor, order="F")
-        return Recording(self._sampler, basis, self._columns, factor)
+            return Recording(self._sampler, p)
+        basis = np.multiply(krylov.basis[:, multiplied], factor, order="F")
+        return Recording(self._sampler, p, basis, np.searchsorted(numbers, self._columns), factor)
 
     def scores(
         self, test_vectors: np.ndarray, records: Sequence[Record], krylov: KrylovBasis
@@ -134,15 +140,16 @@ class SampledRows:
         if (first := self._first) is None or self._last is None or not len(krylov):
             return None
         prepared, count = self._prepared, len(krylov)
-        vectors = np.vstack([krylov.basis, self._last[0]])
-        scores = np.vstack([krylov.sampled, self._last[1]]).T.reshape(-1, 2, len(vectors))
+        last, scores = self._last
+        scores = np.vstack([krylov.sampled, scores]).T.reshape(len(first.numbers), 2, -1)
         values = np.vstack([krylov.rows[:, self._columns], first.values])
         values[count:] *= prepared.factor[self._columns]
         sides = []
         for i, own in enumerate(np.hsplit(values, [len(self._subsets[0].columns)])):
-            rows, basis = (np.hsplit(m, [prepared.p])[i] for m in (krylov.rows, vectors))
-            along = np.vstack([rows @ basis.T, scores[:, i]])
-            sides.append(self._subsets[i].narrowed(basis, along, own))
+            whole = krylov.rows, krylov.basis, last
+            rows, *vectors = (np.hsplit(matrix, [prepared.p])[i] for matrix in whole)
+            along = np.vstack([np.hstack([rows @ block.T for block in vectors]), scores[:, i]])
+            sides.append(self._subsets[i].narrowed(vectors, along, own))
         p, m = (side.shape[1] for side in sides)
         # The last columns hold U itself, whose compressed rows are UᵀU = I.
         narrowed = np.hstack([*sides, np.vstack([np.eye(count), scores[..., :count].sum(1)])])
