@@ -83,11 +83,15 @@ def coverage(trials: int) -> Iterator[Case]:
 def size(trials: int) -> Iterator[Case]:
     """For the first two components."""
 
-    def rejected(method, n, p, m, rho=0.0, link=0.0, seasons=False, steps=()) -> str:
+    def rejected(
+        method, n, p, m, rho=0.0, link=0.0, seasons=False, steps=(), is_falling=False
+    ) -> str:
         found = []
         for seed in range(trials):
             rng = np.random.default_rng(seed)
             x, y = red_noise(rng, n, p, rho), red_noise(rng, n, m, rho)
+            if is_falling:
+                x = falling(rng, n, p, rho)[0]
             shared = link * red_noise(rng, n, 1, rho)
             x, y = (own + shared * rng.choice([-1, 1], own.shape[1]) for own in (x, y))
             if seasons:
@@ -97,13 +101,15 @@ def size(trials: int) -> Iterator[Case]:
                 y = np.arange(n) * 3 // n
             data = (dated(x, "x"), dated(y, "y")) if rho or seasons else (x, y)
             preprocess = {"preprocess": [{"step": step} for step in steps]}
-            settings = {"x": preprocess, "y": preprocess, "significance": {"permutations": 99}}
+            significance = {"permutations": 99, "seed": seed}
+            settings = {"x": preprocess, "y": preprocess, "significance": significance}
             result = fit(*data, method=method, n_components=2, **settings, **QUICK)
             found.append(result.p_value.values <= 0.05)
         return show(np.mean(found, 0), ".1%")
 
     anomalies = {"seasons": True, "steps": ("climatology", "detrend")}
     yield "No link: PLS, 60 × 300", lambda: rejected("pls", 60, 300, 1)
+    yield "No link: PLS, falling spectrum", lambda: rejected("pls", 60, 120, 1, is_falling=True)
     yield "No link: PLS-DA, sorted by class", lambda: rejected("plsda", 60, 40, 1)
     yield "No link: PLS, ρ = 0.8", lambda: rejected("pls", 240, 300, 1, 0.8)
     yield "No link: MCA, ρ = 0.8", lambda: rejected("mca", 240, 40, 30, 0.8)

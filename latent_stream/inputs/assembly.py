@@ -202,8 +202,11 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
     if config.balances_classes:
         inputs = replace(inputs, matrix=balanced(inputs.matrix))
     inputs = replace(inputs, steps=_for_training(inputs.steps, inputs.matrix.over_all_months()))
-    groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records)
+    key = "validation.groups" if config.validation else "significance.groups"
+    groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records, key)
     inputs = replace(inputs, groups=cache(groups))
+    if config.significance:  # groups that cannot be found must stop the job before it has fitted
+        inputs.groups()
     if config.validation is not None:
         folds = assign_folds(
             config.validation, inputs.matrix, x, inputs.samples, inputs.groups, inputs.steps

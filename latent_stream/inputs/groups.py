@@ -51,22 +51,24 @@ def find_groups(
     x: Selected,
     samples: Coordinates,
     y_records: Mapping[str, Indexer] | None,
+    key: str,
 ) -> SampleGroups | None:
-    """The groups, or None if each sample is alone. `setting` is `validation.groups`.
+    """The groups, or None if each sample is alone. `setting` is `Config.groups`.
 
     `y_records` has the sample dimensions of Y, each with the position in Y for each position in X.
+    `key` names the setting in errors.
     """
     if setting == "none":
         return None
     dims = list(samples.dims if y_records is None else y_records)
     if setting != "auto":
-        ids = [group_labels(setting, "validation.groups", x, samples)]
+        ids = [group_labels(setting, key, x, samples)]
     else:
         # A dimension such as `specimen` is an id too, unless Y's dimensions make the groups.
         wide = samples.dims if 1 < len(samples.dims) == len(dims) else ()
         names = [dim for dim in wide if SAMPLE_ID.fullmatch(dim)]
         names += [n for n in samples.coords if n not in samples.dims and _is_id(n, matrix, samples)]
-        ids = [group_labels(name, "validation.groups", x, samples) for name in names]
+        ids = [group_labels(name, key, x, samples) for name in names]
     grid = {d: n for d, n in samples.sizes.items() if d in dims and all(d in v.dims for v in ids)}
 
     sets = _DisjointSets(math.prod(grid.values()))

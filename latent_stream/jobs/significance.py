@@ -30,6 +30,7 @@ from latent_stream.significance.rows import Rows, Source, StoredRows, gathered
 from latent_stream.significance.sizes import Sizes
 from latent_stream.significance.standard_errors import Machine, standard_errors
 from latent_stream.significance.subspace import Scores, Subspace, find_subspace
+from latent_stream.solvers.problem import Subset
 from latent_stream.solvers.row_sample import DualRows, is_scattered
 from latent_stream.tuning import current_tuning
 
@@ -78,8 +79,11 @@ class _Resampling:
 
     @cached_property
     def stored(self) -> StoredRows:
-        drops_gaps = self.trained.problem.config.model.drops_gaps
-        return StoredRows(self.trained.fit.prepared, len(self.sizes.columns), drops_gaps)
+        problem, prepared = self.trained.problem, self.trained.fit.prepared
+        subset = Subset(prepared.steps, class_factors=problem.class_factors(None))
+        return StoredRows(
+            subset, prepared, len(self.sizes.columns), problem.config.model.drops_gaps
+        )
 
     def run(self) -> Passes[tuple[dict[str, np.ndarray], dict[str, Any]]]:
         problem, settings = self.trained.problem, self.sizes.settings
@@ -110,12 +114,17 @@ class _Resampling:
         scores = partial(_scores, model.method, model.components)
         if not (self.sizes.uses_dual_rows and isinstance(dual, DualRows)):
             return self.stored, scores
-        # The model's vectors are over the features, so rotated rows must look up their scores.
-        known = Rows.joined((yield from gathered(self.stored, partial(_scored, scores))))
         sides = (dual.x, dual.y)[: self.stored.n_sides]
         sides = tuple(np.nan_to_num(x) if np.isnan(x.sum()) else x for x in sides)
         rows = Rows(sides, dual.numbers, dual.weights / dual.weights.mean())
-        return rows, lambda rows: known.same_samples(rows).sides[0]
+        # The model's vectors are over the features, and so cannot score rotated rows.
+        names, values = ("scores", "y_scores")[: len(sides)], self.trained.values
+        if all(name in values for name in names):
+            known = np.nan_to_num(np.hstack([values[name][dual.numbers] for name in names]))
+        else:
+            parts = yield from gathered(self.stored, partial(_scored, scores))
+            known = Rows.joined(parts).same_samples(rows).sides[0]
+        return rows, lambda rows: known
 
     def _block_length(
         self, dependence: Dependence, sides: list[np.ndarray], *, is_dated: bool
@@ -130,7 +139,7 @@ class _Resampling:
         model = self.method.fit(x, y, self.goal).first(self.sizes.count)
         if not is_dated:
             x = without_sorting(x, y, classes=self.method.settings.classifies)
-        return dependence.block_length(model, x)
+        return dependence.block_length(model, x, is_dated=is_dated)
 
     def _test(
         self, held: Rows, dependence: Dependence, dates: np.ndarray | None, *, in_blocks: bool

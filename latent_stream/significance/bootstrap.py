@@ -34,6 +34,9 @@ from latent_stream.significance.subspace import Subspace
 
 SPARE_COMPONENTS = 3
 """A replicate fits this many more components, since the match of the last may be among them."""
+_LEAST_UNIT = 8
+"""Units of this many rows are worth cross-products of their own, which the replicates then add up.
+With fewer, each replicate multiplies its own rows. A rule of thumb."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,12 @@ class Draws:
         z, units = with_ones(rows) * np.sqrt(rows.weights)[:, None], self.units.of(rows.numbers)
         order = np.argsort(units, kind="stable")
         present, starts = np.unique(units[order], return_index=True)
+        if len(z) < _LEAST_UNIT * len(present):
+            for own, roots in zip(total, np.sqrt(self.counts), strict=True):
+                drawn = np.flatnonzero(roots[units])
+                part = z[drawn] * roots[units[drawn], None]
+                own += (part.T @ part).ravel()
+            return
         members, step = np.split(order, starts[1:]), max(PRODUCT_CELLS // total.shape[1], 1)
         for at in (slice(start, start + step) for start in range(0, len(present), step)):
             moments = np.array([(own.T @ own).ravel() for own in map(z.__getitem__, members[at])])

@@ -88,7 +88,7 @@ class Dependence:
     def __len__(self) -> int:
         return len(self._groups[0])
 
-    def block_length(self, model: Components, x: np.ndarray) -> int:
+    def block_length(self, model: Components, x: np.ndarray, *, is_dated: bool) -> int:
         """The groups in a block, or 1 if neither the scores nor the residuals are correlated.
 
         Every table is judged as a time series would be: blocks that are not needed cost little.
@@ -97,7 +97,10 @@ class Dependence:
         if len(self) < _FEWEST_GROUPS or not len(model):
             return 1
         means = np.array([np.bincount(groups, t) / sizes for t in (x @ model.projection).T]).T
-        lags = correlated_lags(means - means.mean(0), len(self), is_time_series=True)
+        means -= means.mean(0)
+        lags = correlated_lags(means, len(self), is_time_series=True)
+        if not is_dated:  # taking out the means of small classes makes neighbours anticorrelated
+            lags *= np.vecdot(means[1:].T, means[:-1].T) > 0
         pooled = SampleOrder.of(groups, is_time_series=True).correlated_lags(model, x)
         lag = max(lags.max(), pooled)
         return max(min(_BLOCK_LAGS * int(lag), max(len(self) // _FEWEST_BLOCKS, 2)), 1)

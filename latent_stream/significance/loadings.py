@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -23,6 +23,7 @@ from latent_stream.significance.bootstrap import Draws, Replicate, with_ones
 from latent_stream.significance.rows import (
     PRODUCT_CELLS,
     Rows,
+    StoredColumns,
     StoredRows,
     add_product,
     gathered,
@@ -115,16 +116,15 @@ class BackProjection:
         step = max(cells // max(duals.shape), 1)
         n_passes = min(math.ceil(size / (room - 3 * self.dtype.itemsize * cells)), len(varying))
         for columns in np.array_split(varying, n_passes):
-            source = replace(self.source, n_sides=1, columns=columns)
-            numbers, parts = zip(*(yield from gathered(source, self._narrowed)), strict=True)
+            source = StoredColumns(
+                self.source.subset, prepared.x, reduced.numbers, columns, self.dtype
+            )
+            numbers, parts = zip(*(yield from gathered(source, _numbered)), strict=True)
             ordered = duals[:, np.searchsorted(reduced.numbers, np.concatenate(numbers))]
             with blas_limit(threads):
                 for at in (slice(start, start + step) for start in range(0, len(columns), step)):
                     self._add(spread, ordered @ np.vstack([x[:, at] for x in parts]), columns[at])
             del parts, ordered
-
-    def _narrowed(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        return rows.numbers, rows.sides[0].astype(self.dtype, copy=False)
 
     def _dual_vectors(self, reduced: Rows) -> np.ndarray:
         """Aᵀ (b·A, k) for k reduced rows."""
@@ -137,10 +137,14 @@ class BackProjection:
         step = max(PRODUCT_CELLS // len(total), 1)
         for start in range(0, len(rows.numbers), step):
             part = rows.part(slice(start, start + step))
-            add_product(total, self._dual_vectors(reduce(part)), self._narrowed(part)[1])
+            add_product(total, self._dual_vectors(reduce(part)), part.sides[0].astype(self.dtype))
 
     def _add(self, spread: Spread, products: np.ndarray, columns: slice | np.ndarray) -> None:
         loadings = products.reshape(len(self.draws), -1, products.shape[1])
         if self.factors is not None:
             loadings *= self.factors[:, None, columns]
         spread.add(loadings, columns)
+
+
+def _numbered(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    return rows.numbers, rows.sides[0]

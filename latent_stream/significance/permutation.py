@@ -5,12 +5,17 @@ Component a is tested on E and F, which the earlier components leave of X and Y.
 p-value is the share of the orders of F's rows, the true one among them, that reach this statistic.
 
 What was regressed out of F, such as a trend, is regressed out again after each reordering.
-Otherwise only the true order would be orthogonal to it. A component counts only if the earlier
-ones do, so each p-value is raised to the largest before it.
+Otherwise only the true order would be orthogonal to it.
+
+The pairs of MCA and CCA fall in strength, so each p-value is raised to the largest before it. That
+would not do for PLS, whose first components may only clear away strong variation in X. But its
+later ones also undo what the earlier ones overfit, and so find a link in pure noise. Their p-values
+are therefore raised to that of a test for any link at all.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -38,7 +43,9 @@ class PermutationTest:
     method: Method
     goal: Goal
     weights: np.ndarray
-    """(n,), of the rows."""
+    """(n,), of the rows. They shape the components but not the statistic: a weight may follow from
+    X or from Y, and could not go with both.
+    """
     terms: np.ndarray
     """(n, k): regressors that X and Y may share without being linked, such as the seasons."""
     spread_terms: np.ndarray
@@ -56,16 +63,38 @@ class PermutationTest:
         model, p_values = self.method.fit(x, y, self.goal).first(count), np.ones(count)
         scores = x @ model.projection
         of_y = scores if self.method.predicts else self.method.y_scores(model, y, scores)
+        x, y, scores, of_y = (values / roots for values in (x, y, scores, of_y))
+        any_link = 1.0
         for a in range(len(model)):
             earlier = scores[:, : a * self.method.predicts]
-            removed = _basis(np.hstack([roots, self.terms * roots, earlier]))
+            removed = _basis(np.hstack([np.ones_like(roots), self.terms, earlier]))
             e = _residuals(x - scores[:, :a] @ model.loadings[:, :a].T, removed)
             f = _residuals(y - of_y[:, :a] @ model.y_loadings[:, :a].T, removed)
             if any(linalg.norm(r) <= _ROUNDING * linalg.norm(s) for r, s in ((e, x), (f, y))):
                 break
-            statistics = self._statistics(e, self._evened(f / roots), removed)
-            p_values[a] = np.mean(statistics >= statistics[0] * (1 - _ROUNDING))
-        return np.maximum.accumulate(p_values)
+            f = self._evened(f)
+            p_values[a] = _share_reaching(self._statistics(e, f, removed, np.ones((1, 1)))[0])
+            if a == 0 and self.method.predicts and count > 1:
+                any_link = self._any_link(e, f, removed)
+        if not self.method.predicts:
+            return np.maximum.accumulate(p_values)
+        return np.append(p_values[0], p_values[1:].clip(any_link))
+
+    def _any_link(self, e: np.ndarray, f: np.ndarray, removed: np.ndarray) -> float:
+        """The p-value of a link in the strong directions of E = USVᵀ, or in its faint ones.
+
+        The statistic is taken of US/√(S² + sₖ²), which evens out the first k directions as ridge
+        regression does, for k = 1, 4, 16 and so on. Each k's is standardised over the orders, and
+        the largest counts.
+        """
+        left, singular, _ = np.linalg.svd(e, full_matrices=False)
+        real = singular[singular > _ROUNDING * singular[0]]
+        levels = real[4 ** np.arange(int(math.log(len(real), 4)) + 1) - 1]
+        factors = singular / np.hypot(singular, levels[:, None])
+        statistics = self._statistics(left, f, removed, factors)
+        deviations = statistics - statistics.mean(1, keepdims=True)
+        spread = statistics.std(1, keepdims=True) + _ROUNDING * statistics.max()
+        return _share_reaching(ratio(deviations, spread).max(0))
 
     def _evened(self, f: np.ndarray) -> np.ndarray:
         """Each column over its spread at that time of the year or day, relative to its mean spread.
@@ -78,19 +107,27 @@ class PermutationTest:
         spread = ratio(basis @ (basis.T @ np.abs(f)), np.abs(f).mean(0))
         return f / spread.clip(_LEAST_SPREAD)
 
-    def _statistics(self, e: np.ndarray, f: np.ndarray, removed: np.ndarray) -> np.ndarray:
-        """The statistic of the true order, and then of the others. `f` has no weights yet."""
+    def _statistics(
+        self, e: np.ndarray, f: np.ndarray, removed: np.ndarray, factors: np.ndarray
+    ) -> np.ndarray:
+        """(k, orders): the statistics of E times each row of `factors`. The true order is first."""
         (n, m), found = f.shape, []
-        left = np.hstack([e, removed]).T * np.sqrt(self.weights)
+        left = np.hstack([e, removed]).T
         orders = chain([np.arange(n)], self.orders())
-        while batch := list(islice(orders, max(PRODUCT_CELLS // f.size, 1))):
+        while batch := list(islice(orders, max(PRODUCT_CELLS // (m * max(n, 4 * len(left))), 1))):
             moved = f[np.transpose(batch)]
             products = (left @ moved.reshape(n, -1)).reshape(-1, len(batch), m).swapaxes(0, 1)
             cross, lost = np.split(products, [e.shape[1]], axis=1)
-            squares = column_squares(f.T)[np.array(batch)] @ self.weights - (lost**2).sum((1, 2))
+            squares = column_squares(f.T)[np.array(batch)].sum(1) - (lost**2).sum((1, 2))
+            cross = cross * factors[:, None, :, None]
             gram = cross.mT @ cross if m <= e.shape[1] else cross @ cross.mT
-            found.append(ratio(np.linalg.eigvalsh(gram)[:, -1], squares))
-        return np.concatenate(found)
+            found.append(ratio(np.linalg.eigvalsh(gram)[..., -1], squares))
+        return np.hstack(found)
+
+
+def _share_reaching(statistics: np.ndarray) -> float:
+    """The share of the statistics that are as large as the first."""
+    return float(np.mean(statistics >= statistics[0] - _ROUNDING * np.abs(statistics).max()))
 
 
 def without_sorting(x: np.ndarray, y: np.ndarray, *, classes: bool) -> np.ndarray:

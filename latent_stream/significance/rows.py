@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction
 from latent_stream.inputs.prepared import Prepared
-from latent_stream.matrix.data_matrix import Block, DataMatrix
+from latent_stream.linalg.scaling import Scaling
+from latent_stream.matrix.data_matrix import Block, DataMatrix, finite_columns
+from latent_stream.preprocessing.steps import steps_of
 from latent_stream.solvers.held_out import scorable
 from latent_stream.solvers.problem import Subset, weights_of
 
@@ -50,33 +52,56 @@ class Rows:
 class StoredRows:
     """Makes `Rows` of the blocks of a pass."""
 
+    subset: Subset
     prepared: Prepared
     n_sides: int
     drops_gaps: bool
-    columns: np.ndarray | None = None
-    """The features to take, if not all."""
     then: Callable[[Rows], Rows] | None = None
     """Is applied to the rows of each tile."""
 
     def of(self, block: Block) -> Iterator[Rows]:
         prepared, counts = self.prepared, self.prepared.counts
         mean_weight = counts.weight / counts.n_samples
-        for tile in Subset(prepared.steps).tiles(block):
+        spans = (slice(prepared.p), slice(prepared.p, None))[: self.n_sides]
+        for tile in self.subset.tiles(block):
             if not (is_complete := tile.is_complete(prepared.x.masked, prepared.y.masked)):
                 tile = tile.part(scorable(tile, prepared.x, prepared.y, drop=self.drops_gaps))
             if not len(tile.x):
                 continue
-            x: tuple[np.ndarray, slice | np.ndarray] = tile.x, slice(prepared.p)
-            if self.columns is not None:
-                x = tile.x.take(self.columns, axis=1), self.columns
-            sides = tuple(
-                prepared.rows(values, np.full(len(values), mean_weight), columns)
-                for values, columns in (x, (tile.y, slice(prepared.p, None)))[: self.n_sides]
-            )
+            means = np.full(len(tile.x), mean_weight)
+            sides = tuple(map(prepared.rows, (tile.x, tile.y), (means, means), spans))
             for side in () if is_complete else sides:
                 np.nan_to_num(side, copy=False)
             rows = Rows(sides, block.rows[tile.at], weights_of(tile) / mean_weight)
             yield self.then(rows) if self.then else rows
+
+
+@dataclass(frozen=True)
+class StoredColumns:
+    """Makes `Rows` of some features alone, for training samples whose `numbers` are known."""
+
+    subset: Subset
+    x: Scaling
+    numbers: np.ndarray
+    columns: np.ndarray
+    dtype: np.dtype
+
+    def of(self, block: Block) -> Iterator[Rows]:
+        """Steps that treat each feature by itself are applied to the chosen features only."""
+        subset, later = self.subset, steps_of(self.subset.steps, "x")
+        if any(step.needs_whole_rows or step.fills_gaps for step in later):
+            later = ()
+        else:
+            subset = replace(subset, steps=())
+        mean, factor = self.x.mean[self.columns], self.x.factor[self.columns]
+        for tile in subset.tiles(block, np.isin(block.rows, self.numbers)):
+            x = tile.x.take(self.columns, axis=1)
+            for step in later:
+                x = step.apply(x, tile.extras, self.columns)
+            x = np.multiply(x - mean, factor, out=np.empty(x.shape, self.dtype), casting="unsafe")
+            if not finite_columns(x).all():
+                np.nan_to_num(x, copy=False)
+            yield Rows((x,), block.rows[tile.at], np.ones(len(x)))
 
 
 Source = Rows | StoredRows
@@ -93,16 +118,14 @@ def summed(
     return total
 
 
-def gathered(source: Source, take: Callable[[Rows], T]) -> Passes[list[T]]:
+def gathered(source: Source | StoredColumns, take: Callable[[Rows], T]) -> Passes[list[T]]:
     """What `take` makes of each part of the rows, in no particular order."""
-    if isinstance(source, StoredRows):
-        return (yield _Gather(source, take))
-    return [take(source)]
+    return [take(source)] if isinstance(source, Rows) else (yield _Gather(source, take))
 
 
 @dataclass(frozen=True)
 class _RowPass(Reduction[Any]):
-    source: StoredRows
+    source: StoredRows | StoredColumns
     label = "significance"
     options = PassOptions(resumable=False)
 

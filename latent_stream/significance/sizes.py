@@ -78,7 +78,11 @@ class Sizes:
     @property
     def width(self) -> int:
         """The columns of the reduced rows."""
-        return sum(min(own, self.most_width) for own in self.columns)
+        return sum(own if own <= self.most_width else self._basis_width for own in self.columns)
+
+    @property
+    def _basis_width(self) -> int:
+        return min(self.most_width, self.shape.n)
 
     @property
     def held_rows(self) -> int:
@@ -105,7 +109,7 @@ class Sizes:
     def basis_bytes(self) -> int:
         """The directions of the subspaces."""
         lengths = (min(own, self.shape.n) if self.uses_dual_rows else own for own in self.columns)
-        return sum(8 * own * self.most_width for own in lengths if own > self.most_width)
+        return sum(8 * own * self._basis_width for own in lengths if own > self.most_width)
 
     @property
     def held_bytes(self) -> int:
@@ -135,7 +139,9 @@ class Sizes:
             (self.basis_bytes + self.held_bytes + replicates + errors) * (settings.bootstrap > 0),
         ]
         peak = shape.fit_bytes + held + max(stages) + n_threads * self.working_bytes
-        passes = 1 + 2 * (self.basis_bytes > 0 and not self.uses_dual_rows)
+        passes = 1 + 2 * (self.basis_bytes > 0)
+        if self.uses_dual_rows:
+            passes = int(not shape.config.output.scores)
         if settings.bootstrap:
             passes += self.rescales + (shape.n > self.held_rows) + self.reduces_x
         return replace(

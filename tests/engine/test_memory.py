@@ -59,3 +59,9 @@ def test_a_variance_fraction_of_a_flat_spectrum_and_a_small_model_in_its_place(t
     config = write_data(job, tmp_path)
     refused_and_then_fitted(job, config, 400)
     assert_fits(job, run(job, config | {"model.n_components": 2}, 330))
+
+
+def test_resampling_fits_the_budget_that_its_refusal_names(tmp_path):
+    job = Job(200, 40_000, settings={"significance.bootstrap": 100, "x.scale": "std"})
+    config = write_data(job, tmp_path)
+    assert_fits(job, run(job, config, run(job, config, 100).needed))

@@ -40,9 +40,10 @@ def test_small_data_gives_the_plain_bootstrap_with_every_solver(method, n, p, so
     assert_errors(found, standard_errors(method, x, y, 3, 12, **more))
 
 
-def test_pcr_has_the_errors_of_pca():
-    x, y = linked(60, 10, 2)
-    assert_errors(errors_of(x, y, method="pcr"), errors_of(x))
+@pytest.mark.parametrize("method", ["pca", "pcr"])
+def test_a_y_changes_nothing_for_principal_components(method, solver):
+    x, y = linked(40, 200, 2)
+    assert_errors(errors_of(x, y, method=method, solver=solver), errors_of(x))
 
 
 @pytest.mark.parametrize("scale", ["std", "block"])
@@ -77,10 +78,10 @@ def test_blocks_are_consecutive_and_masks_and_dropped_samples_stay_out(solver):
     x = planted(62, 200, noise=1)
     gappy = x.copy()
     gappy[:, :7], gappy[10], gappy[30, 50] = np.nan, np.nan, np.nan
-    variance, loadings = errors_of(gappy, block_length=5, missing="drop", solver=solver)
+    variance, loadings = errors_of(gappy, block_length=10, missing="drop", solver=solver)
     used = np.delete(x, [10, 30], axis=0)[:, 7:]
     assert np.isnan(loadings[:, :7]).all()
-    expected = standard_errors("pca", used, None, 3, 12, np.arange(60) // 5)
+    expected = standard_errors("pca", used, None, 3, 12, np.arange(60) // 10)
     assert_errors((variance, loadings[:, 7:]), expected)
 
 
@@ -151,6 +152,7 @@ def test_the_seed_decides_the_draws_and_a_stored_model_remembers_it():
         ({"bootstrap": 1}, {}, "one replicate"),
         ({"permutations": 99}, {}, "is for pls, plsda, mca or cca"),
         ({"bootstrap": 9}, {"missing": "nipals"}, "needs complete samples"),
+        ({"bootstrap": 9, "groups": "batch"}, {}, "no variable 'batch' .significance.groups"),
         ({"bootstrap": 9, "block_length": 0}, {}, "whole number from 1"),
         ({"bootstrap": 9, "block_length": 20}, {}, "fewer than two blocks"),
     ],

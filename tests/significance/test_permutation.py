@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from fitting import fit, header, labelled
-from plain_bootstrap import dated, red_noise
+from plain_bootstrap import dated, falling, red_noise
 
-from latent_stream import PLS, load
+from latent_stream import PLS, PLSDA, load
 from latent_stream.model.summary import render, summarise
 from latent_stream.report import figures
 
@@ -99,3 +99,33 @@ def test_the_summary_the_plots_and_a_stored_model_show_it(tmp_path):
     model.save(tmp_path / "model.zarr")
     arguments = load(tmp_path / "model.zarr").get_params()
     assert [arguments[key] for key in ("bootstrap", "permutations", "seed")] == [10, 99, 3]
+
+
+def test_balancing_a_rare_class_makes_no_link():
+    classes, p_values = (np.arange(60) % 10 == 0).astype(int), []
+    for seed in range(20):
+        x = np.random.default_rng(seed).normal(size=(60, 20))
+        model = PLSDA(1, balance=True, permutations=39).fit(x, classes)
+        p_values.append(model.result_.p_value.item())
+    assert 0.35 < np.mean(p_values) < 0.7
+
+
+def test_later_components_of_pls_find_no_link_in_noise():
+    found = []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        found.append(permuted(falling(rng, 60, 120)[0], rng.normal(size=60), count=3).p_value)
+    assert np.count_nonzero(np.min(found, axis=1) <= 0.05) <= 5
+
+
+def test_oils_differ_behind_the_scatter_that_the_first_component_takes(reference):
+    data = reference("mayonnaise")
+    p_values = permuted(data.nir, data.oil_type, "plsda", 3, 199).p_value.values
+    assert p_values[0] > 0.3
+    assert (p_values[1:] <= 0.01).all()
+
+
+def test_many_small_classes_are_permuted_freely():
+    classes = np.arange(400) // 4
+    x = np.random.default_rng(0).normal(size=(400, 6)) + classes[:, None] % 3
+    assert permuted(x, classes, "plsda", 2).p_value.values[0] == 1 / 40
