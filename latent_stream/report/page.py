@@ -163,7 +163,7 @@ def _tiles(facts: dict[str, Any]) -> dict[str, str]:
     key, label = ("q2", "cross-validated Q²") if "q2" in facts else ("r2", fit)
     doubt = ", may be too high" * bool(_leak_note(facts))
     if "accuracy" in facts:
-        tiles[f"held-out samples classed right{doubt}"] = f"{facts['accuracy']:.1%}"
+        tiles[f"held-out accuracy{doubt}"] = f"{facts['accuracy']:.1%}"
     elif key in facts and facts[key][count] is not None:
         tiles[label + doubt] = f"{facts[key][count]:.3f}"
     if facts.get("n_alarms") is not None:
