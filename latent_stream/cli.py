@@ -168,6 +168,15 @@ def _parser() -> argparse.ArgumentParser:
         action=argparse.BooleanOptionalAction,
         help="show T², Q and the alarms (default: yes, except for a climate index)",
     )
+    report.add_argument(
+        "--test", metavar="LOG", help="an output of `apply --y`, to show beside the model"
+    )
+    report.add_argument(
+        "--colour-by",
+        "--color-by",
+        metavar="LABEL",
+        help="a label of the samples, for their scores",
+    )
 
     text = "turn CSV, TSV, Parquet, workbooks or NetCDF into Zarr"
     importing.add_arguments(add("import", importing.run, text))

@@ -116,7 +116,9 @@ def report(args: argparse.Namespace) -> int:
     from latent_stream.report.page import write_report
     from latent_stream.storage.redaction import redact
 
-    write_report(args.result, args.output, alarms=args.alarms)
+    write_report(
+        args.result, args.output, alarms=args.alarms, test=args.test, colour_by=args.colour_by
+    )
     print_lines(f"Wrote {redact(args.output)}")
     return 0
 

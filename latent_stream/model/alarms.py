@@ -22,10 +22,14 @@ def worst_alarms(result: xr.Dataset, limit: int = 20, start: int = 0) -> list[di
     """
     if "alarm" not in result.data_vars:
         return []
-    stacker, limits = read_stacker(result), {name: _limit_of(result, name) for name in _STATISTICS}
-    rows = _worst_rows(result, limits, limit, start)
+    return describe_alarms(result, worst_rows(result, limit, start))
+
+
+def describe_alarms(result: xr.Dataset, rows: np.ndarray) -> list[dict[str, Any]]:
+    """The entries of `worst_alarms` for the samples at these flat positions."""
     if not len(rows):
         return []
+    stacker, limits = read_stacker(result), {name: _limit_of(result, name) for name in _STATISTICS}
     dims, indices = result["alarm"].dims, np.unravel_index(rows, result["alarm"].shape)
     places = {dim: xr.Variable("row", index) for dim, index in zip(dims, indices, strict=True)}
     names = [name + part for name in _STATISTICS for part in ("", "_top_features", "_top_shares")]
@@ -56,11 +60,9 @@ def _limit_of(result: xr.Dataset, name: str) -> xr.Variable:
     return result[f"{name}_limit"].variable.compute().set_dims(dict(result[name].sizes))
 
 
-def _worst_rows(
-    result: xr.Dataset, limits: dict[str, xr.Variable], count: int, start: int
-) -> np.ndarray:
+def worst_rows(result: xr.Dataset, count: int, start: int = 0) -> np.ndarray:
     """The flat positions of up to `count` alarms, ordered by max(T²/its limit, Q/its limit)."""
-    shape = result["alarm"].shape
+    shape, limits = result["alarm"].shape, {name: _limit_of(result, name) for name in _STATISTICS}
     per_position = int(np.prod(shape[1:]))
     step = max(_SCAN_SAMPLES // per_position, 1)
     rows, excess = np.zeros(0, int), np.zeros(0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 
 from latent_stream.config_file import plain_values
 from latent_stream.engine.progress import show_bytes
+from latent_stream.linalg.prediction_errors import FIGURES
 from latent_stream.terminal import printable
 
 COUNTS = {
@@ -53,6 +55,9 @@ def summarise(result: xr.Dataset) -> dict[str, Any]:
     if "confusion" in result.data_vars:
         counts = result["confusion"].values
         summary["accuracy"] = counts.trace() / max(counts.sum(), 1)
+    for name in FIGURES:
+        if name in result.data_vars and result[name].size <= _SHOWN_COMPONENTS:
+            summary[name] = result[name].values.ravel()
     summary["variables"] = {
         str(name): dict(v.sizes) for name, v in sorted(result.data_vars.items())
     }
@@ -135,14 +140,19 @@ def component_table(summary: dict[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
+def _table_line(values: Iterable[float | None]) -> str:
+    return "".join(f"{'':12}" if v is None else f"{v:12.5g}" for v in values)
+
+
 def render(summary: dict[str, Any]) -> str:
     """A summary as the text that a terminal shows."""
     lines, table = headline(summary), component_table(summary)
     if table:
         lines += ["", "".join(f"{name:>12}" for name in table[0])]
-        lines += [
-            "".join(f"{'':12}" if v is None else f"{v:12.5g}" for v in row.values())
-            for row in table[:_SHOWN_COMPONENTS]
-        ]
+        lines += [_table_line(row.values()) for row in table[:_SHOWN_COMPONENTS]]
         lines += [f"{'...':>12}"] * (len(table) > _SHOWN_COMPONENTS)
+    if "bias" in summary:
+        lines += ["", "".join(f"{name:>12}" for name in ("response", *FIGURES))]
+        rows = zip(*(summary[name] for name in FIGURES), strict=True)
+        lines += [_table_line([j + 1, *row]) for j, row in enumerate(rows)]
     return "\n".join(map(printable, [*lines, "", f"Variables: {', '.join(summary['variables'])}"]))

@@ -18,7 +18,8 @@ from matplotlib.figure import Figure
 from latent_stream.errors import InputError
 from latent_stream.inputs.leakage import LEAK_NOTE
 from latent_stream.model import summary
-from latent_stream.model.alarms import worst_alarms
+from latent_stream.model.alarms import describe_alarms
+from latent_stream.report.calibration_plots import figure_table, outlier_tables
 from latent_stream.report.index_plots import is_field_in_time, is_index
 from latent_stream.report.sections import OF_INDEX, OF_MONITORING, plots
 from latent_stream.report.subject import MAX_COMPONENTS, MAX_VARIABLES, Result, Subject
@@ -52,7 +53,12 @@ class _Image:
 
 
 def write_report(
-    result: Result, output: str | os.PathLike[str], *, alarms: bool | None = None
+    result: Result,
+    output: str | os.PathLike[str],
+    *,
+    alarms: bool | None = None,
+    test: Result | None = None,
+    colour_by: str | None = None,
 ) -> None:
     """Write the plots and tables of a result as one page that works offline.
 
@@ -64,12 +70,16 @@ def write_report(
         The HTML file. One that is there already is replaced once the new page is complete.
     alarms
         Whether to show T², Q and the alarms. Default: yes, except for a climate index.
+    test
+        What `apply --y` has written with this model, to show beside its calibration.
+    colour_by
+        What colours the scores: a coordinate of the samples, a response, "fold" or "time.month".
     """
     source = None if isinstance(result, xr.Dataset) else Location.parse(result)
     target = Location.parse(output)
 
     def render() -> str:
-        subject = Subject.of(result)
+        subject = Subject.of(result, test, colour_by)
         with opening(target):
             _check_target(target)
         return _render(subject, source, not is_index(subject) if alarms is None else alarms)
@@ -132,7 +142,9 @@ def _render(subject: Subject, source: Location | None, has_alarms: bool) -> str:
         components=summary.component_table(facts)[:_MAX_ROWS],
         column_names=_COLUMNS,
         n_responses=subject.stacker.responses.size,
-        alarms=worst_alarms(subject.result) if has_alarms else [],
+        alarms=describe_alarms(subject.result, subject.worst_alarms) if has_alarms else [],
+        figure_table=figure_table(subject),
+        outlier_tables=list(outlier_tables(subject)),
         left_out={text: facts[key] for key, text in summary.COUNTS.items() if facts.get(key)},
         record=_record(subject, source),
         settings={
@@ -166,6 +178,8 @@ def _tiles(facts: dict[str, Any]) -> dict[str, str]:
         tiles[f"held-out accuracy{doubt}"] = f"{facts['accuracy']:.1%}"
     elif key in facts and facts[key][count] is not None:
         tiles[label + doubt] = f"{facts[key][count]:.3f}"
+    if facts.get("n_y_outliers"):
+        tiles["outliers in Y"] = f"{facts['n_y_outliers']:,}"
     if facts.get("n_alarms") is not None:
         tiles["alarms"] = f"{facts['n_alarms']:,}"
     return tiles

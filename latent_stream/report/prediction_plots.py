@@ -12,7 +12,7 @@ from latent_stream.report import style, thinning
 from latent_stream.report.axis import Axis, whole_numbers
 from latent_stream.report.fields import Panel, draw_fields
 from latent_stream.report.maps import map_of
-from latent_stream.report.sample_plots import MAX_POINTS, binning_note, draw_density, draw_series
+from latent_stream.report.sample_plots import binning_note, draw_series
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import MAX_RESPONSES, Response, Subject
 
@@ -26,20 +26,21 @@ def errors(subject: Subject) -> Iterator[Plot]:
     pooled = subject.stacker.responses.size > MAX_RESPONSES or subject.stacker.classifies
     shown: list[Response | None] = [None] if pooled else [*subject.responses]
     curves = {
-        "rmse": ("training (RMSE)" if subject.is_model else "test set (RMSEP)", style.BLUE),
-        "rmsecv": ("cross-validated (RMSECV)", style.ORANGE),
+        "training (RMSE)": (subject if subject.is_model else None, "rmse", style.BLUE),
+        "cross-validated (RMSECV)": (subject, "rmsecv", style.ORANGE),
+        "test set (RMSEP)": (subject.test if subject.is_model else subject, "rmse", style.GREEN),
     }
     figure, axes = style.panels(len(shown), 2 if len(shown) == 4 else 3, 2.7)
     for ax, response in zip(axes, shown, strict=True):
-        for name, (label, colour) in curves.items():
-            if name in subject:
-                values = response.of(subject[name]).values if response else _pooled(subject[name])
+        for label, (own, name, colour) in curves.items():
+            if own and name in own:
+                values = response.of(own[name]).values if response else _pooled(own[name])
                 ax.plot(values, "o-", color=colour, markersize=4, label=label)
         _mark_counts(ax, subject)
         ax.set(ylabel="error", ylim=(0, None))
         style.set_title(ax, response.title if response else "All responses, pooled")
     figure.legend(
-        handles=axes[0].get_lines(), loc="outside upper right", ncols=4, frameon=False, fontsize=8
+        handles=axes[0].get_lines(), loc="outside upper right", ncols=5, frameon=False, fontsize=8
     )
     caption = "Root mean squared error, from the mean alone (0 components) upwards."
     if subject.is_model and "rmsecv" not in subject:
@@ -103,42 +104,6 @@ def skill(subject: Subject) -> Iterator[Plot]:
         caption,
         draw_fields(subject.response_coordinates, fields),
     )
-
-
-def predicted_against_observed(subject: Subject) -> Iterator[Plot]:
-    if "observed" not in subject or "rmse" not in subject or subject.stacker.classifies:
-        return
-    count = len(subject.responses)
-    figure, axes = style.panels(count, 2 if count == 4 else 3, 3.8 if count < 3 else 3)
-    for ax, response in zip(axes, subject.responses, strict=True):
-        x, y = (response.of(subject[name]) for name in ("observed", "predictions"))
-        low, high = thinning.value_range(*(thinning.extremes(v, v.ndim)[0] for v in (x, y)))
-        if x.size > MAX_POINTS:
-            draw_density(ax, x, y, [(low, high)] * 2)
-        else:
-            size = 22 if x.size < 500 else 7
-            ax.scatter(x.values, y.values, size, style.BLUE, alpha=0.8, linewidths=0)
-        ax.plot([low, high], [low, high], color=style.GREY, linewidth=0.8)
-        ax.set(xlabel="observed", ylabel="predicted", box_aspect=1)
-        _write_statistics(ax, subject, response)
-        style.set_title(ax, response.title if count < 3 else style.plain(response.name, 32))
-    caption = (
-        "The training samples, as the model that was fitted to them predicts them."
-        if subject.is_model
-        else "The samples that were scored, where their response is known."
-    )
-    title = "Predicted against observed"
-    yield Plot("predicted_observed", title, caption + subject.response_note, figure)
-
-
-def _write_statistics(ax: Axes, subject: Subject, response: Response) -> None:
-    names = {"r2": "R²", "rmse": "RMSE", "q2": "Q²", "rmsecv": "RMSECV"}
-    lines = [
-        f"{label} {response.of(subject[name]).values[subject.n_components]:.3g}"
-        for name, label in names.items()
-        if name in subject
-    ]
-    ax.text(0.04, 0.97, "\n".join(lines), transform=ax.transAxes, va="top", size=8, c=style.INK)
 
 
 def predictions(subject: Subject) -> Iterator[Plot]:

@@ -12,8 +12,9 @@ from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
 from matplotlib.figure import Figure
 
 from latent_stream.matrix.coordinates import Coordinates
-from latent_stream.report import style, thinning
+from latent_stream.report import outliers, style, thinning
 from latent_stream.report.axis import Axis, axis_of
+from latent_stream.report.colouring import draw_coloured, label_values
 from latent_stream.report.fields import Panel, draw_fields, draw_line, map_panels
 from latent_stream.report.maps import grid_of, long_dims, map_of
 from latent_stream.report.style import Plot
@@ -86,7 +87,16 @@ def score_scatter(subject: Subject) -> Iterator[Plot]:
         return
     values = subject["scores"][..., : len(titles)]
     figure, axes = style.panels(len(titles) - 1, 2, 3.6)
-    if subject.samples.size > MAX_POINTS:
+    if name := subject.colour_by:
+        size = subject.samples.size
+        rows = np.sort(np.random.default_rng(0).choice(size, min(size, MAX_POINTS), replace=False))
+        points = thinning.at(values, rows, len(subject.samples.dims))
+        labels = label_values(subject, name, rows)
+        for a, ax in enumerate(axes, 1):
+            draw_coloured(ax, points[:, 0], points[:, a], labels, name, has_key=ax is axes[-1])
+        caption = "Samples that lie close together are alike."
+        caption += f" These are {MAX_POINTS:,} samples, drawn at random." * (size > MAX_POINTS)
+    elif subject.samples.size > MAX_POINTS:
         columns = thinning.extremes(values, len(subject.samples.dims))
         for a, ax in enumerate(axes, 1):
             ranges = [thinning.value_range(columns[i]) for i in (0, a)]
@@ -122,14 +132,46 @@ def _draw_points(ax: Axes, subject: Subject, x: np.ndarray, y: np.ndarray) -> No
 
 
 def draw_density(
-    ax: Axes, x: xr.Variable, y: xr.Variable, ranges: Sequence[tuple[float, float]]
+    ax: Axes, x: xr.Variable, y: xr.Variable, ranges: Sequence[tuple[float, float]] | None = None
 ) -> None:
+    ranges = ranges or [thinning.value_range(*thinning.extremes(v, v.ndim)) for v in (x, y)]
     counts = thinning.density(x, y, ranges)
     edges = [np.linspace(low, high, len(counts) + 1) for low, high in ranges]
     occupied, scale = np.ma.masked_equal(counts, 0), LogNorm(1, max(counts.max(), 10))
     mesh = ax.pcolormesh(*edges, occupied, cmap=_DENSITY_COLOURS, norm=scale, rasterized=True)
     ax.use_sticky_edges = False
     style.add_colourbar(ax, mesh, "samples")
+
+
+def influence(subject: Subject) -> Iterator[Plot]:
+    if "t2" not in subject:
+        return
+    limits = subject.common_limits
+    x, y = (subject.judged(name) if limits else subject.over_limit(name) for name in DISTANCES)
+    figure, (ax,) = style.panels(1, 1, 3.8)
+    if x.size > MAX_POINTS:
+        draw_density(ax, x, y)
+    else:
+        ax.scatter(
+            x.values, y.values, 22 if x.size < 500 else 7, style.BLUE, alpha=0.8, linewidths=0
+        )
+    rows = subject.worst_alarms
+    worst = thinning.at(x, rows), thinning.at(y, rows)
+    tools = ((ax.axvline, ax.set_xscale, ax.set_xlabel), (ax.axhline, ax.set_yscale, ax.set_ylabel))
+    for name, own, (add_line, set_scale, set_label) in zip(DISTANCES, worst, tools, strict=True):
+        limit = limits[name] if limits else 1.0
+        add_line(limit, color=style.ALARM, linewidth=1, linestyle="--")
+        set_label(DISTANCES[name] + ("" if limits else ", times its limit"))
+        if (own > 20 * limit).any() and limit > 0 and x.size <= MAX_POINTS:
+            set_scale("symlog", linthresh=10 ** np.ceil(np.log10(limit)))
+    ax.autoscale_view()
+    ax.set(xlim=(0, None), ylim=(0, None))
+    outliers.mark(ax, *worst, outliers.names_of(subject.samples, rows))
+    caption = (
+        "A sample to the right is extreme, and pulls the model if it trains. One at the top holds "
+        "something that the model does not describe. Rings mark those furthest over a limit."
+    )
+    yield Plot("influence", "Influence", caption, figure)
 
 
 def control_chart(subject: Subject) -> Iterator[Plot]:

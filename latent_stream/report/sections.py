@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from matplotlib.figure import Figure
 
 from latent_stream.report import (
+    calibration_plots,
     class_plots,
     forecast_plots,
     image_plots,
@@ -24,7 +25,8 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
     "Forecast": (forecast_plots.skill, forecast_plots.hindcast),
     "Prediction": (
         prediction_plots.errors,
-        prediction_plots.predicted_against_observed,
+        calibration_plots.predicted_against_observed,
+        calibration_plots.y_residuals,
         prediction_plots.confusion,
         class_plots.sensitivity,
         image_plots.class_map,
@@ -44,7 +46,7 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
     ),
     "Regressions": (regression_plots.regressions,),
     "Scores": (sample_plots.scores, sample_plots.score_scatter),
-    "Alarms": (sample_plots.control_chart, sample_plots.alarm_map),
+    "Alarms": (sample_plots.influence, sample_plots.control_chart, sample_plots.alarm_map),
 }
 """Each function yields the plots that the result has the variables for, which may be none."""
 OF_INDEX, OF_MONITORING = ("Index",), ("Scores", "Alarms")
@@ -59,13 +61,17 @@ def plots(subject: Subject, without: Collection[str] = ()) -> Iterator[tuple[str
                 yield section, plot
 
 
-def figures(result: Result) -> dict[str, Figure]:
+def figures(
+    result: Result, *, test: Result | None = None, colour_by: str | None = None
+) -> dict[str, Figure]:
     """The report's plots, as Matplotlib figures that pyplot does not know of.
 
     Parameters
     ----------
     result
         The path or URL of a model or of `apply`'s output, or a model's `result_`.
+    test, colour_by
+        As in `write_report`.
 
     Returns
     -------
@@ -76,4 +82,4 @@ def figures(result: Result) -> dict[str, Figure]:
     --------
     >>> figures("model.zarr")["loadings"].savefig("loadings.pdf")  # doctest: +SKIP
     """
-    return {plot.name: plot.figure for _, plot in plots(Subject.of(result))}
+    return {plot.name: plot.figure for _, plot in plots(Subject.of(result, test, colour_by))}

@@ -15,7 +15,8 @@ from matplotlib.text import Text
 BLUE, ORANGE, ALARM, INK, GREY, MASK = (
     "#2b6ca3", "#d9822b", "#c9252d", "#26303b", "#7b8591", "#c9cdd2",
 )  # fmt: skip
-CLASS_COLOURS = (BLUE, ORANGE, "#2f9470", "#8b62b5", "#c2609b", "#8a6a4a", "#4fb3d1", "#a3a32b")
+GREEN = "#2f9470"
+CLASS_COLOURS = (BLUE, ORANGE, GREEN, "#8b62b5", "#c2609b", "#8a6a4a", "#4fb3d1", "#a3a32b")
 HATCH: dict[str, Any] = {"hatch": "//////", "facecolor": "none", "edgecolor": "#59626d", "lw": 0}
 """How a patch marks what is not significant."""
 WIDTH = 9.6

@@ -14,11 +14,13 @@ import xarray as xr
 from latent_stream.coords.labels import show
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Coordinates
+from latent_stream.model.alarms import worst_rows
 from latent_stream.model.opening import open_result
 from latent_stream.model.stacker import Stacker, feature_suffix, read_stacker
+from latent_stream.report.outliers import MAX_LISTED, YOutliers
 from latent_stream.report.style import plain, with_units
-from latent_stream.report.thinning import batches, evenly_spaced
-from latent_stream.tuning import current_tuning
+from latent_stream.report.thinning import batches, evenly_spaced, in_batches
+from latent_stream.score_log.label_union import positions_in
 
 Result = xr.Dataset | str | os.PathLike[str]
 MAX_COMPONENTS = MAX_RESPONSES = MAX_VARIABLES = 6
@@ -62,17 +64,37 @@ class Subject:
     """A model or a log of `apply`. `name in subject` and `subject[name]` reach its variables."""
 
     result: xr.Dataset
+    test: Subject | None = None
+    """A log of the model with lab values, which is shown beside it."""
+    colour_by: str | None = None
+    """The label of the samples that colours their scores."""
 
     @classmethod
-    def of(cls, result: Result) -> Subject:
+    def of(
+        cls, result: Result, test: Result | None = None, colour_by: str | None = None
+    ) -> Subject:
         if not isinstance(result, xr.Dataset):
-            return cls(open_result(result, *_KINDS))
-        if result.attrs.get("latent_stream", {}).get("kind") not in _KINDS:
+            result = open_result(result, *_KINDS)
+        elif result.attrs.get("latent_stream", {}).get("kind") not in _KINDS:
             raise InputError(
                 "This Dataset is not the result of a fit or of apply. "
                 "Pass a model's `result_`, or the path of a result store."
             )
-        return cls(result)
+        subject = cls(result, None if test is None else cls.of(test), colour_by)
+        subject._check_test()
+        return subject
+
+    def _check_test(self) -> None:
+        if (test := self.test) is None:
+            return
+        is_pair = self.is_model and not test.is_model and "rmse" in test
+        if not is_pair or test.header["model_id"] != self.header["model_id"]:
+            raise InputError(
+                "A test set is what `apply --y` has written with the model of this report. "
+                "Apply that model to samples that have lab values, and give that output."
+            )
+        if positions_in(test.stacker.responses, self.stacker.responses) is not None:
+            raise InputError("The test set's log also has other models' responses. Use a new one.")
 
     def __contains__(self, name: str) -> bool:
         return name in self.result.data_vars
@@ -117,17 +139,23 @@ class Subject:
             found[name] = float(low)
         return found
 
+    @cached_property
+    def y_outliers(self) -> YOutliers:
+        return YOutliers.of(self.result)
+
+    @cached_property
+    def worst_alarms(self) -> np.ndarray:
+        """The flat positions of the samples that are furthest over a limit."""
+        return worst_rows(self.result, MAX_LISTED) if "alarm" in self else np.zeros(0, int)
+
     def over_limit(self, name: str) -> xr.Variable:
         """T² or Q as a multiple of each sample's limit, computed as it is read.
 
         It is NaN for a sample of weight 0, which has no limit.
         """
-        values = self[name]
-        rows = current_tuning().report_batch_cells * len(values) // values.size
-        chunks = {values.dims[0]: max(rows, 1)}
         if f"sample_{name}_limit" not in self:
-            return values.chunk(chunks) / float(self[f"{name}_limit"].values)
-        return values.chunk(chunks) / self[f"sample_{name}_limit"].chunk(chunks)
+            return in_batches(self[name]) / float(self[f"{name}_limit"].values)
+        return in_batches(self[name]) / in_batches(self[f"sample_{name}_limit"])
 
     def judged(self, name: str) -> xr.Variable:
         """A variable over the samples, with NaN for those of weight 0."""

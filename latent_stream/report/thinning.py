@@ -44,6 +44,20 @@ def batches(
             start += len(parts[0])
 
 
+def in_batches(variable: xr.Variable) -> xr.Variable:
+    """A variable over the samples as Dask chunks, so that arithmetic on it waits to be read."""
+    rows = current_tuning().report_batch_cells * len(variable) // (2 * variable.size)
+    return variable.chunk({variable.dims[0]: max(rows, 1)})
+
+
+def at(variable: xr.Variable, rows: np.ndarray, ndim: int | None = None) -> np.ndarray:
+    """The values of the samples at some flat positions. By default all dimensions count samples."""
+    if not len(rows):
+        return np.zeros(0)
+    index = np.unravel_index(rows, variable.shape[:ndim])
+    return variable[tuple(xr.Variable("row", own) for own in index)].values
+
+
 def extremes(variable: xr.Variable, ndim: int = 1) -> list[Series]:
     """For each column, the lowest and the highest sample of each of at most `N_BINS` bins.
 

@@ -206,11 +206,15 @@ def _outliers(
     staged: StagedLog, region: Region, observed: np.ndarray, predictors: Predictors
 ) -> np.ndarray:
     """Which samples have a lab value far outside the interval that was logged for them."""
-    predictions, upper = (staged.read(region, n) for n in ("predictions", "prediction_upper"))
+    names = ("scores", "predictions", "prediction_upper")
+    scores, predictions, upper = (staged.read(region, name) for name in names)
     found = np.zeros(len(observed), bool)
     for rows, predictor in rows_by_model(staged, region, observed, predictors):
         if predictor is not None:
-            y, centre, end = (values[rows] for values in (observed, predictions, upper))
+            y, centre, end = (
+                predictor.after_steps(values[rows], scores[rows], predictions[rows])
+                for values in (observed, predictions, upper)
+            )
             found[rows] = (abs(y - centre) > predictor.outlier_widths * abs(end - centre)).any(1)
     return found
 

@@ -127,6 +127,21 @@ def test_wrong_reference_values_are_found_and_good_ones_are_not(reference, count
     assert np.flatnonzero(PLS(count).fit(x, y).result_.y_outlier).tolist() == [7, 30, 44]
 
 
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_intervals_and_outliers_of_log_y_are_in_its_own_units(reciprocal, tmp_path):
+    (x, logs), (model, log) = mixtures(80, 6), (str(tmp_path / name) for name in "ml")
+    logs[[3, 70]] -= 4
+    y, expected = np.exp(logs), PLS(3).fit(x[:60], logs[:60])
+    steps = {"variables": "y", "preprocess": [{"step": "log", "reciprocal": reciprocal}]}
+    source, new = stored(x[:60], y[:60], tmp_path / "a"), stored(x[60:], y[60:], tmp_path / "b", 60)
+    fitted = fitting.fit_store(source, model, model={"method": "pls", "n_components": 3}, y=steps)
+    run_apply(model, new, log, y=new)
+    names = ["prediction_lower", "prediction_upper", "y_outlier"]
+    result = xr.concat([fitted[names], fitting.load(log)[names]], "sample")
+    assert_close(np.log(result[names[:2]].to_array()), expected.predict_interval(x))
+    assert np.flatnonzero(result.y_outlier).tolist() == [3, 70]
+
+
 def test_an_exact_fit_has_no_outliers():
     x = mixtures(200, 4)[0]
     assert not PLS(4).fit(x, x @ [1, 2, 3, 4]).result_.y_outlier.any()

@@ -91,7 +91,7 @@ def test_regression_on_spectra():
     np.testing.assert_array_equal(line(made["errors"], "cross").get_ydata(), result.rmsecv)
     points = made["predicted_observed"].collections[0].get_offsets()
     np.testing.assert_array_equal(points.T, [y, result.predictions])
-    assert made["predicted_observed"].get_title("left") == "fat (%)"
+    assert made["predicted_observed"].get_title("left") == "fat (%): calibration"
 
 
 def test_scree_and_rotation_of_several_variables():
@@ -149,7 +149,7 @@ def test_a_masked_field_as_the_response_and_its_apply_output(tmp_path):
     assert made["coefficients"].axes[0].get_title("left") == "b[y=1, x=0]"
     run_apply(str(model), source, str(tmp_path / "new.zarr"))
     made = figures(tmp_path / "new.zarr")
-    assert set(made) == {"predictions", "scores", "score_scatter", "control_chart"}
+    assert set(made) == {"predictions", "scores", "score_scatter", "influence", "control_chart"}
     series = made["predictions"].axes[0].lines[0].get_ydata()
     np.testing.assert_array_equal(series, load(tmp_path / "new.zarr").predictions[:, 1, 0])
 
