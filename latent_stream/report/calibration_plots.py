@@ -117,10 +117,10 @@ def _draw_predictions(ax: Axes, own: Comparison, response: Response) -> None:
     ax.axline((low, low), (high, high), color=style.GREY, linewidth=0.8)
     subject = own.subject
     if not subject.is_model and "prediction_lower" in subject and x.size <= _MAX_INTERVALS:
-        ends = (
+        lower, upper = (
             response.of(subject[f"prediction_{end}"]).values.ravel() for end in ("lower", "upper")
         )
-        ax.vlines(x.values.ravel(), *ends, color=own.colour, linewidth=0.8, alpha=0.5)
+        ax.vlines(x.values.ravel(), lower, upper, color=own.colour, linewidth=0.8, alpha=0.5)
     ax.set(xlabel="measured", ylabel="predicted", box_aspect=1)
     lines = [f"{label} {value:.3g}" for label, value in own.statistics(response).items()]
     ax.text(0.04, 0.97, "\n".join(lines), transform=ax.transAxes, va="top", size=8, c=style.INK)

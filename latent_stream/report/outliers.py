@@ -88,7 +88,7 @@ def mark(ax: Axes, x: np.ndarray, y: np.ndarray, names: Sequence[str]) -> None:
     ax.autoscale_view()
     ax.scatter(x, y, 60, "none", edgecolors=style.ALARM, zorder=3)
     places = (ax.transScale + ax.transLimits).transform(np.column_stack([x, y]))
-    taken, room = np.zeros((0, 2)), np.divide(_NAME_INCHES, ax.bbox.size / ax.figure.dpi)
+    taken, room = np.zeros((0, 2)), np.divide(_NAME_INCHES, ax.bbox.size) * ax.figure.dpi
     for point, place, name in zip(zip(x, y, strict=True), places, names, strict=True):
         is_covered = (np.abs(taken - place) < room).all(1).any()
         if len(taken) == MAX_NAMED or is_covered or np.isnan(place).any():

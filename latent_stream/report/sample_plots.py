@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -157,7 +158,10 @@ def influence(subject: Subject) -> Iterator[Plot]:
         )
     rows = subject.worst_alarms
     worst = thinning.at(x, rows), thinning.at(y, rows)
-    tools = ((ax.axvline, ax.set_xscale, ax.set_xlabel), (ax.axhline, ax.set_yscale, ax.set_ylabel))
+    tools: Any = (
+        (ax.axvline, ax.set_xscale, ax.set_xlabel),
+        (ax.axhline, ax.set_yscale, ax.set_ylabel),
+    )
     for name, own, (add_line, set_scale, set_label) in zip(DISTANCES, worst, tools, strict=True):
         limit = limits[name] if limits else 1.0
         add_line(limit, color=style.ALARM, linewidth=1, linestyle="--")
