@@ -75,6 +75,8 @@ class PCA(LatentModel):
         y_scale: str = "none",
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: Sequence[str | Mapping[str, Any]] | None = None,
+        y_resample: str | None = None,
+        y_lead: int | str = 0,
         match: str = "exact",
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
@@ -116,6 +118,8 @@ class PCA(LatentModel):
         self.y_scale = y_scale
         self.y_area_weights = y_area_weights
         self.y_preprocess = y_preprocess
+        self.y_resample = y_resample
+        self.y_lead = y_lead
         self.match = match
         self.folds = folds
         self.scheme = scheme

@@ -96,6 +96,15 @@ def test_a_season_of_means_is_chosen_after_y_is_detrended():
     assert_regressions(result, result.scores, means)
 
 
+def test_a_later_y_on_lagged_components():
+    x, y = fields()
+    lag = [{"step": "lag", "lags": [0, 2]}]
+    model = PCA(2, preprocess=lag, positive={"site": 0, "lag": 2}, regress_y=True, y_lead=3)
+    result = model.fit(x, y).result_
+    assert (result.loadings.sel(lag=2, site=0) > 0).all()
+    assert_regressions(result, result.scores, y.shift(time=-3))
+
+
 def test_independent_samples_have_the_textbook_p_value():
     x, y = (data.drop_vars("time").rename(time="sample") for data in fields(phi=0))
     result = PCA(2, regress_y=True).fit(x, y).result_
