@@ -38,22 +38,38 @@ class ColumnSubset:
         columns = np.sort(np.random.default_rng(0).permutation(used)[:SUBSET_COLUMNS])
         return cls(columns, float(np.sqrt(max(len(used) / SUBSET_COLUMNS, 1))))
 
-    def narrowed(
-        self, vectors: Sequence[np.ndarray], scores: np.ndarray, values: np.ndarray
-    ) -> np.ndarray:
-        """Rows F (k, p) narrowed, from their `scores` FZᵀ (k, r) and `values` (k, c) in the subset.
 
-        `vectors` are blocks of the rows of Z (r, p). With M such that the columns of ZᵀM are an
-        orthonormal basis, the result is C = FZᵀM, followed by the subset of √(p/c)·(F − CMᵀZ).
+@dataclass(frozen=True)
+class Narrowing:
+    """Narrows rows F (k, p) of X or of Y, whose scores along some vectors Z (r, p) are known."""
+
+    mix: np.ndarray
+    """M (r, rank), such that the columns of ZᵀM are an orthonormal basis."""
+    basis: np.ndarray
+    """MᵀZ on the columns of the subset (rank, c)."""
+    gain: float
+
+    @classmethod
+    def of(cls, subset: ColumnSubset, vectors: Sequence[np.ndarray]) -> Narrowing:
+        """`vectors` are blocks of Z's rows. A subset that lacks no column needs no basis."""
+        on_subset = np.vstack([block[:, subset.columns] for block in vectors])
+        mix = np.zeros((len(on_subset), 0))
+        if subset.gain > 1:
+            gram = np.block([[first @ second.T for second in vectors] for first in vectors])
+            scales = ratio(1, np.sqrt(gram.diagonal()))
+            squares, mix = np.linalg.eigh(gram * np.outer(scales, scales))
+            kept = squares > _MIN_EIGENVALUE
+            mix = scales[:, None] * mix[:, kept] / np.sqrt(squares[kept])
+        return cls(mix, mix.T @ on_subset, subset.gain)
+
+    @property
+    def width(self) -> int:
+        return sum(self.basis.shape)
+
+    def __call__(self, scores: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """From the `scores` FZᵀ (k, r), and the `values` (k, c) of F in the subset.
+
+        The result is the coordinates C = FZᵀM, followed by the subset of √(p/c)·(F − CMᵀZ).
         """
-        if self.gain == 1:
-            return values
-        gram = np.block([[first @ second.T for second in vectors] for first in vectors])
-        scales = ratio(1, np.sqrt(gram.diagonal()))
-        squares, mix = np.linalg.eigh(gram * np.outer(scales, scales))
-        kept = squares > _MIN_EIGENVALUE
-        mix = scales[:, None] * mix[:, kept] / np.sqrt(squares[kept])
-        inside = scores @ mix
-        outside = values - inside @ (mix.T @ np.vstack([z[:, self.columns] for z in vectors]))
-        outside *= self.gain
-        return np.hstack([inside, outside])
+        inside = scores @ self.mix
+        return np.hstack([inside, self.gain * (values - inside @ self.basis)])

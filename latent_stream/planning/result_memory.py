@@ -57,7 +57,7 @@ def sample_bytes(shape: Shape, sampler: RowSampler | None) -> tuple[int, int]:
         return 0, 0
     width = sampler.narrowed_width or shape.p + shape.m
     size = 8 * sampler.size * (width + len(shape.inputs.matrix.extras) + 1)
-    return size, size * (6 if sampler.holds_all else 3)
+    return size, size * (6 if sampler.holds_all else 2 if sampler.narrowed_width else 3)
 
 
 def confusion_bytes(shape: Shape, summaries: int) -> int:

@@ -14,12 +14,15 @@ import numpy as np
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.krylov_basis import KrylovBasis
-from latent_stream.linalg.narrowing import ColumnSubset
+from latent_stream.linalg.narrowing import ColumnSubset, Narrowing
 from latent_stream.linalg.small_products import wide_product
 from latent_stream.linalg.vector_products import PanelledTile
 from latent_stream.matrix.data_matrix import ROW, Tile
 from latent_stream.solvers.problem import weights_of
 from latent_stream.solvers.row_sample import NarrowedRows, RowSampler
+
+_ROWS_AT_ONCE = 256
+"""Rows that are narrowed together, so that their copies take little memory."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +106,8 @@ class SampledRows:
 
     def __init__(self, sampler: RowSampler, prepared: Prepared) -> None:
         self._sampler, self._prepared = sampler, prepared
-        self._subsets = [ColumnSubset.of(f > 0) for f in np.split(prepared.factor, [prepared.p])]
+        self._sides = slice(prepared.p), slice(prepared.p, None)
+        self._subsets = [ColumnSubset.of(prepared.factor[at] > 0) for at in self._sides]
         self._columns = np.append(self._subsets[0].columns, self._subsets[1].columns + prepared.p)
         self._first: Record | None = None
         self._last: tuple[np.ndarray, np.ndarray] | None = None
@@ -125,6 +129,7 @@ class SampledRows:
     ) -> np.ndarray:
         """The scores (b, 2k) of a pass's test vectors, for `KrylovBasis.extend`.
 
+        Each row has two columns there, for the parts of its score from X and from Y.
         After the first pass with a recording, the basis also gets those of its own vectors.
         """
         record = Record.joined(records)
@@ -139,25 +144,33 @@ class SampledRows:
         """The sampled rows and the compressed rows of the basis, in the same few columns."""
         if (first := self._first) is None or self._last is None or not len(krylov):
             return None
-        prepared, count = self._prepared, len(krylov)
-        last, scores = self._last
-        scores = np.vstack([krylov.sampled, scores]).T.reshape(len(first.numbers), 2, -1)
-        values = np.vstack([krylov.rows[:, self._columns], first.values])
-        values[count:] *= prepared.factor[self._columns]
-        sides = []
-        for i, own in enumerate(np.hsplit(values, [len(self._subsets[0].columns)])):
-            whole = krylov.rows, krylov.basis, last
-            rows, *vectors = (np.hsplit(matrix, [prepared.p])[i] for matrix in whole)
-            along = np.vstack([np.hstack([rows @ block.T for block in vectors]), scores[:, i]])
-            sides.append(self._subsets[i].narrowed(vectors, along, own))
-        p, m = (side.shape[1] for side in sides)
+        prepared, count, (last, of_last) = self._prepared, len(krylov), self._last
+        vectors = [[block[:, at] for block in (krylov.basis, last)] for at in self._sides]
+        sides = list(map(Narrowing.of, self._subsets, vectors))
+        p, m = (side.width for side in sides)
+
+        def narrow(scores: Sequence[np.ndarray], values: np.ndarray, u: np.ndarray) -> np.ndarray:
+            parts = np.hsplit(values, [len(self._subsets[0].columns)])
+            return np.hstack([sides[0](scores[0], parts[0]), sides[1](scores[1], parts[1]), u])
+
         # The last columns hold U itself, whose compressed rows are UᵀU = I.
-        narrowed = np.hstack([*sides, np.vstack([np.eye(count), scores[..., :count].sum(1)])])
-        compressed = CompressedRows(narrowed[:count].copy(), np.eye(count, p + m + count, p + m))
+        along = [
+            np.hstack([krylov.rows[:, at] @ block.T for block in own])
+            for at, own in zip(self._sides, vectors, strict=True)
+        ]
+        compressed = CompressedRows(
+            narrow(along, krylov.rows[:, self._columns], np.eye(count)),
+            np.eye(count, p + m + count, p + m),
+        )
         weights = first.weights * (prepared.counts.n_samples / prepared.counts.weight)
-        rows = narrowed[count:]
-        rows /= np.sqrt(weights)[:, None]
+        narrowed = np.empty((len(weights), p + m + count))
+        for start in range(0, len(weights), _ROWS_AT_ONCE):
+            at, pairs = (slice(k * start, k * (start + _ROWS_AT_ONCE)) for k in (1, 2))
+            scores = np.vstack([krylov.sampled[:, pairs], of_last[:, pairs]]).T
+            x, y = scores[::2], scores[1::2]
+            values = first.values[at] * prepared.factor[self._columns]
+            narrowed[at] = narrow((x, y), values, (x + y)[:, :count]) / np.sqrt(weights[at, None])
         squares = first.squares / weights
         return NarrowedRows(
-            compressed, p, m, rows, first.numbers, first.weights, squares, first.is_filled
+            compressed, p, m, narrowed, first.numbers, first.weights, squares, first.is_filled
         )
