@@ -10,6 +10,7 @@ import pytest
 import xarray as xr
 from eofs.standard import Eof
 from eofs.tools.standard import covariance_map
+from sklearn.cross_decomposition import PLSRegression
 
 from latent_stream.cli import main
 
@@ -111,6 +112,23 @@ def test_classification(follow):
     follow("classification")
     page = Path("map.html").read_text(encoding="utf-8")
     assert all(title in page for title in ("Class map", "Sensitivity and specificity", "78.7%"))
+
+
+def test_forecast(follow):
+    follow("forecast")
+    sst, result = xr.load_dataset("sst.nc").sst, xr.open_zarr("forecast.zarr").load()
+    ocean = np.isfinite(sst.values[0])
+    weights = np.sqrt(np.cos(np.deg2rad(sst.latitude.values.astype(float))))[:, None]
+    rows = (sst.values * weights)[:, ocean]
+    x, y = np.hstack([rows[1:-1], rows[:-2]]), rows[2:]
+    held_out = np.empty_like(y)
+    for test in np.array_split(np.arange(len(y)), 10):
+        train = np.setdiff1d(np.arange(len(y)), np.arange(test[0] - 2, test[-1] + 3))
+        reference = PLSRegression(3, scale=False, tol=1e-20, max_iter=5000).fit(x[train], y[train])
+        held_out[test] = reference.predict(x[test])
+    found = (result.cv_predictions.values * weights)[:-1, ocean]
+    np.testing.assert_allclose(found, held_out, atol=1e-6)
+    assert "Skill of the forecast" in Path("forecast.html").read_text(encoding="utf-8")
 
 
 def test_monitoring(follow):

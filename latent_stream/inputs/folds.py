@@ -17,7 +17,13 @@ from latent_stream.coords.timeline import check_rising
 from latent_stream.errors import InputError
 from latent_stream.inputs.buffers import Runs, barred_folds, training_sizes
 from latent_stream.inputs.groups import SampleGroups, group_labels
-from latent_stream.inputs.leakage import autocorrelation, leak_note, may_leak
+from latent_stream.inputs.leakage import (
+    autocorrelation,
+    future_notes,
+    leak_note,
+    may_leak,
+    unknown_yet,
+)
 from latent_stream.io.arrays import Indicators, MemoryArray, Selection, Stored, selected_shape
 from latent_stream.io.packing import Packing
 from latent_stream.matrix.chunk_grid import cut
@@ -166,6 +172,7 @@ def _in_time(
         codes, count = codes.copy(data=(codes.values - 1).clip(-1)), count - 1
     if buffer == "auto":
         buffer = len(autocorrelation(matrix, samples, steps)) - 1
+        buffer = max(buffer, unknown_yet(codes, samples)) if forward else buffer
         log.info("The autocorrelation calls for a buffer of %d sample(s).", buffer)
     barred = barred_folds(codes, count, buffer, samples, forward=forward)
     if (sizes := training_sizes(barred, usable, count)).min() < 2:
@@ -175,7 +182,9 @@ def _in_time(
         )
     own = Field.of(FOLD, codes.values, tuple(map(str, codes.dims)), samples.sizes)
     folds = Folds(own, count, barred, buffer)
-    return folds if forward else replace(folds, notes=_leak_notes(folds, matrix, samples, steps))
+    if forward:
+        return replace(folds, notes=future_notes(codes, buffer, samples))
+    return replace(folds, notes=_leak_notes(folds, matrix, samples, steps))
 
 
 def _leak_notes(

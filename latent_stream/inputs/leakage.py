@@ -9,11 +9,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import xarray as xr
 
 from latent_stream.coords import labels
+from latent_stream.coords.segments import loaded
+from latent_stream.inputs.buffers import Runs
 from latent_stream.linalg.autocorrelation import FADED, autocorrelations, is_autocorrelated
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.data_matrix import Block, DataMatrix
+from latent_stream.matrix.lead import Lead, at_valid_time, valid_name
 from latent_stream.preprocessing.steps import Baseline, Side, Step, steps_of
 
 _MOST_STEPS, _FEWEST_STEPS, _MOST_CELLS, _MOST_COLUMNS = 2**15, 256, 2**24, 64
@@ -95,4 +99,29 @@ def leak_note(rho: np.ndarray, reach: int) -> str | None:
         f"{LEAK_NOTE}: Y is autocorrelated ({rho[reach]:.2f} at lag "
         f"{reach}), so each held-out sample has near copies among those that train its model. "
         'Use consecutive folds with validation.buffer = "auto", or scheme = "forward".'
+    )
+
+
+def unknown_yet(codes: xr.Variable, samples: Coordinates, buffer: int | str = 0) -> int:
+    """The most samples before a fold and its buffer whose Y lies after the fold's first sample.
+
+    With a lead, a forecast that is issued at that time could not have trained on them.
+    """
+    dim = samples.time_dim
+    runs = Runs.of(codes.max([d for d in codes.dims if d != dim]).values)
+    if valid_name(samples):
+        valid = loaded(at_valid_time(samples).coords[dim])
+        known = valid.searchsorted(samples.coords[dim][runs.first].values, "right")
+    else:
+        known = runs.first + 1 - ((Lead.stored_in(samples) or Lead()).steps or 0)
+    return int((runs.widened(buffer, samples).first - known).max(initial=0))
+
+
+def future_notes(codes: xr.Variable, buffer: int | str, samples: Coordinates) -> tuple[str, ...]:
+    """The warning for forward folds `codes`, if their buffer is shorter than the lead."""
+    if not (count := unknown_yet(codes, samples, buffer)):
+        return ()
+    return (
+        f"{LEAK_NOTE}: because of y.lead, each fold's model trains on up to {count} value(s) of Y "
+        'that were not yet known at its first forecast. Set validation.buffer = "auto".',
     )

@@ -116,10 +116,11 @@ class Errors:
         """
         gaps = np.isnan(y)
         y = np.where(gaps, 0, y)
+        residuals, seen = np.zeros_like(y), ~gaps if gaps.any() else True
         self.weight += roots**2 @ ~gaps
         self.observed += [roots @ y, column_squares(y)]
         for count, predicted in enumerate(predictions):
-            residuals = np.where(gaps, 0, y - predicted)
+            np.subtract(y, predicted, out=residuals, where=seen)
             self.squares[count] += column_squares(residuals)
             self.sums[count] += roots @ residuals
             self.products[count] += np.einsum("ij,ij->j", y, residuals)

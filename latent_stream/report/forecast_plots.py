@@ -26,8 +26,6 @@ from latent_stream.report.subject import MAX_RESPONSES, Subject
 _COLOURS = {"model": style.BLUE, "climatology": style.GREY, "persistence": style.ORANGE}
 _MOST_STEPS = 600
 """The hindcast shows the last so many time steps. More lines than that cannot be told apart."""
-_WORST_SCORE = -1
-"""A skill score has no lower bound, so the maps stop at twice the reference's squared error."""
 
 
 def _is_forecast(subject: Subject) -> bool:
@@ -46,7 +44,7 @@ def skill(subject: Subject) -> Iterator[Plot]:
         figure = draw_fields(subject.response_coordinates, _skill_panels(subject))
         caption += (
             " A skill score is 1 − (error / the reference's error)². The model beats its reference "
-            f"where that is above 0. Scores under {_WORST_SCORE} are drawn as {_WORST_SCORE}."
+            "where that is above 0. The colours stop at −1."
         )
     yield Plot("forecast_skill", "Skill of the forecast", caption, figure)
 
@@ -71,7 +69,7 @@ def _skill_panels(subject: Subject) -> list[Panel]:
     shown = {f"Correlation: {label}": values for label, values in _correlations(subject).items()}
     for label, reference in errors.items():
         score = 1 - (own / reference.where(reference > 0)) ** 2
-        shown[f"Skill score against {label}"] = score.clip(_WORST_SCORE)
+        shown[f"Skill score against {label}"] = score
     return [Panel(title, values, limit=1) for title, values in shown.items()]
 
 
@@ -121,7 +119,7 @@ def hindcast(subject: Subject) -> Iterator[Plot]:
     for ax, own in zip(axes, hindcasts, strict=True):
         _draw_hindcast(ax, axis, own, earlier)
     lines = axes[0].get_lines()
-    figure.legend(handles=lines, loc="outside upper right", ncols=4, frameon=False, fontsize=8)
+    figure.legend(handles=lines, loc="outside upper left", ncols=4, frameon=False, fontsize=8)
     caption = (
         "Each forecast comes from a model that did not train on its fold, and is drawn at its "
         "valid time, as a departure from the climatology."

@@ -108,6 +108,17 @@ def test_a_leak_is_noted_and_the_automatic_buffer_closes_it():
     assert not fitting.header(guarded)["notes"]
 
 
+@pytest.mark.parametrize("label", [dated, lambda values, name: values], ids=["dates", "arrays"])
+def test_forward_folds_wait_for_the_lead(label):
+    x, y = label(red_noise(60, 5, 0, 0), "x"), label(red_noise(60, 1, 1, 0), "y")
+    textbook, guarded = (
+        fitting.header(PLS(1, y_lead=4, folds=3, scheme="forward", buffer=b).fit(x, y).result_)
+        for b in (1, "auto")
+    )
+    assert "up to 2 value(s) of Y that were not yet known" in textbook["notes"][0]
+    assert (guarded["buffer"], guarded["notes"]) == (3, [])
+
+
 def test_independent_anomalies_get_no_buffer():
     x, y = dated(red_noise(120, 5, 0, 0), "x"), dated(red_noise(120, 1, 1, 0), "y")
     result = PLS(1, folds=40, buffer="auto").fit(x, y).result_
