@@ -49,7 +49,7 @@ from latent_stream.matrix.responses import (
     numeric_responses,
     with_sample_dims,
 )
-from latent_stream.matrix.selection import Selected
+from latent_stream.matrix.selection import Selected, candidates
 from latent_stream.preprocessing.building import build_steps, for_times, step_times
 from latent_stream.preprocessing.climatology import Climatology
 from latent_stream.preprocessing.logarithm import NoLogarithm
@@ -243,7 +243,8 @@ def x_variables(config: Config, x_source: Source, y_source: Source) -> list[str]
     """The names of X's variables: those in the config, or else the only one with no other use."""
     taken = config.helper_variables
     if config.y and y_source is x_source:
-        taken = [*taken, *(config.y.variables or []), *config.y.helper_variables]
+        taken = [*taken, *config.y.helper_variables]
+        taken = _also_taken(config, x_source, taken, config.y.variables or [])
     return Selected(x_source, {}).choose(config.x.variables, "x.variables", taken)
 
 
@@ -252,9 +253,18 @@ def y_variables(
 ) -> list[str]:
     """The names of Y's variables, chosen as X's are."""
     assert config.y is not None
-    taken = [*x_names, *config.helper_variables] if y_source is x_source else []
-    taken += config.y.helper_variables
+    taken = config.y.helper_variables
+    if y_source is x_source:
+        taken = _also_taken(config, x_source, [*taken, *config.helper_variables], x_names)
     return Selected(y_source, {}).choose(config.y.variables, "y.variables", taken)
+
+
+def _also_taken(
+    config: Config, source: Source, taken: Sequence[str], other_side: Sequence[str]
+) -> list[str]:
+    """`taken` with the other side's variables. A store's only variable may forecast itself."""
+    is_alone = config.y and config.y.lead and not candidates(source, [*taken, *other_side])
+    return [*taken] if is_alone else [*taken, *other_side]
 
 
 def _selected_x(config: Config, source: Source, names: Sequence[str]) -> Selected:

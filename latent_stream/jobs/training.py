@@ -85,8 +85,7 @@ def train(
     if validation and (settings := problem.config.validation):
         recommended = validation.best_count(settings.choose or "one-sigma")
         facts |= {"recommended_n_components": recommended, "n_folds": problem.shape.folds}
-        if settings.buffer and problem.inputs.folds:
-            facts["buffer"] = problem.inputs.folds.buffer
+        facts["buffer"] = problem.inputs.folds.buffer if problem.inputs.folds else 0
         count = recommended if settings.choose else count
     model = _model_of(problem, fit, count)
 
