@@ -27,15 +27,12 @@ from latent_stream.significance.bootstrap import SPARE_COMPONENTS, Bootstrap
 from latent_stream.significance.dependence import Dependence, cycle_terms, dates_of, grouping
 from latent_stream.significance.permutation import PermutationTest, without_sorting
 from latent_stream.significance.rows import Rows, Source, StoredRows, gathered
-from latent_stream.significance.sizes import Sizes
+from latent_stream.significance.sizes import MEAN_HARMONICS, SPREAD_HARMONICS, Sizes
 from latent_stream.significance.standard_errors import Machine, standard_errors
 from latent_stream.significance.subspace import Scores, Subspace, find_subspace
 from latent_stream.solvers.problem import Subset
 from latent_stream.solvers.row_sample import DualRows, is_scattered
 from latent_stream.tuning import current_tuning
-
-_MEAN_HARMONICS, _SPREAD_HARMONICS = 6, 2
-"""The harmonics of a cycle in the mean and in the spread. Six give any twelve monthly means."""
 
 
 def check_block_length(settings: Significance, n_samples: int) -> None:
@@ -167,8 +164,8 @@ class _Resampling:
             extras = {name: values[numbers] for name, values in extras.items()}
             terms += [step.terms(extras) for step in baselines]
         if dates is not None:
-            terms.append(cycle_terms(dates, _MEAN_HARMONICS))
-            spread_terms = cycle_terms(dates, _SPREAD_HARMONICS)
+            terms.append(cycle_terms(dates, MEAN_HARMONICS))
+            spread_terms = cycle_terms(dates, SPREAD_HARMONICS)
         return np.hstack(terms), spread_terms
 
     def _room(self) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +10,11 @@ from functools import cached_property, partial
 import numpy as np
 import xarray as xr
 
-from latent_stream.coords.labels import time_field
+from latent_stream.coords.labels import days_since_1970, time_field
 from latent_stream.errors import InputError
 from latent_stream.linalg.autocorrelation import correlated_lags
 from latent_stream.linalg.components import Components
+from latent_stream.linalg.harmonics import harmonic_terms
 from latent_stream.linalg.held_out import SampleOrder
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.preprocessing.times import time_coordinate
@@ -122,11 +122,11 @@ class Dependence:
         places = np.argsort(by_group) - starts[groups]
         shifts = generator.permutation(np.arange(1, n))[:count]
         for i in range(len(shifts) if cyclic else count):
-            others = ((np.arange(n) + shifts[i]) % n if cyclic else generator.permutation(n))[
-                groups
-            ]
-            # A group that is smaller than the one whose place it takes repeats its rows.
-            yield by_group[starts[others] + places % sizes[others]]
+            others = np.roll(np.arange(n), -shifts[i]) if cyclic else generator.permutation(n)
+            if n == len(groups):
+                yield by_group[others[groups]]
+            else:  # a group that is smaller than the one whose place it takes repeats its rows
+                yield by_group[starts[others][groups] + places % sizes[others][groups]]
 
 
 def dates_of(samples: Coordinates, numbers: np.ndarray) -> np.ndarray | None:
@@ -140,13 +140,13 @@ def dates_of(samples: Coordinates, numbers: np.ndarray) -> np.ndarray | None:
 
 
 def cycle_terms(dates: np.ndarray, harmonics: int) -> np.ndarray:
-    """Sines and cosines (n, k) of the year and of the day, for each that comes round twice."""
-    months, days, hours = (time_field(dates, name) for name in ("month", "dayofyear", "hour"))
+    """The harmonics (n, k) of the year and of the day, for each that comes round twice."""
+    names = "month", "dayofyear", "days_in_year"
+    months, days, year_lengths = (time_field(dates, name) for name in names)
+    of_day = days_since_1970(dates).round(6) % 1
     # A month's stamp falls on at most three days of the year, and all count as the same season.
-    year = months / 12 if len(np.unique(days)) <= 3 * len(np.unique(months)) else days / 365.25
-    terms = [np.zeros((len(dates), 0))]
-    for phase in (year, hours / 24):
-        if np.count_nonzero(np.diff(phase) < 0) >= 2:
-            angles = 2 * math.pi * np.outer(np.nan_to_num(phase), np.arange(1, harmonics + 1))
-            terms += [np.sin(angles), np.cos(angles)]
-    return np.hstack(terms)
+    is_monthly = len(np.unique(days)) <= 3 * len(np.unique(months))
+    of_year = months / 12 if is_monthly else (days + of_day) / year_lengths
+    phases = [own for own in (of_year, of_day) if np.count_nonzero(np.diff(own) < -0.01) >= 2]
+    terms = [harmonic_terms(np.nan_to_num(own.round(6)), harmonics) for own in phases]
+    return np.hstack([np.zeros((len(dates), 0)), *terms])

@@ -10,7 +10,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from latent_stream.config import Significance
+from latent_stream.coords.labels import is_time
 from latent_stream.engine.reduction import ROWS
+from latent_stream.preprocessing.steps import Baseline
 from latent_stream.significance.rows import PRODUCT_CELLS
 from latent_stream.solvers.base import Needs
 from latent_stream.solvers.shape import Shape
@@ -19,6 +21,8 @@ from latent_stream.tuning import current_tuning
 MOST_UNITS = 4096
 """A bootstrap draws from at most this many units. Joining samples into so many adds an error of
 1/√(2·4096), or 1%, to a standard error."""
+MEAN_HARMONICS, SPREAD_HARMONICS = 6, 2
+"""The harmonics of a cycle in the mean and in the spread. Six give any twelve monthly means."""
 _LEAST_BATCH = 16
 """A plan has room for this many replicates to share a pass. Spare memory makes it more."""
 
@@ -85,12 +89,22 @@ class Sizes:
         return min(self.most_width, self.shape.n)
 
     @property
+    def n_terms(self) -> int:
+        """A bound on the regressors of the permutation test: baselines, and cycles in dates."""
+        inputs = self.shape.inputs
+        of_steps = sum(step.n_sums for step in inputs.steps if isinstance(step, Baseline))
+        is_dated = any(map(is_time, inputs.samples.coords.values()))
+        return of_steps + 2 * (2 * MEAN_HARMONICS + 1) * is_dated
+
+    @property
     def held_rows(self) -> int:
         """The most reduced rows that are held in memory."""
         if self.uses_dual_rows:  # no pass could reduce the others
             return self.shape.n
         tuning = current_tuning()
-        return min(max(tuning.held_cells // self.width, MOST_UNITS), tuning.held_rows)
+        return min(
+            max(tuning.held_cells // (self.width + self.n_terms), MOST_UNITS), tuning.held_rows
+        )
 
     def moments_bytes(self, n_threads: int) -> int:
         """For each replicate, its cross-products in every thread and in their merged sum."""
@@ -133,9 +147,12 @@ class Sizes:
         replicates = self.least_room(n_threads)
         # The sums of the loadings' deviations and of their squares, and the standard errors.
         errors = 4 * 8 * shape.p * self.count
+        # The test holds a few copies of its regressors, and reads the times of all samples.
+        terms = 5 * min(shape.n, self.held_rows) * self.n_terms
+        terms += 2 * shape.n * (len(shape.inputs.matrix.extras) + 1) * bool(shape.learning_steps)
         stages = [
             (n_threads + 2) * self.basis_bytes,
-            self.basis_bytes + 7 * self.held_bytes,
+            self.basis_bytes + 7 * self.held_bytes + 8 * terms * (settings.permutations > 0),
             (self.basis_bytes + self.held_bytes + replicates + errors) * (settings.bootstrap > 0),
         ]
         peak = shape.fit_bytes + held + max(stages) + n_threads * self.working_bytes

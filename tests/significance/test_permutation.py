@@ -129,3 +129,15 @@ def test_many_small_classes_are_permuted_freely():
     classes = np.arange(400) // 4
     x = np.random.default_rng(0).normal(size=(400, 6)) + classes[:, None] % 3
     assert permuted(x, classes, "plsda", 2).p_value.values[0] == 1 / 40
+
+
+@pytest.mark.parametrize(("freq", "period"), [("3D", 365.25 / 3), ("10min", 144)])
+def test_a_strong_shared_cycle_is_no_link_and_hides_none(freq, period):
+    cycle, found = 30 * np.cos(2 * np.pi * np.arange(600) / period)[:, None], []
+    for seed in range(8):
+        x, y = np.hsplit(np.random.default_rng(seed).normal(size=(600, 6)), [5])
+        pairs = (x + cycle, y + cycle), (x + cycle, y + cycle + 0.3 * x[:, :1])
+        found.append([permuted(dated(a, "x", freq), dated(b, "y", freq)).p_value for a, b in pairs])
+    unlinked, linked = np.squeeze(found).T
+    assert np.median(unlinked) > 0.2
+    assert (linked == 1 / 40).all()
