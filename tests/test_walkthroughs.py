@@ -6,11 +6,13 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from eofs.standard import Eof
 from eofs.tools.standard import covariance_map
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.model_selection import cross_val_predict
 
 from latent_stream.cli import main
 
@@ -102,10 +104,24 @@ def test_climate(follow):
     np.testing.assert_allclose(xr.open_zarr("run.zarr").scores, scores, rtol=1e-3)
 
 
-def test_calibration(follow):
+def test_calibration(follow, reference):
+    data = reference("gasoline")
+    x, y, wavelengths = data.nir.values, data.octane.values, data.wavelength.values
+    table = pd.DataFrame(x, [f"G{i:02d}" for i in range(1, 61)], [f"{w:g} nm" for w in wavelengths])
+    table.insert(0, "octane", y)
+    table.to_csv("gasoline.csv", index_label="id")
     follow("calibration")
-    coefficients = xr.open_zarr("protein.zarr").coefficients.load()
-    assert (coefficients.sel(feature=[1510, 2055, 2180]) > 0).all()
+    assert "exclude.sample = [&#34;G20&#34;]" in Path("first.html").read_text(encoding="utf-8")
+
+    x = (x - x.mean(1, keepdims=True)) / x.std(1, ddof=1, keepdims=True)
+    x -= np.array([np.polynomial.Polynomial.fit(wavelengths, row, 2)(wavelengths) for row in x])
+    train, theirs = np.delete(np.arange(60), [19, *range(5, 60, 6)]), PLSRegression(3, scale=False)
+    held_out = cross_val_predict(theirs, x[train], y[train], cv=len(train))
+    np.testing.assert_allclose(xr.open_zarr("octane.zarr").cv_predictions, held_out, rtol=1e-8)
+    exported = pd.read_csv("predicted.csv")
+    predicted = theirs.fit(x[train], y[train]).predict(x[5::6])
+    np.testing.assert_allclose(exported.predictions, predicted, rtol=1e-8)
+    assert exported.observed.between(exported.prediction_lower, exported.prediction_upper).all()
 
 
 def test_classification(follow):
