@@ -177,7 +177,8 @@ class Scorer:
         if "prediction_gap_se" in wanted:
             values["prediction_gap_se"] = model.gap_se(projected.gaps)
         if BOUNDS[0] in wanted:
-            t2 = np.vecdot(scores, model.components.whitened(scores)) * (model.n_samples - 1)
+            if (t2 := values.get("t2")) is None:
+                t2 = np.vecdot(scores, model.components.whitened(scores)) * (model.n_samples - 1)
             gap_se = model.gap_se(projected.gaps)
             bounds = model.bounds(model.predict(scores), t2, gap_se, tile.extras)
             values |= zip(BOUNDS, bounds, strict=True)

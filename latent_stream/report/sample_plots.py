@@ -156,7 +156,7 @@ def influence(subject: Subject) -> Iterator[Plot]:
         ax.scatter(
             x.values, y.values, 22 if x.size < 500 else 7, style.BLUE, alpha=0.8, linewidths=0
         )
-    rows = subject.worst_alarms
+    rows = subject.worst_alarms[: outliers.MAX_NAMED]
     worst = thinning.at(x, rows), thinning.at(y, rows)
     tools: Any = (
         (ax.axvline, ax.set_xscale, ax.set_xlabel),
