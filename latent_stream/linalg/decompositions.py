@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import linalg
 
+from latent_stream.linalg import lanczos
 from latent_stream.linalg.components import NEGLIGIBLE, Components, orthonormalised
 
 _MIN_EIGENVALUE_RATIO = 1e-5
@@ -26,6 +27,8 @@ class Goal:
     """How far from its mean the widest feature goes, by which NIPALS judges its fills of gaps."""
     n_features: int = field(default=1, kw_only=True)
     """The features that vary. The rows of a dual form do not show how many those are."""
+    angle: float = field(default=1e-10, kw_only=True)
+    """How far off a vector may be, where it is found by iteration."""
 
     @classmethod
     def of(cls, wanted: int | float, rank: int, total: float) -> Goal:
@@ -53,6 +56,16 @@ def principal_components(x: np.ndarray, y: np.ndarray, goal: Goal) -> Components
     return Components(loadings, loadings, shares / singular, shares, singular**2, singular**2)
 
 
+def _eigenpairs(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+    """At least the `goal.count` largest eigenvalues of xxᵀ, falling, and their vectors."""
+    side, count = len(x), goal.count
+    if lanczos.pays(side, count) and (found := lanczos.leading_eigenpairs(x, count, goal.angle)):
+        return found
+    wanted = [max(side - count, 0), side - 1] if 4 * count < side else None
+    values, vectors = linalg.eigh(np.dot(x, x.T).T, subset_by_index=wanted, overwrite_a=True)
+    return values[::-1], vectors[:, ::-1]
+
+
 def left_singular(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     """The leading left singular vectors (k, A) and values (A,) of x (k, p).
 
@@ -64,15 +77,12 @@ def left_singular(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     if not x.any():
         return np.zeros((len(x), 0)), np.zeros(0)
     wide = len(x) == side
-    wanted = [max(side - goal.count, 0), side - 1] if 4 * goal.count < side else None
-    squares = np.dot(x, x.T) if wide else np.dot(x.T, x)
-    values, vectors = linalg.eigh(squares.T, subset_by_index=wanted, overwrite_a=True)
-    values, vectors = values[::-1], vectors[:, ::-1]
+    values, vectors = _eigenpairs(x if wide else x.T, goal)
     count = goal.enough(values) or len(values)
     if values[count - 1] > _MIN_EIGENVALUE_RATIO * values[0]:
         singular = np.sqrt(values[:count])
         return (vectors[:, :count].copy() if wide else x @ vectors[:, :count] / singular), singular
-    del squares, vectors
+    del vectors
     left, singular, _ = linalg.svd(x, full_matrices=False)
     singular = singular[singular > NEGLIGIBLE * np.linalg.norm(singular)]
     count = goal.enough(singular**2) or len(singular)

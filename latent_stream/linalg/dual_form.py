@@ -33,9 +33,9 @@ class DualForm:
 
     @classmethod
     def of(cls, matrix: np.ndarray) -> DualForm:
-        """The dual form. A matrix with no more complete columns than rows is kept as it is."""
+        """The dual form. A matrix with up to two complete columns for each row is kept as it is."""
         gappy = np.isnan(matrix.sum(0))
-        if (~gappy).sum() <= len(matrix):
+        if (~gappy).sum() <= 2 * len(matrix):
             nothing = Factor(np.zeros((0, len(matrix))), np.zeros(0, int))
             return cls(nothing, np.arange(matrix.shape[1]), matrix)
         return cls(factor_of(matrix.T, ~gappy), np.flatnonzero(gappy), matrix[:, gappy])

@@ -24,8 +24,8 @@ from latent_stream.methods.regression import regression_variables
 MAX_HELD_RESPONSES = 64
 """The most responses that the stream solver tests all at once. A rule of thumb: with more, that
 costs more than iterating in Y as well as in X."""
-_DEFLATION_CELLS = 2**15
-"""The cells deflated at a time. A rule of thumb: 256 KiB stay in the processor's cache."""
+_DEFLATED_BELOW = 1e-3
+"""X is deflated once this share of its sum of squares is left. A rule of thumb."""
 _MAX_DENSE_SIDE = 200
 """The largest side of EᵀF for which all eigenvectors are computed. A rule of thumb: beyond it,
 iterating for the leading one alone is quicker."""
@@ -68,7 +68,7 @@ class Pls(Method):
         )
 
     def flops(self, k: int, p: int, m: int, count: int) -> float:
-        """The operations of one factorisation, and of EᵀF and two deflations for each component."""
+        """The operations of one factorisation, and of EᵀF and two sweeps for each component."""
         return 2 * k * min(k, p + m) ** 2 + 4 * count * k * min(k, p) * min(k, m)
 
     def variables(self, model: Components, whole: Components, prepared: Prepared) -> Variables:
@@ -114,44 +114,46 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
     w = the leading left singular vector of EᵀF, t = Ew, p = Eᵀt/tᵀt, q = Fᵀt/tᵀt,
     and then E ← E − tpᵀ and F ← F − tqᵀ.
 
-    Deflating both sides and orthogonalising each w against the earlier ones keeps it stable.
+    E is x with the earlier scores projected out. So t is xw with them projected out, and Eᵀ acts as
+    xᵀ does on t and on F. That takes two sweeps over x for each component, where deflating takes
+    seven. E replaces x only once it is much smaller, so that weak components keep their digits.
     """
-    e, f = np.array(x, order="C"), y.copy()
     x_norm, y_norms = np.linalg.norm(x), np.sqrt(column_squares(y))
     count = min(count, *x.shape)
     w, p, q = (np.zeros((side.shape[1], count)) for side in (x, x, y))
-    tt = np.zeros(count)
+    tt, unit_scores = np.zeros(count), np.zeros((len(x), count))
+    f, cross, e_squares, x_squares = y, (y.T @ x).T, x_norm**2, x_norm**2
     for a in range(count):
-        cross = e.T @ f
-        cross -= w[:, :a] @ (w[:, :a].T @ cross)
+        cross = _projected_out(cross, w[:, :a])
         # Errors of about ε|X| in E and ε|y| in a column f of F give ε(|X||f| + |E||y|) in Eᵀf. A
         # column under four times that, a rule of thumb, is only rounding and must not steer w.
-        rounding = 4 * EPS * (x_norm * np.sqrt(column_squares(f)) + np.linalg.norm(e) * y_norms)
+        rounding = 4 * EPS * (x_norm * np.sqrt(column_squares(f)) + np.sqrt(e_squares) * y_norms)
         cross[:, column_squares(cross) <= rounding**2] = 0
         unexplained = column_squares(f) > (NEGLIGIBLE * y_norms) ** 2
         if not (cross.any(0) & unexplained).any():
             break
         w[:, a] = _leading_direction(cross)
-        t = e @ w[:, a]
+        t = _projected_out(x @ w[:, a], unit_scores[:, :a])
         if t @ t <= (NEGLIGIBLE * x_norm) ** 2:
             break
-        tt[a] = t @ t
-        p[:, a], q[:, a] = t @ e / tt[a], t @ f / tt[a]
-        _deflate(e, t, p[:, a])
-        _deflate(f, t, q[:, a])
+        tt[a], unit_scores[:, a] = t @ t, t / np.linalg.norm(t)
+        q[:, a], f = t @ f / tt[a], _projected_out(f, unit_scores[:, : a + 1])
+        products = (np.vstack([t, f.T]) @ x).T
+        p[:, a], cross = products[:, 0] / tt[a], products[:, 1:]
+        e_squares -= tt[a] * (p[:, a] @ p[:, a])
+        if e_squares < _DEFLATED_BELOW * x_squares:
+            x = _projected_out(x, unit_scores[:, : a + 1])
+            cross, e_squares = (f.T @ x).T, np.vdot(x, x)
+            x_squares = e_squares
     found = Components(w, p, q, q * np.sqrt(tt), tt, tt * column_squares(p))
     return found.first(int(np.count_nonzero(tt)))
 
 
-def _deflate(residual: np.ndarray, score: np.ndarray, loading: np.ndarray) -> None:
-    """Subtract the outer product of `score` and `loading` in place, a few rows at a time.
-
-    SciPy's `dger` does the same, but would put a second BLAS in the loop beside NumPy's. The two
-    libraries' spinning threads then slow each other a hundredfold.
-    """
-    step, loading = max(_DEFLATION_CELLS // max(len(loading), 1), 1), loading.copy()
-    for start in range(0, len(residual), step):
-        residual[start : start + step] -= score[start : start + step, None] * loading
+def _projected_out(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """The vectors less their parts along an orthonormal basis. Twice is enough for rounding."""
+    for _ in range(2):
+        vectors = vectors - basis @ (basis.T @ vectors)
+    return vectors
 
 
 def _leading_direction(cross: np.ndarray) -> np.ndarray:
