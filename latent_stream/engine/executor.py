@@ -31,6 +31,7 @@ from latent_stream.engine.tasks import TaskBatch, Threads, run_on_cluster
 from latent_stream.errors import InputError
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.data_matrix import IN_ALL_MONTHS, TILE_CELLS, DataMatrix
+from latent_stream.matrix.field import Field
 from latent_stream.storage.location import Location
 from latent_stream.tuning import current_tuning
 
@@ -203,21 +204,28 @@ class Executor:
         """A summary of columns depends on all the samples, whatever its position."""
         return self._fingerprint(position if reduction.along == ROWS else None)
 
+    def _fields(self, reduction: Reduction[Any]) -> tuple[Field, ...]:
+        """Those that a pass reads."""
+        matrix, along = self.matrix, reduction.along
+        sides = {"x": matrix.x, "y": matrix.y}
+        in_rows = tuple(f for side in reduction.options.sides for f in sides[side])
+        return in_rows if along == ROWS else (matrix.fields[along],)
+
     def _size(self, reduction: Reduction[Any]) -> int:
         """The bytes that a whole pass reads."""
-        fields, along = self.matrix.fields, reduction.along
-        return sum(f.nbytes for f in fields) if along == ROWS else fields[along].nbytes
+        return sum(f.nbytes for f in self._fields(reduction))
 
     def _share_of_x(self, reduction: Reduction[Any]) -> float:
         """The share of X's columns that a pass reads."""
-        x, along = self.matrix.x, reduction.along
-        if along == ROWS:
-            return 1
-        return x[along].width / self.matrix.n_features if along < len(x) else 0
+        read = {id(f) for f in self._fields(reduction)}
+        return sum(f.width for f in self.matrix.x if id(f) in read) / self.matrix.n_features
+
+    def _n_threads(self, reduction: Reduction[Any]) -> int:
+        return self.layout.n_threads * (1 if reduction.options.is_local else self.resources.workers)
 
     def _batch_end(self, reduction: Reduction[Any], grid: ChunkGrid, position: int) -> int:
         """Where the next batch ends. It takes in a remainder of up to half its own length."""
-        n_threads = self.layout.n_threads * self.resources.workers
+        n_threads = self._n_threads(reduction)
         if reduction.options.after_pilot:
             return grid.advance(position, n_threads)
         blocks = self._batch_blocks.get((reduction.label, reduction.along), 2 * n_threads)
@@ -235,7 +243,8 @@ class Executor:
         """The summary of the blocks in a span of positions. Its time sizes the next batch."""
         regions, began = grid.regions(span.start, span.stop), time.monotonic()
         size = self._size(reduction) * (span.stop - span.start) / grid.extent
-        n_threads, client = self.layout.n_threads * self.resources.workers, self.resources.client
+        n_threads = self._n_threads(reduction)
+        client = None if reduction.options.is_local else self.resources.client
         if client and reduction.along == ROWS:
             matrix = windowed(matrix, span)
         batch = TaskBatch(reduction, matrix, self.tuning.retry_delays)

@@ -51,7 +51,7 @@ class Meter:
             self.done += size
             if self.bar is not None:
                 self.bar.update(min(size, self.total - self.bar.n))
-            elif time.monotonic() - self.logged > self.log_seconds:
+            elif self.total and time.monotonic() - self.logged > self.log_seconds:
                 self.logged = time.monotonic()
                 left = (self.total - self.done) / self._rate
                 share = self.done / self.total
@@ -71,7 +71,7 @@ class Meter:
         if self.bar is not None:
             self.bar.close()
         seconds = time.monotonic() - self.began
-        level = logging.INFO if seconds > 0.2 else logging.DEBUG
+        level = logging.INFO if seconds > 0.2 and self.total else logging.DEBUG
         log.log(
             level,
             "%s: %s in %.1f s, %s/s",

@@ -34,6 +34,10 @@ class PassOptions:
     """Whether this is among the passes over X that a result reports."""
     of_all_months: bool = False
     """Whether it reads the rows of `DataMatrix.over_all_months`."""
+    sides: tuple[str, ...] = ("x", "y")
+    """Those that a pass along the rows reads, by which its bytes and the passes are counted."""
+    is_local: bool = False
+    """Whether its tasks share memory, and so run in this process even if there is a cluster."""
     resumable: bool = True
     """Whether a saved summary may stand in for reading."""
     is_written: Callable[[int], bool] = lambda position: True

@@ -235,7 +235,7 @@ def _announce(problem: Problem, *, replacing: bool) -> None:
         "%s; %s solver, %d pass(es), about %s of memory.", shape, plan.solver, plan.passes, memory
     )
     refit = "With %s, a changed input or setting means a refit."
-    if replacing and not SOLVERS[plan.solver].adds_new_samples:
+    if replacing and not SOLVERS[plan.route].adds_new_samples:
         log.info(refit, f"the {plan.solver} solver")
     elif replacing and problem.shape.learning_steps:
         log.info(refit, "preprocessing that learns from the data")

@@ -44,6 +44,10 @@ from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, 
 _FREE_FLOPS, _SHARE_OF_FIT = 2e10, 0.5
 """Refits may take a third of a second, plus this many operations for each that the cross-products
 of the data take, which is about a quarter of their time. One refit is always made."""
+_FREE_CELLS = 2 * 10**7
+"""Preparing a fold's rows takes time too. Past two refits, they may have this many cells in all."""
+_ROUGH_ANGLE = 1e-3
+"""A refit's vectors need be no better, since the fold itself turns them much further."""
 _FEWEST_ROWS = 4
 """With fewer training samples, a fold would leave too few to estimate a variance from."""
 
@@ -182,7 +186,8 @@ class HeldOut:
 
     def _goal(self, n_rows: int) -> Goal:
         count = min(len(self.model.components), n_rows)
-        return replace(self.model.method.goal(self.fit.prepared), count=count, explained=None)
+        goal = self.model.method.goal(self.fit.prepared)
+        return replace(goal, count=count, explained=None, angle=_ROUGH_ANGLE)
 
     def _most_fits(self, k: int, p: int, m: int) -> int:
         """How many models of k rows, p features and m responses may be fitted."""
@@ -214,10 +219,13 @@ class HeldOut:
         order = SampleOrder.of(numbers, is_time_series=calendar_of(inputs.samples) is not None)
         order, on_fold = self.classes.ordered(order, rows) if self.classes else (order, None)
         most = self._most_fits(n, min(rows.x.shape), min(rows.y.shape))
+        most = min(most, max(_FREE_CELLS // (n * min(rows.x.shape)), 2))
         weights = rows.weights / rows.weights.mean()
         x, y = side("x", rows.x), side("y", rows.y)
         on_fold = self.responses.collector(y, weights) if self.responses else on_fold
-        values = cross_validate(x, y, weights, order, refit, most, on_fold)
+        stand_in = None if as_is else self.fit.stand_in
+        whole = stand_in.components.first(len(self.model.components)) if stand_in else None
+        values = cross_validate(x, y, weights, order, refit, most, on_fold, whole)
         return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:

@@ -26,7 +26,14 @@ from latent_stream.model.stacker import Stacker
 from latent_stream.planning.filling import fill_notes, plan_with_fill
 from latent_stream.solvers.cross_validation import CrossValidation
 from latent_stream.solvers.plan import Plan
-from latent_stream.solvers.problem import Fallback, Fit, Problem, Subset, TooManyComponents
+from latent_stream.solvers.problem import (
+    Fallback,
+    Fit,
+    Problem,
+    Subset,
+    TooManyComponents,
+    Unsuitable,
+)
 from latent_stream.solvers.resampling import fit_model
 from latent_stream.solvers.separate_groups import refusing_separate_groups, sides_to_check
 from latent_stream.terminal import get_logger
@@ -150,6 +157,8 @@ def _solve(problem: Problem, executor: Executor) -> tuple[Problem, Fit, CrossVal
         except Fallback as request:
             log.info("%s", request)
             plan = request.plan
+        except Unsuitable as cause:
+            plan = first = _plan_without(problem.plan, cause)
         except TooManyComponents as counts:
             plan = _plan_for(first, counts)
             log.info("The variance fraction takes more components than planned. Starting again.")
@@ -170,6 +179,16 @@ def _counting(fit: Fit, gaps: GapsFound | None) -> Fit:
         return fit
     counts = replace(fit.prepared.counts, n_gappy=gaps.counts.n_gappy, n_gaps=gaps.counts.n_gaps)
     return replace(fit, prepared=replace(fit.prepared, counts=counts, n_observed=gaps.n_observed))
+
+
+def _plan_without(unsuitable: Plan, cause: Unsuitable) -> Plan:
+    assert unsuitable.without_route is not None
+    try:
+        plan = unsuitable.without_route(unsuitable.route)
+    except OverBudget as refusal:
+        raise OverBudget(f"{cause}, which takes more memory. {refusal}") from None
+    log.info("%s", Fallback(plan, str(cause)))
+    return plan
 
 
 def _plan_for(first: Plan, counts: TooManyComponents) -> Plan:

@@ -13,6 +13,7 @@ from latent_stream.jobs.held_out_classes import HeldOutClasses
 from latent_stream.jobs.held_out_limits import HeldOut
 from latent_stream.jobs.held_out_responses import HeldOutResponses
 from latent_stream.jobs.sampling_errors import with_sampling_errors
+from latent_stream.jobs.stand_in_scores import scored_in_memory
 from latent_stream.jobs.training import Trained
 from latent_stream.jobs.training_intervals import with_intervals
 from latent_stream.jobs.updated_limits import (
@@ -84,7 +85,9 @@ def _with_limits(
     order = TimeOrder.of(problem.inputs.samples) if model.method.needs_score_series else None
     scoring = replace(scoring, sampler=problem.sampler_of_whole_rows, order=order)
     with problem.inputs.naming_cells():
-        scored = executor.run(single(scoring))
+        stand_in = trained.fit.stand_in
+        scored = executor.run(scored_in_memory(scoring, stand_in)) if stand_in else None
+        scored = scored or executor.run(single(scoring))
     trained = with_sampling_errors(trained, scored.series)
     trained = _with_classical_limits(
         problem, trained, QMoments(scored.q.mean[0], scored.q.variance[0])

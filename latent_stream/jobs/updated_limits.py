@@ -69,7 +69,7 @@ def to_carry_over(
 ) -> dict[str, Any]:
     """The header's entry for the held-out T² and Q, if a later update could use it."""
     matrix = problem.inputs.matrix
-    if not SOLVERS[problem.plan.solver].adds_new_samples:
+    if not SOLVERS[problem.plan.route].adds_new_samples:
         return {}
     length, levels = matrix.complete_length(), 1 - 2**-_RARITIES
     entry = {

@@ -54,9 +54,9 @@ class Side:
     """For the first of the `baselines`, which rows (n,) each learns from. The rest use all."""
 
     def narrowed(self) -> Side:
-        """The same rows rotated onto n columns, if they have more and no fold rescales them."""
+        """The same rows rotated onto n columns, if they have far more that no fold rescales."""
         n, p = self.values.shape
-        if p <= n or self.scale_power:
+        if p <= 2 * n or self.scale_power:
             return self
         return replace(self, values=np.asarray(np.linalg.qr(self.values.T, mode="r")).T)
 
@@ -67,13 +67,13 @@ class Side:
         """
         base_periods = iter(self.base_periods)
         values = self.values
-        for terms in self.baselines:
+        for terms in (*self.baselines, np.ones((len(values), 1))):
             sizes = np.abs(terms).max(0)
             terms = ratio(terms, sizes)
             weighted = terms.T * (weights * next(base_periods, True))
             solver = np.linalg.pinv(weighted @ terms, 1e-12, hermitian=True)
-            values = values - terms @ (solver @ (weighted @ values))
-        values = values - weights @ values / weights.sum()
+            baseline = terms @ (solver @ (weighted @ values))
+            values = np.subtract(values, baseline, out=baseline)
         if self.scale_power:
             before, after = _variance(self.values, whole), _variance(values, weights)
             # A feature that is constant, but for rounding, in these rows keeps its scale.
@@ -106,8 +106,11 @@ def cross_validate(
     refit: Refit,
     most_fits: int,
     on_fold: OnFold | None = None,
+    whole: Components | None = None,
 ) -> np.ndarray:
     """T² and Q (2, n) of each row as a new sample. `weights` (n,) average 1.
+
+    `whole` is the model of all these rows, if that is known.
 
     At most `most_fits` folds are fitted. The rows of the other folds keep their training values,
     times the ratio of held-out to training values in the folds that were fitted.
@@ -123,7 +126,9 @@ def cross_validate(
         rows, roots = x.prepared_by(own, weights), np.sqrt(own[trains])[:, None]
         of_y = y.prepared_by(own, weights)[trains] * roots
         for _ in range(_FILL_ROUNDS if has_gaps else 1):
-            model = refit(rows[trains] * roots, of_y)
+            training = rows[trains]
+            model = refit(np.multiply(training, roots, out=training), of_y)
+            del training
             if has_gaps and len(model):
                 variance = column_squares(project(rows, model).residuals(model)) / n
                 regression = MissingFeatures.of(model, int(trains.sum()), variance)
@@ -131,7 +136,8 @@ def cross_validate(
         return model, rows
 
     filled = gaps if has_gaps else None
-    model, rows = fitted(np.ones(n, bool))
+    is_known = whole is not None and len(whole.weights) == x.values.shape[1]
+    model, rows = (whole, x.values) if whole and is_known else fitted(np.ones(n, bool))
     trained, held = distances(model, n, rows, filled), np.full((2, n), np.nan)
     lag, excess = order.correlated_lags(model, rows), []
     for held_out, trains in order.folds(lag, most_fits):

@@ -75,7 +75,9 @@ class Moments(Generic[Product]):
             self._centre_panel(rows, columns, values, out, mean[columns])
 
         tile = PanelledTile(rows, len(rows) + 1, fill_again)
-        tile.add_products(product, tile.scores(test_vectors, fill_and_measure))
+        scores = tile.scores(test_vectors, fill_and_measure)
+        if len(scores):
+            tile.add_products(product, scores)
         self._update_mean(mean, rows.weight, len(rows))
 
     def merge(

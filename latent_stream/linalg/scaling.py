@@ -77,6 +77,10 @@ class ColumnStats:
     def __getitem__(self, columns: slice | np.ndarray) -> ColumnStats:
         return ColumnStats(*(values[columns] for values in vars(self).values()))
 
+    def beside(self, other: ColumnStats) -> ColumnStats:
+        """These columns, followed by the other ones."""
+        return ColumnStats(*map(np.append, vars(self).values(), vars(other).values()))
+
     def above(self, noise: np.ndarray | float) -> ColumnStats:
         """A copy in which a column with a standard deviation of at most `noise` is constant."""
         return replace(self, squares=np.where(self.variance <= noise**2, 0, self.squares))

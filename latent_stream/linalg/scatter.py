@@ -21,6 +21,8 @@ MAX_AMPLIFICATION = 1e6
 Float64 cross-products are good to about 1e-15 of their diagonal, so this allows errors of 1e-9.
 The margin below the promised 1e-6 is a rule of thumb, since the magnification is an estimate.
 """
+SINGLE_TOLERANCE = 5e-7
+"""float32 products serve only while their overestimated error moves the model less than this."""
 _SINGLE_ERROR = 4e-7
 """The error of an entry (i, j) of a tile's float32 product C, relative to √(CᵢᵢCⱼⱼ). This is about
 the largest found in tiles of 2,048 × 500 normal values; a typical entry has a tenth of it."""

@@ -57,6 +57,23 @@ class ChunkGrid:
         place = int(np.searchsorted(self.lead, start, side="right")) - 1 + steps
         return int(self.lead[min(place, len(self.lead) - 1)])
 
+    def floor(self, position: int, *, above: int) -> int:
+        """The last bound on the first dimension up to `position`, or else that, if there is none
+        after `above`."""
+        bound = int(self.lead[np.searchsorted(self.lead, position, side="right") - 1])
+        return bound if bound > above else position
+
+    def coarsened(self, step: int, *cuts: int) -> ChunkGrid:
+        """Blocks that are whole but for the first dimension. On that one they join this grid's
+        while they stay within `step`, and also end at the `cuts`."""
+        lead, *others = self.bounds
+        edges, bounds = np.union1d(self.lead, cuts), [0]
+        for start, stop in itertools.pairwise(edges[1:].tolist()):
+            if stop - bounds[-1] > step or start in cuts:
+                bounds.append(start)
+        whole = {dim: self.bounds[dim][[0, -1]] for dim in others}
+        return ChunkGrid({lead: np.array([*bounds, self.extent]), **whole})
+
     def within(self, region: Region) -> ChunkGrid:
         """The blocks, and parts of blocks, that lie in a region."""
         return ChunkGrid(

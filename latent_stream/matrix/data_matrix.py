@@ -276,6 +276,15 @@ class Block:
             mask = None if x_mask is None or y_mask is None else np.concatenate([x_mask, y_mask])
             yield Tile(x, y, at, {name: values[at] for name, values in self.extras.items()}, mask)
 
+    def side_tiles(
+        self, keep: np.ndarray | None, rows: int, *, of_y: bool
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """As `tiles`, but only the places and the values of X or of Y, with no look at them."""
+        n_x = len(self.matrix.x)
+        indices = range(n_x, len(self.matrix.fields)) if of_y else range(n_x)
+        for at in self._tile_places(keep, rows):
+            yield at, self._decode(indices, at)
+
     def _tile_places(self, keep: np.ndarray | None, rows: int) -> Iterator[slice | np.ndarray]:
         """Tiles of nearly equal height. Consecutive rows come as a slice, which copies nothing."""
         chosen = range(len(self.rows)) if keep is None or keep.all() else np.flatnonzero(keep)

@@ -10,7 +10,7 @@ import numpy as np
 
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
 from latent_stream.linalg.prediction_errors import Errors
-from latent_stream.linalg.projector import Projected
+from latent_stream.linalg.projector import Projected, project
 from latent_stream.linalg.scaling import area_mean
 from latent_stream.matrix.data_matrix import (
     FOLD,
@@ -29,8 +29,10 @@ from latent_stream.solvers.problem import weights_of
 
 TOP_FEATURES = 3
 """How many features are named as the cause of a high T² or Q. Each adds 16 bytes to a sample."""
-_SAME_T2 = 1e-7
-"""Two values of T² this close are one sample's. That is far above the rounding of either."""
+_SAME_T2 = 1e-6
+"""Two values of T² this close are one sample's. That is above the rounding of either, even where
+the training one came from a float32 Gram matrix."""
+CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
 SAMPLE_LIMITS = ("sample_t2_limit", "sample_q_limit")
 CLASS_VERDICTS = ("probabilities", "unlike_any_class")
 BOUNDS = ("prediction_lower", "prediction_upper")
@@ -155,6 +157,13 @@ class Scorer:
                 rows = projected.scores[known], tile.y[known], weights_of(tile)[known]
                 add_errors(errors, model.components, model.y, *rows)
         return out
+
+    def causes(self, tile: Tile) -> dict[str, np.ndarray]:
+        """The `CAUSES` alone, for rows as they were read that have no gaps."""
+        model, tile = self.model, preprocess(tile, self.model.steps)
+        projected = project(model.x.prepare(tile.x), model.components, complete=True)
+        values = self._distances(tile, projected, explain=True)
+        return {name: values[name] for name in CAUSES}
 
     def _values(self, tile: Tile, projected: Projected, wanted: dict[str, Any]) -> dict[str, Any]:
         """A tile's values of the variables named in `wanted`, and of any that cost nothing."""

@@ -73,7 +73,7 @@ def plan_with_fill(problem: Problem, found: GapsFound, passes_made: int) -> Prob
     )
     plans, first_pass = choices[best]
     if first_pass is not None:
-        plan = next((p for p in (plan, *plan.others) if p.solver == problem.plan.solver), plan)
+        plan = next((p for p in (plan, *plan.others) if p.route == problem.plan.route), plan)
     plans = tuple(_within_passes(own, plan, passes_made) for own in plans)
     return Problem(replace(inputs, steps=with_fills(plans)), problem.config, plan, first_pass)
 

@@ -52,7 +52,9 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
     ranked = sorted(filter(None, found.values()), key=lambda plan: _preference(plan, shape))
     if not ranked:
         # The budget that is named must do even if the data turns out to have gaps.
-        fits = partial(has_plan, with_smallest_fills(shape.at_most), scratch_room=scratch_room)
+        gap_free = tuple(route for route, solver in SOLVERS.items() if not solver.holds_gaps)
+        gappy = replace(with_smallest_fills(shape.at_most), ruled_out=gap_free)
+        fits = partial(has_plan, gappy, scratch_room=scratch_room)
         refuse(resources, fits, _remedy(shape, resources, scratch_room))
     plan = ranked[0]
     others = [
@@ -62,10 +64,17 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
         for name, other in found.items()
         if other is not plan
     ]
+
+    def without_route(route: str) -> Plan:
+        return make_plan(
+            replace(shape, ruled_out=(*shape.ruled_out, route)), resources, scratch_room
+        )
+
     return replace(
         plan,
-        reason="; ".join(others) or "set by model.solver",
-        others=(*ranked[1:],),
+        reason="; ".join(others) if shape.config.model.solver == "auto" else "set by model.solver",
+        others=tuple(replace(other, without_route=without_route) for other in ranked[1:]),
+        without_route=without_route,
         for_count=lambda count: make_plan(replace(shape, found=count), resources, scratch_room),
         for_inputs=partial(_first_that_fits, shape, resources, scratch_room),
     )
@@ -80,7 +89,10 @@ def _first_that_fits(
 ) -> tuple[int, Plan]:
     """`Plan.for_inputs`. If none fits, the error names the budget that the last one needs."""
     jobs = [
-        (replace(shape, inputs=inputs), replace(resources, baseline=resources.baseline + held))
+        (
+            replace(shape, inputs=inputs, ruled_out=()),
+            replace(resources, baseline=resources.baseline + held),
+        )
         for inputs, held in choices
     ]
     best, least = len(jobs) - 1, math.inf
@@ -101,7 +113,8 @@ def _plans(shape: Shape, resources: Resources, scratch_room: float) -> dict[str,
     """The best plan of each solver that the config allows, or None where it does not fit."""
     asked = shape.config.model.solver
     planner = _Planner(shape, resources, scratch_room, result_memory.publishing_bytes(shape))
-    return {name: planner.best(s) for name, s in SOLVERS.items() if asked in (name, "auto")}
+    allowed = [s for s in SOLVERS.values() if asked in (s.name, "auto") and s.basis_sizes(shape)]
+    return {s.route: planner.best(s) for s in allowed if s.route not in shape.ruled_out}
 
 
 def _remedy(shape: Shape, resources: Resources, scratch_room: float) -> str:
@@ -129,7 +142,7 @@ def _preference(plan: Plan, shape: Shape) -> float:
     holds_all_folds = plan.batch >= min(shape.folds, _MAX_BATCH)
     narrows = plan.sampler is not None and plan.sampler.narrowed_width > 0
     seconds = plan.seconds + _NARROWING_SECONDS * narrows
-    return seconds * SOLVERS[plan.solver].preference(shape, holds_all_folds)
+    return seconds * SOLVERS[plan.route].preference(shape, holds_all_folds)
 
 
 @dataclass(frozen=True)
@@ -172,7 +185,7 @@ class _Planner:
         reading clearly cheaper, as when it spares a scratch copy.
         """
         best = None
-        for reserve in (self._gap_reserve(), 0):
+        for reserve in (self._gap_reserve(), 0) if solver.holds_gaps else (0,):
             for choice in self._choices(solver, n_threads):
                 plan = self._plan(choice, reserve)
                 if plan and (best is None or plan.seconds < _CLEARLY_QUICKER * best.seconds):
@@ -213,6 +226,7 @@ class _Planner:
         column_passes = max(needs.passes.get(i, 0) for i in range(len(self.shape.inputs.matrix.x)))
         return Plan(
             choice.solver.name,
+            choice.solver.route,
             replace(reading.layout, spare=spare, has_long_solves=has_long_solves),
             passes=math.ceil(needs.passes[ROWS] + column_passes),
             bytes_to_read=reading.decoded,
@@ -220,7 +234,9 @@ class _Planner:
             seconds=self._seconds(needs, reading),
             batch=choice.batch,
             basis=choice.basis,
-            gap_rows=self._gap_rows(needs, reading, room) // self._fits(choice.batch),
+            gap_rows=self._gap_rows(needs, reading, room)
+            // self._fits(choice.batch)
+            * choice.solver.holds_gaps,
             holds_gaps_by_column=choice.solver.holds_gaps_by_column,
             keeps_fold_models=keeps_fold_models,
             sampler=self._sampler(choice),
@@ -232,7 +248,8 @@ class _Planner:
         n_threads, cores = reading.layout.n_threads, self.resources.threads
         shared = reading.seconds / n_threads + needs.work / min(n_threads, cores)
         overhead = _PASS_SECONDS * sum(needs.passes.values())
-        return shared / self.resources.workers + needs.solves * needs.solve_seconds + overhead
+        workers = 1 if needs.is_local else self.resources.workers
+        return shared / workers + needs.solves * needs.solve_seconds + overhead
 
     def _gap_rows(self, needs: Needs, reading: Reading, room: int) -> int:
         """How many rows with gaps the memory that the plan leaves free can hold, in float64.
@@ -257,7 +274,7 @@ class _Planner:
             shape = replace(self.shape, found=count)
             needs = replace(self, shape=shape)._needs(choice)
             scores = read_plans[ROWS].grid.cells * (shape.sample_bytes - self.shape.sample_bytes)
-            in_pass = needs.resident + choice.n_threads * (needs.per_thread + block + scores)
+            in_pass = needs.in_pass(choice.n_threads) + choice.n_threads * (block + scores)
             return max(in_pass, needs.solve) + reading.held
 
         counts = range(self.shape.count, self.shape.rank + 1)
@@ -286,18 +303,19 @@ class _Planner:
         needs = with_fills(
             choice.solver.needs(shape, batch, choice.basis), shape, self._fits(batch)
         )
-        fits, sums = self._fits(batch), shape.step_sums_bytes
+        fits, sums = 1 if needs.is_rotated else self._fits(batch), shape.step_sums_bytes
         sampler, collected = self._sampler(choice), result_memory.collected_bytes(shape)
         scores = scores or (sampler is not None and not sampler.suffices)
         # Held-out limits keep the solver's rows, and a sample from the scoring pass or the first.
         sample, refitting = result_memory.sample_bytes(shape, sampler)
-        rows = needs.kept * shape.keeps_rows + sample
+        rows = needs.kept * (shape.keeps_rows or needs.is_rotated) + sample
         results, in_fit = result_memory.result_bytes(shape) + collected, sample * (not scores)
         at_end = results + rows + max(self.publishing_bytes, refitting)
         validation = result_memory.confusion_bytes(shape, batch * (choice.n_threads + 1) + 1)
         validation += min(result_memory.fold_model_bytes(shape, choice.solver), _FOLD_MODEL_BYTES)
         # Scoring is allowed four copies of a tile, and six elementwise operations for each cell.
         tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 4)
+        scores = scores and not (needs.gives_scores and sampler is None)
         scoring_seconds = scores * shape.n * shape.p * 6 / SWEEP_RATE
         # Each fit keeps its statistics through the passes, taken as a third of a whole model.
         kept = fits * (shape.fit_bytes // 3 + sums)

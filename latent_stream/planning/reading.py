@@ -45,7 +45,7 @@ class ReadingPlanner:
 
     def reading(self, needs: Needs, room: int, n_threads: int) -> Reading | None:
         """The cheapest way to make the passes within `room` bytes, or None if there is none."""
-        per_thread = (room - needs.resident) // n_threads - needs.per_thread
+        per_thread = (room - needs.in_pass(n_threads)) // n_threads
         if per_thread <= 0:
             return None
         reader = ReadPlanner(self.shape.inputs.matrix, per_thread, n_threads, self.scratch_room)
@@ -69,7 +69,7 @@ class ReadingPlanner:
                 return None
             layout, block = replace(layout, all_months=read_plan), max(block, read_plan.memory)
             seconds += read_plan.cost(learning) - learning * read_plans[ROWS].seconds
-        memory = needs.resident + n_threads * (needs.per_thread + block)
+        memory = needs.in_pass(n_threads) + n_threads * block
         if loads := self._loads(reader, room - max(memory, needs.solve), seconds):
             return self._from_memory(layout, memory, loads)
         # With a scratch copy, the input itself is decoded only once.

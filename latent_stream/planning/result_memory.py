@@ -9,7 +9,6 @@ from __future__ import annotations
 from latent_stream.coords.labels import is_long_text
 from latent_stream.coords.segments import decoding_bytes, read_step
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
-from latent_stream.methods.regression import MAX_COEFFICIENTS
 from latent_stream.model.writing import COORD_CHUNK_CELLS, MAX_LOADED_COORD_CELLS
 from latent_stream.preprocessing.steps import steps_of
 from latent_stream.solvers.base import Solver
@@ -25,7 +24,7 @@ def result_bytes(shape: Shape) -> int:
     of_x += 3 * bool(shape.config.significance and shape.config.significance.bootstrap)
     # The statistics are a fitted model without its three vectors for each component.
     statistics = 3 * (shape.fit_bytes - 8 * 3 * (p + m) * shape.count)
-    cells = p * m if shape.method.predicts and p * m <= MAX_COEFFICIENTS else 0
+    cells = p * m if shape.has_coefficients else 0
     # Five arrays over features × responses, and four for each further count's jackknife.
     coefficients = 8 * cells * (5 + 4 * (_choices(shape) - 1))
     confusion = 16 * m**2 * (shape.folds > 0 and shape.config.model.classifies)

@@ -48,7 +48,20 @@ class Needs:
     idle_at_first: int = 0
     """The part of `resident` that the first pass does not use."""
     kept: int = 0
-    """Memory of the rows that a fit keeps for held-out limits."""
+    """Memory of the rows that a fit keeps for held-out limits, or to give the scores."""
+    other_passes: tuple[int, int] = (0, 0)
+    """`resident` and `per_thread` of further passes, in which nothing else is in memory yet."""
+    is_rotated: bool = False
+    """Whether all models are fitted to rotated data, so that no fold has steps for each feature."""
+    gives_scores: bool = False
+    """Whether the training samples are scored from what the fit holds."""
+    is_local: bool = False
+    """Whether most of the work stays in this process even if there is a cluster."""
+
+    def in_pass(self, n_threads: int) -> int:
+        """The most memory in any pass, besides the threads' blocks."""
+        passes = (self.resident, self.per_thread), self.other_passes
+        return max(resident + n_threads * each for resident, each in passes)
 
 
 def count_rounds(shape: Shape, batch: int) -> int:
@@ -60,6 +73,10 @@ class Solver(ABC):
     """Reduces the data to rows that have its cross-products, and has the method fit those."""
 
     name: ClassVar[config.Solver]
+    route: ClassVar[str]
+    """Tells apart the solvers that share a `name`."""
+    holds_gaps: ClassVar[bool] = True
+    """Whether it keeps data with gaps in memory. If not, it leaves such data to another solver."""
     adds_new_samples: ClassVar[bool] = False
     """Whether a later fit reads only what was appended."""
     holds_gaps_by_column: ClassVar[bool] = False

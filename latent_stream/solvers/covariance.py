@@ -15,7 +15,7 @@ from latent_stream.errors import InputError
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.projector import project
-from latent_stream.linalg.scatter import MAX_AMPLIFICATION, ScatterMatrix
+from latent_stream.linalg.scatter import MAX_AMPLIFICATION, SINGLE_TOLERANCE, ScatterMatrix
 from latent_stream.matrix.data_matrix import product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Collect, Needs, Solver, count_rounds
 from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
@@ -38,8 +38,6 @@ from latent_stream.tuning import current_tuning
 log = get_logger(__name__)
 T = TypeVar("T")
 
-SINGLE_TOLERANCE = 5e-7
-"""float32 products serve only while their overestimated error moves the model less than this."""
 _LEAST_SAMPLE_ROWS = 2048
 """Half of these are scattered, and ten of those lie over a 99% limit."""
 
@@ -49,7 +47,7 @@ class Imprecise(Exception):
 
 
 class CovarianceSolver(Solver):
-    name = "covariance"
+    name = route = "covariance"
     adds_new_samples = True
 
     def needs(self, shape: Shape, batch: int, basis: int) -> Needs:

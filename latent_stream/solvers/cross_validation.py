@@ -12,7 +12,6 @@ from latent_stream.engine.reduction import Passes, Reduction
 from latent_stream.linalg.prediction_errors import Errors, Jackknife, confusion_variables
 from latent_stream.linalg.scaling import ratio
 from latent_stream.methods.base import Variables
-from latent_stream.methods.regression import MAX_COEFFICIENTS
 from latent_stream.solvers.fold_predictions import FoldModel, FoldPredictions
 from latent_stream.solvers.held_out import FoldErrors
 from latent_stream.solvers.problem import Fit, Problem
@@ -71,8 +70,7 @@ class ResponseValidation(CrossValidation):
         shape, counts = problem.shape, problem.choices(self.count)
         classes = problem.config.model.classifies
         self.errors = Errors.zeros(self.count, shape.m, classes=classes, choices=counts)
-        fits = shape.p * shape.m <= MAX_COEFFICIENTS
-        self.jackknife = {count: Jackknife() for count in counts if fits}
+        self.jackknife = {count: Jackknife() for count in counts if shape.has_coefficients}
         if problem.plan.keeps_fold_models:
             self.predictions = FoldPredictions({}, problem.config.model.drops_gaps)
 
@@ -86,9 +84,8 @@ class ResponseValidation(CrossValidation):
         if self.predictions:
             self.predictions.models[fold] = FoldModel.of(fit, errors)
         self.n_unconverged += not fit.components.converged
-        x, y = fit.prepared.x, fit.prepared.y
         for count, jackknife in self.jackknife.items():
-            jackknife.add(fit.components.raw_coefficients(count, x, y))
+            jackknife.add(fit.raw_coefficients(count))
 
     def best_count(self, rule: str) -> int:
         n = self.prepared.counts.n_samples

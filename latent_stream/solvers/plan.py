@@ -21,6 +21,8 @@ MOST_PASSES_WITH_GAPS = 20
 @dataclass(frozen=True)
 class Plan:
     solver: Solver
+    route: str
+    """The key of the solver in the registry."""
     layout: Layout
     passes: int
     """Expected, for data without gaps that is not badly conditioned."""
@@ -48,6 +50,8 @@ class Plan:
 
     That is the first to take less than so many seconds, or else the quickest.
     """
+    without_route: Callable[[str], Plan] | None = None
+    """Plans again without one of the solvers, for data that has proved not to suit it."""
     reason: str = ""
     others: tuple[Plan, ...] = ()
     """The other solvers that fit, from the best: one takes over if the data proves to suit it."""

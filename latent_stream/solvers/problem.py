@@ -27,6 +27,7 @@ from latent_stream.preprocessing.steps import Step, preprocess
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, RowSampler
 from latent_stream.solvers.shape import Shape
+from latent_stream.solvers.stand_in import StandIn
 
 
 @dataclass(frozen=True)
@@ -100,11 +101,15 @@ class TooManyComponents(Exception):
         """The fewest that it is worth planning for, and as many as are sure to do."""
 
 
+class Unsuitable(Exception):
+    """The planned solver cannot fit the data at all. The argument is the cause."""
+
+
 class Fallback(Exception):
     """The data has turned out to suit another of the plan's solvers better."""
 
     def __init__(self, plan: Plan, cause: str) -> None:
-        super().__init__(f"{cause}, so the {plan.solver} solver takes over.")
+        super().__init__(f"{cause}, so the {plan.route} solver takes over.")
         self.plan = plan
 
 
@@ -185,6 +190,18 @@ class Fit:
     """The rows that the model was fitted to, if held-out limits will need them."""
     sample: RowSample = field(default_factory=RowSample)
     """The rows that the solver's own pass has kept for those limits."""
+    stand_in: StandIn | None = None
+    """What gives the training samples' scores without a pass, if anything does."""
+    coefficient_span: tuple[np.ndarray, np.ndarray] | None = None
+    """For a fold that was fitted to rotated features: an orthonormal basis (r, c) that spans its
+    coefficients there, and those vectors as coefficients (p, c) of the data's own features."""
+
+    def raw_coefficients(self, count: int) -> np.ndarray:
+        """The coefficients (p, m) between centred X and Y in their own units."""
+        if self.coefficient_span is None:
+            return self.components.raw_coefficients(count, self.prepared.x, self.prepared.y)
+        basis, projected = self.coefficient_span
+        return projected @ (basis.T @ self.components.coefficients(count)) * self.prepared.y.unit
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ VALIDATIONS: dict[str, type[CrossValidation]] = {
 
 def fit_model(problem: Problem) -> Passes[tuple[Fit, CrossValidation | None]]:
     """The model of all samples, and its cross-validation if the config asks for one."""
-    solver, n_folds, size = SOLVERS[problem.plan.solver], problem.shape.folds, problem.plan.batch
+    solver, n_folds, size = SOLVERS[problem.plan.route], problem.shape.folds, problem.plan.batch
     if not n_folds:
         return (yield from solver.fit(problem)), None
     validation: CrossValidation | None = None

@@ -15,6 +15,7 @@ from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.weights import share_with_a_class
 from latent_stream.methods.base import Method, Search
 from latent_stream.methods.registry import method_of
+from latent_stream.methods.regression import MAX_COEFFICIENTS
 from latent_stream.preprocessing.steps import Baseline, Step, learning_runs, steps_of
 from latent_stream.solvers.row_sample import RowSampler
 from latent_stream.tuning import current_tuning
@@ -38,6 +39,8 @@ class Shape:
     """Whether the per-sample results stay in memory, however large they are."""
     found: int = 0
     """The components that a variance fraction takes, once that is known."""
+    ruled_out: tuple[str, ...] = ()
+    """The routes of the solvers that the data has proved not to suit."""
 
     @cached_property
     def method(self) -> Method:
@@ -90,6 +93,11 @@ class Shape:
         """The summaries that a fold takes: one, and one more for each end that a buffer covers."""
         folds = self.inputs.folds
         return 3 if folds and folds.buffer else 1
+
+    @property
+    def has_coefficients(self) -> bool:
+        """Whether the result holds coefficients, which it does unless they are too many."""
+        return self.method.predicts and self.p * self.m <= MAX_COEFFICIENTS
 
     @property
     def validates_responses(self) -> bool:
@@ -172,6 +180,13 @@ class Shape:
         if (np.diff(codes) >= 0).all():
             return None
         return np.argsort(np.argsort(codes, kind="stable")).astype(np.int32)
+
+    @property
+    def sampler_beside_dual_rows(self) -> RowSampler | None:
+        """The dual form has every row. But a fold can rescale only the features themselves, so a
+        scoring pass keeps those where they are few."""
+        sampler = self.sampler(self.sample_rows)
+        return sampler if sampler.holds_all and self.config.output.scores else None
 
     def tile_bytes(self, rows: int, copies: float) -> int:
         """Of `copies` float64 tiles of [X Y], and those that decoding and the steps make."""

@@ -30,7 +30,12 @@ def reductions(tune):
 @pytest.fixture
 def gram_matrices(reductions):
     """Gives how many have been accumulated over X."""
-    return lambda: sum(isinstance(r, columns.ColumnProducts) and r.along == 0 for r in reductions)
+
+    def is_first_pass(reduction):
+        by_columns = isinstance(reduction, columns.ColumnProducts) and reduction.along == 0
+        return by_columns or reduction.label == "loading a panel"
+
+    return lambda: sum(map(is_first_pass, reductions))
 
 
 def shares_products(reductions):
@@ -82,7 +87,7 @@ def test_folds_with_baselines_of_their_own(
     assert_validation(
         result, x, y.values, prepare=lambda train: plain_chain(steps, x, x[train]), **options
     )
-    assert shares_products(reductions) if solver == "stream" else gram_matrices() == 2
+    assert shares_products(reductions) if solver == "stream" else gram_matrices() == 1
 
 
 @pytest.mark.parametrize("solver", ["gram", "stream"])
@@ -135,8 +140,9 @@ def test_one_gram_matrix_with_weights_a_mask_and_two_sample_dimensions(
 @pytest.mark.parametrize("cause", ["steep", "gaps"])
 def test_folds_are_fitted_afresh_where_one_gram_matrix_will_not_do(method, cause, gram_matrices):
     x, y = regression(24, 60)
-    x = with_gaps(x, 3) if cause == "gaps" else with_spectrum(24, 60, 0.05 ** np.arange(20))
-    options = {"method": method, "n_components": 5}
+    steep = with_spectrum(24, 60, np.append(np.linspace(2, 1, 8), 1e-5 * 0.5 ** np.arange(12)))
+    x, count = (with_gaps(x, 3), 5) if cause == "gaps" else (steep, 10)
+    options = {"method": method, "n_components": count}
     result = fitting.fit(x, y, validation={"folds": 4}, solver="gram", missing="nipals", **options)
     assert_validation(result, x, y, **options)
     assert gram_matrices() > 4

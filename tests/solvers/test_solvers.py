@@ -239,7 +239,7 @@ def prefer(tune, solver, **changes):
     """Make the planner start with `solver`, and keep the others in reserve."""
 
     def planned(best):
-        plans = {plan.solver: replace(plan, others=(), **changes) for plan in (best, *best.others)}
+        plans = {plan.route: replace(plan, others=(), **changes) for plan in (best, *best.others)}
         return replace(plans.pop(solver), others=tuple(plans.values()))
 
     tune(revise_plan=planned)

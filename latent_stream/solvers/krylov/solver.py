@@ -31,7 +31,7 @@ from latent_stream.solvers.shape import Shape
 
 
 class StreamSolver(Solver):
-    name = "stream"
+    name = route = "stream"
 
     def needs(self, shape: Shape, batch: int, basis: int) -> Needs:
         d, fits, search = shape.p + shape.m, shape.folds + 1, shape.search

@@ -1,8 +1,10 @@
-"""The solver for wide data: XXᵀ over slabs of columns, and a second pass for the loadings."""
+"""The gram solver's route by whole columns: XXᵀ in one pass, and the loadings in a second.
+
+It suits a store that is chunked by columns. It also does what panels of rows cannot: it holds
+columns with gaps as they are, and takes a QR factor of badly conditioned data.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,23 +13,20 @@ from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.projector import project
 from latent_stream.matrix.data_matrix import product_rows
-from latent_stream.preprocessing.steps import before_baselines, final_baselines
-from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Collect, Needs, Solver, count_rounds
+from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
 from latent_stream.solvers.gram.accuracy import resolves
-from latent_stream.solvers.gram.dual_folds import DualFolds
 from latent_stream.solvers.gram.dual_problem import DualProblem, dual_problem
-from latent_stream.solvers.nipals import refine
 from latent_stream.solvers.problem import Fit, Problem, Subset
 from latent_stream.solvers.row_sample import DualRows, RowSampler
 from latent_stream.solvers.shape import Shape
-from latent_stream.solvers.step_fitting import learn_steps
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
 
-class GramSolver(Solver):
+class ColumnSolver(Solver):
     name = "gram"
+    route = "gram by columns"
     holds_gaps_by_column = True
 
     def needs(self, shape: Shape, batch: int, basis: int) -> Needs:
@@ -37,11 +36,6 @@ class GramSolver(Solver):
         wide = sum(f.width for f in matrix.fields if f.width > n)
         square, dual_form = 8 * n * n * (wide > 0), 8 * n * (narrow + 2 * n * (wide > 0))
         passes = {i: rounds * (1 + (f.width > n)) for i, f in enumerate(matrix.fields)}
-        products, row_passes = float(fits), rounds if shape.folds else 0
-        if shares := _shares_one_gram_matrix(shape):
-            gram_matrices = 1 + bool(shape.learning_steps)
-            passes |= dict.fromkeys(range(len(matrix.x)), gram_matrices + 1 + rounds)
-            products, row_passes = gram_matrices + fits * 4 * shape.count / n, 0
         gathers = {step.side for step in shape.inputs.steps if step.needs_whole_rows}
         sides = ["x"] * len(matrix.x) + ["y"] * len(matrix.y)
         side = min(n, shape.p)
@@ -53,59 +47,23 @@ class GramSolver(Solver):
             + 8 * 3 * n * min(product_rows(n), max(f.width for f in matrix.fields)),
             resident=at_once * (2 * square + 16 * n * narrow + 2 * shape.fit_bytes),
             solve=at_once * (dual_form + shape.fit_bytes) + 3 * dual_form + pieces + 24 * side**2,
-            passes={**passes, ROWS: row_passes},
-            work=products * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
+            passes={**passes, ROWS: rounds if shape.folds else 0},
+            work=fits * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
             solves=fits,
             solve_seconds=flops / FLOPS + 60 * n * side / SWEEP_RATE,
-            rounds=1 if shares else rounds,
+            rounds=rounds,
             extra_bytes={i: 8 * n for i, own in enumerate(sides) if own in gathers},
             kept=8 * n * (narrow + min(wide, n * len(set(sides)))),
         )
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:
-        """The dual form has every row. A fold can rescale only the features themselves."""
-        sampler = shape.sampler(shape.sample_rows)
-        return sampler if sampler.holds_all and shape.config.output.scores else None
+        return shape.sampler_beside_dual_rows
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:
-        return (yield from _solve(problem, subset))[0]
-
-    def resample(
-        self, problem: Problem, batches: Sequence[range], collect: Collect, main: Fit | None = None
-    ) -> Passes[Fit]:
-        """From one Gram matrix where that is accurate enough, and otherwise by refitting."""
-        if _shares_one_gram_matrix(problem.shape):
-            subset = yield from learn_steps(problem)
-            main, form = yield from _solve(problem, subset)
-            if has_gaps := main.prepared.counts.n_gappy > 0:
-                del form
-                main = yield from refine(problem, subset, main)
-            elif final_baselines(subset.steps):  # each fold takes off baselines of its own
-                del form
-                form = yield from dual_problem(problem, Subset(before_baselines(subset.steps)))
-            if not has_gaps:
-                dual = DualFolds.of(problem.as_many_as(main), form, main)
-                while dual and batches and (batch := (yield from dual.batch(batches[0]))):
-                    yield from collect(batch)
-                    batches = batches[1:]
-                del dual, form
-        return (yield from super().resample(problem, batches, collect, main))
+        return _solve(problem, subset)
 
 
-def _shares_one_gram_matrix(shape: Shape) -> bool:
-    """Whether one Gram matrix can serve all the folds, if the data proves to have no gaps."""
-    baselines = len(final_baselines(shape.inputs.steps))
-    is_wide = min(f.width for f in shape.inputs.matrix.x) > shape.n >= shape.m
-    learning = max(sum(map(len, runs)) for runs in shape.learning_runs(shape.inputs.steps))
-    is_linear = shape.config.x.scale == "none" and learning == baselines
-    is_linear &= not shape.config.balances_classes  # each fold would have weights of its own
-    return shape.folds > 2 and is_wide and is_linear and shape.validates_responses
-
-
-def _solve(
-    problem: Problem, subset: Subset, *, exact: bool = False
-) -> Passes[tuple[Fit, DualProblem]]:
-    """The model, and the dual form that it was fitted to."""
+def _solve(problem: Problem, subset: Subset, *, exact: bool = False) -> Passes[Fit]:
     form = yield from dual_problem(problem, subset, exact=exact)
     method, prepared = problem.method, form.prepared
     small = method.fit(form.x.matrix, form.y.matrix, method.goal(prepared))
@@ -120,7 +78,7 @@ def _solve(
     model = small.with_vectors(x, y, has_gaps=gappy).above_noise(prepared.noise)
     known = q_moments if len(model) == len(small) else None
     rows = _dual_rows(form) if problem.keeps_rows(subset) and not form.is_initial_guess else None
-    return Fit("gram", prepared, model, known, form.is_initial_guess, rows=rows), form
+    return Fit("gram", prepared, model, known, form.is_initial_guess, rows=rows)
 
 
 def _dual_rows(form: DualProblem) -> DualRows:

@@ -1,0 +1,181 @@
+"""A wide matrix X (n, p) rotated onto about n columns, from the products of its rows.
+
+The Gram matrix XXᵀ of a raw field is dominated by its mean and its seasonal cycle, and the rounding
+of those would swamp the anomalies. So a few sample rows give an orthonormal basis Q (k, p), and
+each row is split in float64 into its coordinates in that basis and a residual:
+
+    X = CQ + R, with C = XQᵀ and RQᵀ = 0.
+
+Only RRᵀ is multiplied out. With its Cholesky factor T, the matrix L = [T C] has LLᵀ = XXᵀ, so it is
+X rotated. These are the first k steps of a Gram–Schmidt factorisation, followed by Cholesky's.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import linalg
+
+from latent_stream.linalg.scaling import EPS, ratio
+from latent_stream.linalg.small_products import wide_product
+
+_INDEPENDENT = 1e-10
+"""A sample row joins the basis if the others leave this share of its length. A rule of thumb."""
+_SUMMED_COLUMNS = 2**13
+"""Products are summed over this many columns in their own precision, and then in float64."""
+_AUDITED_ROWS = 48
+"""The rows whose float32 products are repeated in float64. They give over 1,000 entries."""
+_MARGIN = 3
+"""How many times the measured rounding a disturbed matrix gets. A rule of thumb."""
+
+
+@dataclass(frozen=True)
+class RowBasis:
+    """An orthonormal basis of a few rows of X."""
+
+    vectors: np.ndarray
+    """Q (k, p)."""
+    rows: np.ndarray
+    """(k,): the numbers of those rows."""
+
+    @classmethod
+    def of(cls, numbers: np.ndarray, sample: np.ndarray) -> RowBasis:
+        """From the rows `sample` with these `numbers`, less those that depend on the others."""
+        vectors, upper, order = linalg.qr(sample.T, mode="economic", pivoting=True)
+        rank = np.count_nonzero(np.abs(upper.diagonal()) > _INDEPENDENT * abs(upper[0, 0]))
+        return cls(np.ascontiguousarray(vectors.T[:rank]), numbers[order[:rank]])
+
+    def split(self, rows: np.ndarray, out: np.ndarray) -> np.ndarray:
+        """The coordinates C of float64 `rows`. Their residuals R are written to `out`."""
+        coordinates = wide_product(rows, self.vectors.T)
+        for start in range(0, rows.shape[1], _SUMMED_COLUMNS):
+            at = slice(start, start + _SUMMED_COLUMNS)
+            np.subtract(rows[:, at], coordinates @ self.vectors[:, at], out=out[:, at])
+        return coordinates
+
+
+def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """first·secondᵀ, multiplied in the rows' own precision and returned in float64."""
+    total = np.zeros((len(first), len(second)))
+    for start in range(0, first.shape[1], _SUMMED_COLUMNS):
+        at = slice(start, start + _SUMMED_COLUMNS)
+        total += first[:, at] @ second[:, at].T
+    return total
+
+
+@dataclass(frozen=True)
+class Audit:
+    """The float64 products of a few rows, which show the rounding of their float32 products."""
+
+    rows: np.ndarray
+    exact: np.ndarray
+
+    @classmethod
+    def of(cls, residuals: np.ndarray) -> Audit:
+        """Of some of the first `residuals`. Float64 ones have nothing better to be held against."""
+        count = _AUDITED_ROWS * (residuals.dtype == np.float32)
+        at = np.unique(np.linspace(0, len(residuals) - 1, count).astype(int))
+        exact = np.zeros((len(at), len(at)))
+        for start in range(0, residuals.shape[1], _SUMMED_COLUMNS):
+            part = residuals[at, start : start + _SUMMED_COLUMNS].astype(np.float64)
+            exact += part @ part.T
+        return cls(at, exact)
+
+    def rounding(self, products: np.ndarray, unit: float) -> tuple[float, float]:
+        """The typical error of an entry (i, j) over |rᵢ||rⱼ|, off the diagonal and on it.
+
+        `products` is the lower triangle of RRᵀ, for the residuals divided by `unit`. The least
+        errors, which stand for float64, are a rule of thumb.
+        """
+        lengths = np.sqrt(self.exact.diagonal())
+        errors = products[np.ix_(self.rows, self.rows)] * unit**2 - self.exact
+        squares = ratio(errors, np.outer(lengths, lengths)) ** 2
+        parts = squares[np.tril_indices(len(lengths), -1)], squares.diagonal()
+        off, on = (float(np.sqrt(own.sum() / max(own.size, 1))) for own in parts)
+        return max(off, 2 * EPS), max(on, 4 * EPS)
+
+
+@dataclass(frozen=True)
+class RowGram:
+    """What the passes over X have found."""
+
+    products: np.ndarray
+    """RRᵀ (n, n). Only its lower triangle counts."""
+    coordinates: np.ndarray
+    """C (n, k), with NaN in the rows that are empty."""
+    basis_rows: np.ndarray
+    rounding: tuple[float, float]
+    """As `Audit.rounding` gives it."""
+
+    def factor(self, draw: int | None = None) -> RowFactor:
+        """L. With the number of a `draw`, RRᵀ first gets random errors, larger than its rounding.
+
+        Where rounding has made RRᵀ indefinite, as it does if some rows depend on others, a ridge is
+        added to its diagonal. Random errors of σ move eigenvalues by up to 2σ√n, so that is the
+        first ridge to try. No direction is dropped, however faint, so the way back is exact.
+        """
+        n, is_empty = len(self.products), np.isnan(self.coordinates).any(1)
+        without = np.union1d(self.basis_rows, np.flatnonzero(is_empty))
+        least = EPS**2 * np.nanmean(self.coordinates**2)  # for a row of zeros
+        squares, ridge = self.products.diagonal().clip(least), 0.0
+        while True:
+            matrix = self.products.copy() if draw is None else self._disturbed(squares, draw)
+            diagonal = matrix.diagonal().clip(least) + squares * ridge
+            matrix[without], matrix[:, without], diagonal[without] = 0, 0, 1
+            np.fill_diagonal(matrix, diagonal)
+            upper, failed = linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
+            if not failed:
+                break
+            del matrix, upper
+            ridge = 2 * ridge or 2 * self.rounding[0] * np.sqrt(n) * (
+                1 if draw is None else 1 + _MARGIN
+            )
+        values = np.hstack([upper.T, self.coordinates])
+        values[without, without], values[is_empty] = 0, np.nan
+        blur = (ridge + self.rounding[1]) * np.delete(squares, without).sum() / n
+        return RowFactor(values, self.basis_rows, without, float(blur))
+
+    def _disturbed(self, squares: np.ndarray, draw: int) -> np.ndarray:
+        """RRᵀ plus symmetric errors, for rows with these squared lengths.
+
+        A Hankel matrix with random signs on its rows and columns has the statistics of independent
+        errors, and takes 3n random numbers and not n².
+        """
+        n, generator = len(squares), np.random.default_rng(draw)
+        signed = generator.choice([-1, 1], n) * np.sqrt(squares * _MARGIN * self.rounding[0])
+        errors = sliding_window_view(generator.standard_normal(2 * n - 1), n) * signed
+        errors *= signed[:, None]
+        np.fill_diagonal(errors, errors.diagonal() * self.rounding[1] / self.rounding[0])
+        return np.add(errors, self.products, out=errors)
+
+
+@dataclass(frozen=True)
+class RowFactor:
+    """X rotated."""
+
+    values: np.ndarray
+    """L = [T C] (n, n + k), with NaN in the rows that are empty."""
+    basis_rows: np.ndarray
+    without: np.ndarray
+    """The rows without a residual, which are those and the empty ones. T has zeros for them."""
+    blur: float
+    """The typical error of a row's squared length."""
+
+    def duals(self, vectors: np.ndarray) -> np.ndarray:
+        """The solutions d (n, c) of Lᵀd = v. On X's own columns, such a vector v is Xᵀd."""
+        n = len(self.values)
+        lower, coordinates = self.values[:, :n].copy(), np.nan_to_num(self.values[:, n:])
+        lower[self.without] = 0
+        lower[self.without, self.without] = 1
+        duals = linalg.solve_triangular(lower.T, vectors[:n], check_finite=False)
+        duals[self.without] = 0
+        rest = vectors[n:] - coordinates.T @ duals
+        duals[self.basis_rows] = np.linalg.solve(coordinates[self.basis_rows].T, rest)
+        return duals
+
+    def vectors(self, duals: np.ndarray) -> np.ndarray:
+        """Lᵀd, the inverse of `duals`."""
+        present = ~np.isnan(self.values[:, -1])
+        return self.values.T @ duals if present.all() else self.values[present].T @ duals[present]

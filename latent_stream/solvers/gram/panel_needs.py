@@ -1,0 +1,166 @@
+"""Which fits can take their Gram matrix from panels of rows, and what that costs them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from latent_stream.engine.reduction import ROWS
+from latent_stream.matrix.data_matrix import tile_rows, vector_product_rows
+from latent_stream.preprocessing.steps import Side, steps_of
+from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, count_rounds
+from latent_stream.solvers.gram.panels import BASIS_ROWS, count_reads, strip_rows
+from latent_stream.solvers.gram.rotated import deferred_steps
+from latent_stream.solvers.shape import Shape
+from latent_stream.tuning import current_tuning
+
+# These constants are rules of thumb.
+_SHRINKING, _MOST_PANELS = 0.92, 40
+"""Each size of panel that the planner tries is this share of the last, down to 1/40 of the rows."""
+_FEWEST_SAMPLES = 8
+_MOST_HELD_RESPONSES = 2**24
+"""The cells of a Y that stays in memory as it is, which it must for the errors of the folds."""
+_FLOAT32_FLOPS = 2e10
+"""Below this many operations, float32 saves less than a tenth of a second."""
+_ALARMING_SHARE = 4
+"""Room for the rows that may alarm is planned at this many times the nominal share."""
+
+
+@dataclass(frozen=True)
+class PanelShape:
+    shape: Shape
+
+    @cached_property
+    def sides(self) -> tuple[Side, ...]:
+        """Those that are rotated."""
+        return ("x", "y") if self.shape.m > self.shape.n and not self.shape.folds else ("x",)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [self.shape.p, self.shape.m][: len(self.sides)]
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether the columns' statistics must be known before the Gram matrix."""
+        return any(getattr(self.shape.config, side).scale != "none" for side in self.sides)
+
+    @cached_property
+    def learns_on_the_way(self) -> bool:
+        """Whether the rows that go into the Gram matrix depend on nothing that is learned."""
+        steps = self.shape.inputs.steps
+        earlier = [
+            step
+            for side in self.sides
+            for step in steps_of(steps, side)[: -len(deferred_steps(steps, side)) or None]
+        ]
+        reads_other_rows = any(step.of_all_months for step in steps)
+        return not (self.is_scaled or reads_other_rows or any(step.n_sums for step in earlier))
+
+    @property
+    def gives_scores(self) -> bool:
+        """Whether the rotated rows give every per-sample variable but the causes of alarms."""
+        shape = self.shape
+        has_fill = any(step.fills_gaps for step in shape.inputs.steps)
+        return not has_fill and ("y" not in self.sides or not shape.method.predicts)
+
+    @property
+    def tries_float32(self) -> bool:
+        flops = self.shape.n**2 * self.shape.p
+        return current_tuning().always_try_float32 or flops >= _FLOAT32_FLOPS
+
+    def panel_sizes(self) -> list[int]:
+        """The rows that a panel may have, from the most. None if this route cannot do the fit."""
+        shape, matrix = self.shape, self.shape.inputs.matrix
+        holds_y = "y" in self.sides or shape.n * shape.m <= _MOST_HELD_RESPONSES
+        serves_folds = self.learns_on_the_way and shape.validates_responses
+        if not (shape.p > shape.n >= _FEWEST_SAMPLES and holds_y) or (
+            shape.folds and not serves_folds
+        ):
+            return []
+        # A float64 panel has half the rows, and needs at least one position of the first dimension.
+        fewest = max(2 * shape.n // matrix.samples[matrix.lead], shape.n // _MOST_PANELS)
+        sizes = [shape.n * (1 if self.tries_float32 else 2)]
+        while (smaller := int(sizes[-1] * _SHRINKING)) >= fewest:
+            sizes.append(smaller)
+        return [size for size in sizes if size >= fewest]
+
+    def panel_bytes(self, rows: int) -> int:
+        return 4 * rows * max(self._widths)
+
+    @property
+    def _square(self) -> int:
+        """The bytes of the factors of the rotated sides."""
+        return 8 * self.shape.n * (self.shape.n + BASIS_ROWS) * len(self.sides)
+
+    def fits_at_once(self, panel_rows: int) -> int:
+        """Two models are fitted side by side where the panel has left room for the second."""
+        return 2 if self.panel_bytes(panel_rows) >= 3 * self._square else 1
+
+    @property
+    def _row_bytes(self) -> int:
+        x = self.shape.inputs.matrix.x
+        return self.shape.p * max(f.packing.decoded_dtype(f.dtype).itemsize for f in x)
+
+    def most_kept_rows(self, panel_rows: int) -> int:
+        """The rows that may be kept to name the causes of their alarms.
+
+        They take the panel's place in the last pass, beside the factor and the training rows.
+        """
+        shape = self.shape
+        alarming = math.ceil(_ALARMING_SHARE * (1 - shape.config.limits.confidence) * shape.n) + 16
+        room = self.panel_bytes(panel_rows) - 3 * self._square // 2 - shape.fit_bytes
+        is_wanted = self.gives_scores and shape.config.output.scores
+        return max(min(alarming, room // self._row_bytes), 0) * is_wanted
+
+    def _has_room_for_alarms(self, panel_rows: int) -> bool:
+        """Whether the rows that may be kept are clearly more than T² and Q should mark in all."""
+        config = self.shape.config
+        expected = 3 * (1 - config.limits.confidence) * self.shape.n * config.output.scores
+        return self.most_kept_rows(panel_rows) >= expected
+
+    def needs(self, batch: int, panel_rows: int) -> Needs:
+        shape, square, at_once = self.shape, self._square, self.fits_at_once(panel_rows)
+        n, d, width, count = shape.n, shape.p + shape.m, max(self._widths), shape.count
+        rounds, learning = count_rounds(shape, batch), shape.learning_steps
+        held_y = 8 * n * shape.m * ("y" not in self.sides)
+        choices = count if shape.config.validation and shape.config.validation.choose else 1
+        of_folds = min(batch, shape.folds) * min(count, choices * shape.m) * shape.has_coefficients
+        vectors = 8 * (d * (1 + shape.method.has_y_scores) * count + shape.p * of_folds)
+        small_fits = min(batch, shape.folds) * shape.fit_bytes * (n + shape.m) // d
+        kept, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
+        strip = max(4 * strip_rows(panel_rows), 8 * strip_rows(0)) * width
+        height = panel_rows if self.tries_float32 else panel_rows // 2
+        # Products, and about seven elementwise operations for each cell that is read.
+        reads = count_reads(n, max(height, 1))
+        speed = FLOPS * (3 if self.tries_float32 else 1.5)
+        gram_seconds = n * sum(self._widths) * (n / speed + reads * 5 / SWEEP_RATE)
+        flops = shape.method.flops(n, n, min(n, shape.m), count)
+        return Needs(
+            per_thread=vectors + 8 * 6 * d + shape.tile_bytes(vector_product_rows(d), 0.5),
+            resident=kept + vectors + small_fits,
+            solve=max(
+                (3 + 2 * at_once) * (square + held_y),
+                kept + alarming + 3 * (vectors + shape.fit_bytes),
+            )
+            + small_fits,
+            other_passes=(
+                self.panel_bytes(panel_rows) + square * 5 // 8 + held_y + 8 * BASIS_ROWS * width,
+                strip + shape.tile_bytes(tile_rows(width), 1) * width // d + shape.step_sums_bytes,
+            ),
+            passes={
+                ROWS: reads
+                + rounds
+                + self.is_scaled
+                + learning
+                - min(learning, self.learns_on_the_way)
+            },
+            work=gram_seconds + n * d * (4 / SWEEP_RATE + 2 * (count + rounds * of_folds) / FLOPS),
+            solves=math.ceil((shape.folds + 2) / at_once) + 2,
+            solve_seconds=flops / FLOPS + 40 * n * n / SWEEP_RATE,
+            rounds=0,
+            kept=kept,
+            is_rotated=True,
+            gives_scores=self.gives_scores and self._has_room_for_alarms(panel_rows),
+            is_local=True,
+        )

@@ -1,0 +1,302 @@
+"""The Gram matrix of X or of Y from panels of rows, with no transposed copy of the data.
+
+One panel stays in memory, without its masked columns, while the later rows stream past it in
+strips. With P panels the data is read (P + 1)/2 times.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from latent_stream.engine.reduction import Passes, PassOptions, Reduction
+from latent_stream.linalg.row_factor import Audit, RowBasis, RowGram, row_products
+from latent_stream.matrix.chunk_grid import ChunkGrid
+from latent_stream.matrix.data_matrix import Block, DataMatrix, flat_positions, tile_rows
+from latent_stream.preprocessing.steps import Side, Step
+from latent_stream.solvers.problem import Unsuitable
+
+BASIS_ROWS = 8
+"""The most rows in a `RowBasis`: enough for a mean, two harmonics and a trend."""
+_SAMPLED_SHARE, _MOST_SAMPLED_BLOCKS = 0.1, 4
+"""Those rows come from a tenth of the blocks, or from four. A rule of thumb."""
+_GOLDEN = (math.sqrt(5) - 1) / 2
+"""Its multiples spread over the record, and fall in step with no cycle."""
+
+
+_GAPS, _EXTREME = "The data has gaps", "The values are extremely large or small"
+_LARGEST_EXPONENT = 200
+"""Of 2, in a value. The fourth powers of such values are still within float64."""
+
+
+def strip_rows(panel_rows: int) -> int:
+    """The rows of a strip. BLAS reaches 60% of its speed at 60 rows, 80% at 120 and 95% at 240."""
+    return min(max(panel_rows // 7, 16), 256)
+
+
+def count_reads(n: int, panel_rows: int) -> float:
+    """How often the data is read: once for each panel, from that panel's first row on."""
+    return sum(n - first for first in range(0, n, panel_rows)) / n
+
+
+@dataclass(frozen=True)
+class SideRows:
+    """All rows of X or of Y, after some fitted steps, and with each column times a factor."""
+
+    side: Side
+    steps: tuple[Step, ...]
+    factor: np.ndarray
+
+    def tiles(
+        self, block: Block, among: np.ndarray | None = None, rows: int | None = None
+    ) -> Iterator[tuple[slice | np.ndarray, np.ndarray]]:
+        """Places in the block, and the rows there without the factor."""
+        rows = rows or tile_rows(len(self.factor))
+        for at, values in block.side_tiles(among, rows, of_y=self.side == "y"):
+            for step in self.steps:
+                values = step.apply(values, {name: own[at] for name, own in block.extras.items()})
+            yield at, values
+
+
+@dataclass(frozen=True)
+class _Residuals:
+    """Splits the rows of a side, which must all have the same columns or else be empty."""
+
+    rows: SideRows
+    columns: np.ndarray
+    """Those that are not masked."""
+    factor: np.ndarray
+    """Theirs, times a `unit` that keeps float32 products clear of overflow."""
+    basis: RowBasis
+
+    def write(self, block: Block, at: slice, out: np.ndarray) -> np.ndarray:
+        """Write the residuals of some rows to `out`, and return their coordinates."""
+        among, parts = np.zeros(len(block.rows), bool), []
+        among[at] = True
+        for _, values in self.rows.tiles(block, among):
+            own, out = out[: len(values)], out[len(values) :]
+            parts.append(self._split(values, own))
+        return np.vstack(parts)
+
+    def _split(self, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+        n_masked = values.shape[1] - len(self.columns)
+        kept = values.take(self.columns, axis=1) if n_masked else values
+        with np.errstate(invalid="ignore", over="ignore"):
+            coordinates = self.basis.split(kept * self.factor, out)
+        is_empty = ~np.isfinite(coordinates).all(1)
+        expected = n_masked * len(values) + len(self.columns) * is_empty.sum()
+        if (n_masked or is_empty.any()) and np.count_nonzero(np.isnan(values)) != expected:
+            raise Unsuitable(_GAPS)
+        out[is_empty] = 0
+        return coordinates
+
+
+def panel_gram(
+    rows: SideRows,
+    samples: dict[str, int],
+    grid: ChunkGrid,
+    panel_bytes: int,
+    dtype: type[np.floating[Any]],
+    rider: Reduction[Any] | None = None,
+) -> Passes[tuple[RowGram, Any]]:
+    """The Gram matrix of a side that is read on `grid`, and the summary of a `rider`.
+
+    The rider is another pass. It rides on the reads for the first panel, which cover all the data.
+    """
+    residuals, unit = yield from _sampled(rows, samples, grid)
+    n, width = math.prod(samples.values()), len(residuals.columns)
+    step = n // grid.extent  # rows in one position of the first dimension
+    height = min(panel_bytes // (width * np.dtype(dtype).itemsize), n)
+    buffer, strip = np.empty((height, width), dtype), strip_rows(height)
+    coordinates, blocks = np.empty((n, len(residuals.basis.rows))), []
+    first, ridden, audit = 0, None, None
+    while first < grid.extent:
+        last = grid.floor(first + height // step, above=first)
+        panel = _Panel(residuals, first, last, first * step, buffer[: (last - first) * step])
+        loaded = yield _Load(panel, rider)
+        strips = grid.coarsened(max(strip // step, 1), first, last)
+        found = yield _Products(panel, rider, grid, strips, strip)
+        for numbers, values in loaded.pieces:
+            coordinates[numbers] = values
+        blocks += [(numbers, panel.first_row, values) for numbers, values in found.pieces]
+        audit = audit or Audit.of(panel.values)
+        if rider:
+            ridden, rider = rider.merge(loaded.ridden, found.ridden), None
+        first = last
+        del panel, loaded, found
+    del buffer
+    products = np.zeros((n, n))
+    while blocks:
+        numbers, start, values = blocks.pop()
+        products[numbers, start : start + len(values)] = values.T / unit**2
+    if not np.isfinite(products.diagonal()).all():
+        raise Unsuitable(_EXTREME)
+    assert audit is not None
+    rounding = audit.rounding(products, unit)
+    return RowGram(products, coordinates / unit, residuals.basis.rows, rounding), ridden
+
+
+def _sampled(
+    rows: SideRows, samples: dict[str, int], grid: ChunkGrid
+) -> Passes[tuple[_Residuals, float]]:
+    """Read a few rows, which show the masked columns, and give the basis and the unit."""
+    regions = grid.regions()
+    count = min(math.ceil(_SAMPLED_SHARE * len(regions)), _MOST_SAMPLED_BLOCKS)
+    each = max(min(BASIS_ROWS, math.prod(samples.values()) // 4) // count, 1)
+    wanted = []
+    for share in (np.arange(1, count + 1) * _GOLDEN) % 1:
+        own = flat_positions(samples, regions[int(share * len(regions))])
+        wanted.append(own[np.linspace(0, len(own) - 1, each).astype(int)])
+    pieces = yield _Sample(rows, np.unique(np.concatenate(wanted)), grid.extent)
+    numbers, values = (np.concatenate(part) for part in zip(*pieces, strict=True))
+    order = [i for i in np.argsort(numbers) if not np.isnan(values[i]).all()]
+    columns = np.flatnonzero(~np.isnan(values).all(0))
+    sample = values[np.ix_(order, columns)] * rows.factor[columns]
+    if not (np.isfinite(sample).all() and sample.any()):
+        raise Unsuitable(_GAPS)
+    exponent = int(np.frexp(np.abs(sample).max())[1])
+    if abs(exponent) > _LARGEST_EXPONENT:
+        raise Unsuitable(_EXTREME)
+    unit = 2.0**-exponent
+    basis = RowBasis.of(numbers[order], sample * unit)
+    return _Residuals(rows, columns, rows.factor[columns] * unit, basis), unit
+
+
+_Pieces = list[tuple[np.ndarray, np.ndarray]]
+"""The numbers of some rows, each time with values that belong to them."""
+
+
+@dataclass(frozen=True)
+class _Sample(Reduction[_Pieces]):
+    rows: SideRows
+    numbers: np.ndarray
+    extent: int
+    label = "first look"
+
+    @property
+    def options(self) -> PassOptions:
+        return PassOptions(stop=self.extent, counts_as_pass=False, resumable=False, is_local=True)
+
+    def start(self, matrix: DataMatrix) -> _Pieces:
+        return []
+
+    def add(self, summary: _Pieces, block: Block) -> _Pieces:
+        tiles = self.rows.tiles(block, np.isin(block.rows, self.numbers))
+        return summary + [(block.rows[at], values.copy()) for at, values in tiles]
+
+    def merge(self, first: _Pieces, second: _Pieces) -> _Pieces:
+        return first + second
+
+
+@dataclass
+class _Found:
+    pieces: _Pieces
+    ridden: Any
+    """The rider's summary."""
+
+
+@dataclass(frozen=True)
+class _Panel:
+    """The residuals of the rows between two positions on the first dimension."""
+
+    residuals: _Residuals
+    first: int
+    last: int
+    first_row: int
+    values: np.ndarray = field(compare=False)
+
+
+@dataclass(frozen=True)
+class _PanelPass(Reduction[_Found]):
+    panel: _Panel
+    rider: Reduction[Any] | None
+
+    def start(self, matrix: DataMatrix) -> _Found:
+        return _Found([], self.rider.start(matrix) if self.rider else None)
+
+    def _ride(self, summary: _Found, block: Block) -> None:
+        if self.rider:
+            summary.ridden = self.rider.add(summary.ridden, block)
+
+    def merge(self, first: _Found, second: _Found) -> _Found:
+        ridden = self.rider.merge(first.ridden, second.ridden) if self.rider else None
+        return _Found(first.pieces + second.pieces, ridden)
+
+
+@dataclass(frozen=True)
+class _Load(_PanelPass):
+    """Fills the panel with the residuals of its rows. The pieces are their coordinates."""
+
+    label = "loading a panel"
+
+    @property
+    def options(self) -> PassOptions:
+        """`_Products` counts the reading of the panel as its own."""
+        return PassOptions(
+            start=self.panel.first,
+            stop=self.panel.last,
+            counts_as_pass=False,
+            resumable=False,
+            is_local=True,
+        )
+
+    def add(self, summary: _Found, block: Block) -> _Found:
+        edges = [0, *(np.flatnonzero(np.diff(block.rows) > 1) + 1), len(block.rows)]
+        for at in map(slice, edges[:-1], edges[1:]):  # runs of consecutive rows
+            out = self.panel.values[block.rows[at.start] - self.panel.first_row :]
+            summary.pieces.append((block.rows[at], self.panel.residuals.write(block, at, out)))
+        self._ride(summary, block)
+        return summary
+
+
+@dataclass(frozen=True)
+class _Products(_PanelPass):
+    """The pieces are the products of the panel with its own rows and with all later ones."""
+
+    read: ChunkGrid = field(compare=False)
+    strips: ChunkGrid = field(compare=False)
+    """The blocks of this pass. Each lies in the panel or after it, and may span several `read`."""
+    strip_rows: int = field(compare=False)
+    label = "Gram matrix"
+
+    @property
+    def options(self) -> PassOptions:
+        sides = (self.panel.residuals.rows.side,)
+        return PassOptions(self.strips, self.panel.first, sides=sides, is_local=True)
+
+    def add(self, summary: _Found, block: Block) -> _Found:
+        start, stop = (
+            block.rows[0] - self.panel.first_row,
+            block.rows[-1] + 1 - self.panel.first_row,
+        )
+        if stop <= len(self.panel.values):
+            products = row_products(self.panel.values[:stop], self.panel.values[start:stop])
+            return replace(summary, pieces=[*summary.pieces, (block.rows, products)])
+        for numbers, strip in self._read_strips(summary, block):
+            summary.pieces.append((numbers, row_products(self.panel.values, strip)))
+        return summary
+
+    def _read_strips(
+        self, summary: _Found, block: Block
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The numbers and the residuals of the block's rows, in one buffer that is used again."""
+        height = math.ceil(len(block.rows) / math.ceil(len(block.rows) / self.strip_rows))
+        strip = np.empty((height, self.panel.values.shape[1]), self.panel.values.dtype)
+        numbers, filled = np.empty(height, np.int64), 0
+        for part in block.others(self.read.within(block.region).regions()):
+            self._ride(summary, part)
+            done = 0
+            while count := min(len(part.rows) - done, height - filled):
+                at = slice(done, done + count)
+                self.panel.residuals.write(part, at, strip[filled:])
+                numbers[filled : filled + count] = part.rows[at]
+                done, filled = done + count, (filled + count) % height
+                if not filled:
+                    yield numbers.copy(), strip
+            del part
+        if filled:
+            yield numbers[:filled], strip[:filled]

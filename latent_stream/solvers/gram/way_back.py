@@ -1,0 +1,100 @@
+"""From models of the rotated data to models of the data's own features, in one read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from latent_stream.engine.reduction import Passes, single, together
+from latent_stream.inputs.prepared import Prepared
+from latent_stream.linalg.limits import QMoments
+from latent_stream.preprocessing.steps import Side
+from latent_stream.solvers.gram.last_pass import DualProducts, KeptRows, column_statistics
+from latent_stream.solvers.gram.panel_needs import PanelShape
+from latent_stream.solvers.gram.panels import SideRows
+from latent_stream.solvers.gram.rotated import Rotated, with_projected
+from latent_stream.solvers.problem import Fit, Problem, Subset, Unsuitable
+from latent_stream.solvers.row_sample import DualRows
+from latent_stream.solvers.stand_in import StandIn
+
+_CLEAR_OF_ROUNDING = 1e4
+"""A fold's components must be this many times the Gram matrix's rounding. A rule of thumb."""
+
+
+@dataclass(frozen=True)
+class WayBack:
+    problem: Problem
+    subset: Subset
+    """With the steps as they have learned from the data's own features."""
+    prepared: Prepared | None
+    """The statistics of those features, if scaling has needed them already."""
+    sides: dict[Side, SideRows]
+    rotated: Rotated
+    fit: Fit
+    """The model of all samples, on the rotated data."""
+
+    def main(self) -> Passes[Fit]:
+        """The model of all samples. The same read gives the statistics, and the alarming rows."""
+        fit, shape = self.fit, PanelShape(self.problem.shape)
+        assert isinstance(fit.rows, DualRows)
+        matrix = self.rotated.problem.inputs.matrix
+        stand_in = StandIn.of(matrix, fit.prepared, fit.components, fit.rows)
+        requests: dict[str, Passes[Any]] = {
+            side: single(DualProducts(self.sides[side], duals))
+            for side, duals in self.rotated.duals(fit.components).items()
+        }
+        if not self.prepared:
+            requests["statistics"] = column_statistics(self.problem, self.subset)
+        alarming = stand_in.may_alarm(self.problem.config.limits.confidence)
+        if 0 < len(alarming) <= shape.most_kept_rows(self.problem.plan.basis):
+            requests["rows"] = single(KeptRows(alarming))
+        found = dict(zip(requests, (yield from together(list(requests.values()))), strict=True))
+        prepared = self.prepared or found["statistics"]
+        projected = {side: self._vectors(found.pop(side), prepared, side) for side in self.sides}
+        model = with_projected(fit.components, projected).above_noise(prepared.noise)
+        stand_in = stand_in.beside(model, found.get("rows", []))
+        return Fit(
+            "gram",
+            prepared,
+            model,
+            QMoments.of(stand_in.like(model).distances[1]),
+            rows=fit.rows if self.problem.keeps_rows(self.subset) else None,
+            stand_in=stand_in if shape.gives_scores else None,
+        )
+
+    def fold_products(self, folds: Sequence[Fit]) -> Passes[list[np.ndarray]]:
+        """For each fold, the products (c, p) with X that `fold` needs."""
+        spans = [self._span(fit) for fit in folds]
+        if not any(span.size for span in spans):
+            return [np.zeros((0, self.problem.shape.p)) for _ in folds]
+        duals = self.rotated.factors["x"].duals(np.hstack(spans))
+        products = yield DualProducts(self.sides["x"], duals)
+        return np.split(products, np.cumsum([span.shape[1] for span in spans[:-1]], dtype=int))
+
+    def fold(self, fit: Fit, products: np.ndarray, main: Fit) -> Fit:
+        """A fold's model stays rotated, but for the coefficients that the jackknife takes."""
+        model, prepared = fit.components, main.prepared
+        noise = prepared.noise.max() + _CLEAR_OF_ROUNDING * self.rotated.factors["x"].blur
+        is_clear = len(model.above_noise(np.full(len(model.weights), noise))) == len(model)
+        if not is_clear or len(main.components) < len(self.fit.components):
+            raise Unsuitable("The last components are only rounding")
+        projected = self._vectors(products, prepared, "x") * prepared.x.factor[:, None]
+        return replace(fit, coefficient_span=(self._span(fit), projected))
+
+    def _span(self, fit: Fit) -> np.ndarray:
+        """A small orthonormal basis of a fold's coefficients, for each count that may be kept."""
+        shape, model = self.problem.shape, fit.components
+        counts = self.problem.choices(len(self.fit.components)) if shape.has_coefficients else ()
+        if len(counts) * shape.m > len(model):
+            return np.linalg.qr(model.projection)[0]
+        return np.linalg.qr(np.hstack([model.weights[:, :0], *map(model.coefficients, counts)]))[0]
+
+    def _vectors(self, products: np.ndarray, prepared: Prepared, side: Side) -> np.ndarray:
+        """Vectors (p, c) in the space of the fit, with 0 for a masked or constant column."""
+        varies = np.split(prepared.factor, [prepared.p])[side == "y"] > 0
+        products[:, ~varies] = 0
+        products *= self.sides[side].factor
+        return products.T

@@ -1,0 +1,179 @@
+"""The Gram matrix from panels of rows, against float64 fits of the whole data."""
+
+import logging
+from dataclasses import replace
+
+import fitting
+import numpy as np
+import pandas as pd
+import pytest
+import textbook
+import xarray as xr
+from numerics import regressions, with_gaps
+from plain_steps import DETREND, MONTH, MSC, SNV, names, plain_chain
+from textbook import assert_close, assert_model
+
+
+@pytest.fixture
+def in_panels(tune):
+    """A function that makes fits start from panels of so many float32 rows, in small blocks."""
+
+    def force(rows, **changes):
+        def planned(best):
+            plan = next((p for p in (best, *best.others) if p.route == "gram"), best)
+            return replace(best, route=plan.route, layout=plan.layout, basis=rows, batch=plan.batch)
+
+        tune(
+            revise_plan=planned,
+            **{"always_try_float32": True, "sample_cells": 0, "hold_in_memory": False} | changes,
+        )
+
+    return force
+
+
+def field(n=120, p=900, *, mean=280.0, cycle=10.0, decay=0.5, noise=0.3, seed=0):
+    """Monthly values with a cycle and a trend, slowly falling components, and a third as land."""
+    rng, time = np.random.default_rng(seed), pd.date_range("2001", periods=n, freq="MS")
+    scores = rng.standard_normal((n, 40)) * np.arange(1.0, 41) ** -decay
+    x = scores @ rng.standard_normal((40, p)) + noise * rng.standard_normal((n, p))
+    x += mean + cycle * np.cos(np.pi / 6 * time.month.values[:, None] + rng.uniform(0, 6, p))
+    x += np.linspace(0, 1, n)[:, None] * rng.standard_normal(p)
+    x[:, rng.random(p) < 1 / 3] = np.nan
+    y = scores[:, :6] @ rng.standard_normal((6, 2)) + 0.3 * rng.standard_normal((n, 2))
+    x = xr.DataArray(x, {"time": time, "band": np.arange(p)}, name="x")
+    return x, xr.DataArray(y, {"time": time}, ("time", "response"), "y")
+
+
+def check_draw(seed, force):
+    """One fit of drawn data, held against the textbook."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    n, method = int(rng.integers(50, 150)), pick("pca", "pcr", "pls")
+    dtype, steps = pick("f4", "f8"), pick([], [MONTH], [MONTH, DETREND], [DETREND, MONTH])
+    sizes = {"mean": pick(0, 280, 1e6), "cycle": pick(0, 10, 1e3, 1e5)}
+    sizes = sizes if dtype == "f8" else {name: min(size, 1e3) for name, size in sizes.items()}
+    spectrum = {"decay": pick(0, 0.5, 2, 4), "noise": pick(1, 0.1, 1e-3)}
+    x, y = field(n, int(rng.integers(300, 3000)), seed=seed, **sizes, **spectrum)
+    match pick("as is", "as is", "anomalies", "repeats", "outlier", "smooth"):
+        case "anomalies":
+            x = x.copy(data=plain_chain([MONTH], x, x))
+        case "repeats":
+            x[n // 2 : n // 2 + 9] = x[:9].values
+        case "outlier":
+            x[rng.integers(n)] += 1e3 * rng.standard_normal(x.shape[1])
+        case "smooth":
+            x = x.rolling(time=5, min_periods=1).mean()
+    x, scale = (x * pick(1, 1, 2.0**-60, 2.0**60)).astype(dtype), pick("none", "none", "std")
+    force(int(n * pick(0.2, 0.5, 1)), block_bytes=pick(20_000, 200_000))
+    options = {"method": method, "n_components": int(rng.integers(1, 13))}
+    y = None if method == "pca" else y
+    result = fitting.fit(x, y, x={"preprocess": steps, "scale": scale}, solver="gram", **options)
+    is_sea = x.notnull().any("time").values
+    exact, options["n_components"] = x.astype(float)[:, is_sea], result.sizes["component"]
+    model = textbook.fit(plain_chain(steps, exact, exact), y, scale=scale, **options)
+    assert_model(result.isel(band=is_sea), model, 1e-6)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_drawn_fields(seed, in_panels):
+    check_draw(seed, in_panels)
+
+
+@pytest.mark.parametrize(("rows", "reads"), [(400, 2.11), (84, 3.61), (42, 4.61)])
+def test_eofs_of_anomalies_with_scores_take_few_reads(rows, reads, in_panels, tmp_path):
+    """With a third as land, these panels hold all, half and a quarter of the rows. The smaller
+    two leave no room for the alarming rows, so the scores take a read of their own."""
+    x = field()[0].astype("f4")
+    store = fitting.save(x, tmp_path / "x.zarr", {"time": 3})
+    in_panels(rows, block_bytes=1, always_try_float32=False)
+    result = fitting.fit(store, x={"preprocess": [MONTH]}, solver="gram", n_components=5)
+    exact = x.astype(float)
+    assert_model(result, textbook.fit(plain_chain([MONTH], exact, exact), n_components=5), 1e-6)
+    assert fitting.header(result)["bytes_read"] <= reads * x.nbytes
+
+
+@pytest.mark.parametrize("method", ["pca", "pls"])
+@pytest.mark.parametrize("steps", [[], [MONTH, DETREND], [SNV, MONTH], [MSC]], ids=names)
+def test_every_variable_is_that_of_the_covariance_solver(method, steps, in_panels, tune):
+    """That solver scores the samples in a pass. Some are empty, weightless or without a Y."""
+    x, y = field(100, 300)
+    x[:, 5] = 1.5
+    x[[0, 50]], y[7], weights = np.nan, np.nan, np.linspace(0, 2, 100).round(1)
+    data = x.to_dataset().assign(weight=("time", weights))
+    of_x = {"variables": "x", "preprocess": steps, "sample_weights": "weight"}
+    options = {"method": method, "n_components": 4, "limits": {"method": "classical"}}
+    y, options["rotation"] = (None, "varimax") if method == "pca" else (y, "none")
+    expected = fitting.fit(data, y, x=of_x, solver="covariance", **options)
+    in_panels(400, always_try_float32=False)
+    result = fitting.fit(data, y, x=of_x, solver="gram", **options)
+    assert fitting.header(result)["passes"] == 2 + (MSC in steps)
+    assert result.alarm.any()
+    for name, values in expected.data_vars.items():
+        own = result[name]
+        if "_top_" in name:
+            is_high = (
+                expected[name[:2].strip("_")] > expected[f"sample_{name[:2].strip('_')}_limit"]
+            )
+            own, values = own[is_high], values[is_high]
+        tolerance = 1e-5 * np.nanmax(np.abs(values.values.astype(float)), initial=0)
+        np.testing.assert_allclose(own, values, atol=tolerance, err_msg=name)
+
+
+@regressions
+@pytest.mark.parametrize("choose", [None, "min"])
+def test_folds_with_a_climatology_and_a_trend_add_no_read(method, choose, in_panels):
+    (x, y), steps = field(p=200), [MONTH, DETREND]
+    in_panels(400, always_try_float32=False)
+    options = {"x": {"preprocess": steps}, "method": method, "n_components": 4, "solver": "gram"}
+    result = fitting.fit(x, y, validation={"folds": 10, "choose": choose}, **options)
+    rmse, errors = textbook.cross_validate(
+        x,
+        y.values,
+        result.fold.values,
+        prepare=lambda train: plain_chain(steps, x, x[train]),
+        method=method,
+        n_components=4,
+    )
+    assert_close(result.rmsecv, rmse, 1e-6, axis=1)
+    if choose:  # the standard errors are those of the count that is kept
+        options["n_components"] = result.sizes["component"]
+        errors = fitting.fit(
+            x, y, validation={"folds": 10}, **options | {"solver": "covariance"}
+        ).coefficients_se
+    assert_close(result.coefficients_se.fillna(0), np.nan_to_num(errors), 1e-5)
+    assert (
+        fitting.header(result)["passes"] == fitting.header(fitting.fit(x, y, **options))["passes"]
+    )
+
+
+def test_two_fields_are_rotated_each_on_its_own(in_panels):
+    x, y = field()[0], field(p=500, noise=1)[0].rename("y").rename(band="cell")
+    in_panels(60)
+    steps = {"preprocess": [MONTH]}
+    result = fitting.fit(x, y, x=steps, y=steps, method="mca", n_components=3, solver="gram")
+    e, f = (np.nan_to_num(plain_chain([MONTH], side, side)) for side in (x, y))
+    left, singular, _ = np.linalg.svd(e.T @ f, full_matrices=False)
+    assert_close(result.score_covariance, singular[:3] / 119, 1e-6)
+    textbook.assert_columns(result.loadings.fillna(0).values.T, left[:, :3], 1e-6)
+
+
+def test_float64_takes_over_where_float32_would_show(in_panels, caplog):
+    x = field(decay=4, noise=1e-5, cycle=0)[0]
+    in_panels(400)
+    with caplog.at_level(logging.INFO):
+        result = fitting.fit(x, n_components=30, solver="gram")
+    assert "not accurate enough in float32" in caplog.text
+    assert "takes over" not in caplog.text
+    assert_model(result, textbook.fit(x, n_components=30), 1e-6)
+
+
+@pytest.mark.parametrize("row", [0, 119])
+def test_a_gap_hands_the_fit_to_another_solver(row, in_panels):
+    x = field()[0].dropna("band")
+    x[row] = with_gaps(x[row].values, 1)
+    in_panels(30, block_bytes=20_000)
+    result = fitting.fit(x, n_components=3, solver="gram", missing="nipals")
+    assert_model(result, textbook.fit(x, n_components=3), 1e-6)
