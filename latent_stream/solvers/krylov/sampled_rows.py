@@ -74,11 +74,8 @@ class Recording:
             return panels.scores(test_vectors)
         at = slice(None) if chosen.all() else chosen
         r, c = (0 if part is None else len(part) for part in (self.basis, self.columns))
-        own, values, squares = (
-            np.zeros((k, 2, r + len(test_vectors))),
-            np.zeros((k, c)),
-            np.zeros(k),
-        )
+        own = np.zeros((k, 2, r + len(test_vectors)))
+        values, squares = np.zeros((k, c)), np.zeros(k)
 
         def measure(columns: slice, panel: np.ndarray) -> None:
             side = int(columns.start >= self.p)
@@ -90,8 +87,8 @@ class Recording:
             own[:, side, :r] += wide_product(rows, self.basis[:, columns].T)
             kept = slice(*np.searchsorted(self.columns, [columns.start, columns.stop]))
             values[:, kept] = rows[:, self.columns[kept] - columns.start]
-            if not side:
-                squares[:] += np.square(rows) @ self.factor[columns] ** 2
+            if not side:  # `@` would hold the GIL, as it does for any result of under 500 numbers
+                squares[:] += np.dot(np.square(rows), self.factor[columns] ** 2)
 
         scores = panels.scores(test_vectors, measure=measure)
         own[:, 0, r:] = scores.T[at] - own[:, 1, r:]
