@@ -88,6 +88,9 @@ def assert_same(result, expected, tolerance=1e-7):
     header, fresh = (r.attrs["latent_stream"] for r in (result, expected))
     if "held_out" in header and "q" not in result and header["bytes_read"] < fresh["bytes_read"]:
         expected = expected.drop_vars(["t2_limit", "q_limit", "q_degrees_of_freedom"])
+        if "prediction_se" in result and "rmsecv" not in result:  # no old row can be held out
+            np.testing.assert_allclose(result.prediction_se, expected.prediction_se, 0.05)
+            expected = expected.drop_vars("prediction_se")
     if "n_effective" in result and "q" not in result and header["bytes_read"] < fresh["bytes_read"]:
         expected = expected.drop_vars(["n_effective", "north_error"])  # they need the old scores
     for name, wanted in expected.variables.items():

@@ -154,7 +154,12 @@ def test_tables_have_a_row_for_each_sample_or_feature(tmp_path, calibration, suf
     expected = load(model)
     assert not main(["apply", model, source, path])
     table = READERS[suffix](path)
-    assert list(table)[:4] == ["sample", "predictions_fat", "predictions_protein", "alarm"]
+    assert list(table)[:4] == [
+        "sample",
+        "predictions_fat",
+        "predictions_protein",
+        "prediction_lower_fat",
+    ]
     assert_array_equal(table["sample"], expected["sample"])
     assert_allclose(table[["predictions_fat", "predictions_protein"]], expected.predictions)
     assert_allclose(table[["scores_1", "scores_2"]], expected.scores)

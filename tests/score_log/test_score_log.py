@@ -363,7 +363,7 @@ def test_classes_accumulate(plant, tmp_path):
 
 @pytest.mark.parametrize("place", ["local", "s3"])
 def test_an_append_writes_only_the_last_chunk(request, models, tmp_path, place):
-    n, live = 36_000, tmp_path / "live.zarr"
+    n, live = 35_000, tmp_path / "live.zarr"  # the last chunk of the log has room
     data = DATA.isel(time=np.arange(n + 2) % 300)
     data["time"] = pd.date_range("2020", periods=n + 2, freq="min")
     log = (
