@@ -105,9 +105,12 @@ _RUN = """
 import json, sys
 from latent_stream.config_file import load_config
 from latent_stream.jobs.fit import plan_fit, run_fit
+from latent_stream.tuning import tuned
 config = load_config(json.loads(sys.argv[1]))
 plan = plan_fit(config)
-run_fit(config)
+# The run has less memory left when it plans, and the passes of the gram solver depend on that.
+with tuned(revise_plan=lambda own: plan.update(passes=own.passes) or own):
+    run_fit(config)
 peak = [line for line in open("/proc/self/status") if line.startswith("VmHWM")][0]
 print(json.dumps(plan | {"measured": 1024 * int(peak.split()[1])}))
 """

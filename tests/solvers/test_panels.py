@@ -149,6 +149,17 @@ def test_folds_with_a_climatology_and_a_trend_add_no_read(method, choose, in_pan
     )
 
 
+@pytest.mark.parametrize("steps", [[], [MONTH, DETREND]], ids=names)
+def test_the_folds_of_a_pca_share_one_gram_matrix(steps, in_panels):
+    x = field(p=200)[0]
+    options = {"x": {"preprocess": steps}, "n_components": 4, "validation": {"folds": 5}}
+    expected = fitting.fit(x, solver="covariance", **options)
+    in_panels(400, always_try_float32=False)
+    result = fitting.fit(x, solver="gram", **options)
+    assert_close(result.rmsecv, expected.rmsecv)
+    assert fitting.header(result)["passes"] == 3
+
+
 def test_two_fields_are_rotated_each_on_its_own(in_panels):
     x, y = field()[0], field(p=500, noise=1)[0].rename("y").rename(band="cell")
     in_panels(60)

@@ -73,10 +73,8 @@ class PanelShape:
         """The rows that a panel may have, from the most. None if this route cannot do the fit."""
         shape, matrix = self.shape, self.shape.inputs.matrix
         holds_y = "y" in self.sides or shape.n * shape.m <= _MOST_HELD_RESPONSES
-        serves_folds = self.learns_on_the_way and shape.validates_responses
-        if not (shape.p > shape.n >= _FEWEST_SAMPLES and holds_y) or (
-            shape.folds and not serves_folds
-        ):
+        serves_folds = self.learns_on_the_way or not shape.folds
+        if not (shape.p > shape.n >= _FEWEST_SAMPLES and holds_y and serves_folds):
             return []
         # A float64 panel has half the rows, and needs at least one position of the first dimension.
         fewest = max(2 * shape.n // matrix.samples[matrix.lead], shape.n // _MOST_PANELS)
@@ -119,13 +117,28 @@ class PanelShape:
         expected = 3 * (1 - config.limits.confidence) * self.shape.n * config.output.scores
         return self.most_kept_rows(panel_rows) >= expected
 
+    @property
+    def _vectors_per_fold(self) -> int:
+        """Those that are projected back: its coefficients, or else all that it has learned."""
+        shape, validation = self.shape, self.shape.config.validation
+        if not shape.validates_responses:
+            return shape.count + 1 + sum(step.n_sums for step in shape.inputs.steps)
+        choices = shape.count if validation and validation.choose else 1
+        return min(shape.count, choices * shape.m) * shape.has_coefficients
+
+    def _row_passes(self, reads: float, rounds: int) -> float:
+        """The reads for the Gram matrix, and the other passes but for that of the scores."""
+        shape = self.shape
+        learning = shape.learning_steps - min(shape.learning_steps, self.learns_on_the_way)
+        of_cells = bool(shape.folds) and not shape.validates_responses
+        return learning + self.is_scaled + reads + rounds * (1 + of_cells)
+
     def needs(self, batch: int, panel_rows: int) -> Needs:
         shape, square, at_once = self.shape, self._square, self.fits_at_once(panel_rows)
         n, d, width, count = shape.n, shape.p + shape.m, max(self._widths), shape.count
-        rounds, learning = count_rounds(shape, batch), shape.learning_steps
+        rounds = count_rounds(shape, batch)
         held_y = 8 * n * shape.m * ("y" not in self.sides)
-        choices = count if shape.config.validation and shape.config.validation.choose else 1
-        of_folds = min(batch, shape.folds) * min(count, choices * shape.m) * shape.has_coefficients
+        of_folds = min(batch, shape.folds) * self._vectors_per_fold
         vectors = 8 * (d * (1 + shape.method.has_y_scores) * count + shape.p * of_folds)
         small_fits = min(batch, shape.folds) * shape.fit_bytes * (n + shape.m) // d
         kept, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
@@ -148,13 +161,7 @@ class PanelShape:
                 self.panel_bytes(panel_rows) + square * 5 // 8 + held_y + 8 * BASIS_ROWS * width,
                 strip + shape.tile_bytes(tile_rows(width), 1) * width // d + shape.step_sums_bytes,
             ),
-            passes={
-                ROWS: reads
-                + rounds
-                + self.is_scaled
-                + learning
-                - min(learning, self.learns_on_the_way)
-            },
+            passes={ROWS: self._row_passes(reads, rounds)},
             work=gram_seconds + n * d * (4 / SWEEP_RATE + 2 * (count + rounds * of_folds) / FLOPS),
             solves=math.ceil((shape.folds + 2) / at_once) + 2,
             solve_seconds=flops / FLOPS + 40 * n * n / SWEEP_RATE,

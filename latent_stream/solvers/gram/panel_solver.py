@@ -80,7 +80,8 @@ class PanelSolver(Solver):
             assert main is not None
             models = {k: back.fold(fits[i], products[i], main) for i, k in enumerate(folds)}
             del products
-            yield from collect(Batch(main, models, dict(zip(folds, errors, strict=True))))
+            known = {k: own for k, own in zip(folds, errors, strict=True) if own is not None}
+            yield from collect(Batch(main, models, known))
         assert main is not None
         return main
 

@@ -131,9 +131,11 @@ class Rotated:
             raise Unsuitable("Y has gaps")
         return rows
 
-    def validated(self, fold: int, count: int) -> tuple[Fit, Errors]:
-        """The model that leaves out a fold, and its errors on that fold."""
+    def validated(self, fold: int, count: int) -> tuple[Fit, Errors | None]:
+        """The model that leaves out a fold, and its errors there if those are errors in Y."""
         fit = self.fit(fold)
+        if not self.problem.shape.validates_responses:
+            return fit, None
         return fit, self.run(single(FoldErrors.of(self.problem, fit, fold, count)))
 
     def duals(self, model: Components) -> dict[Side, np.ndarray]:

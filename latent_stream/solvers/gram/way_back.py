@@ -15,7 +15,7 @@ from latent_stream.preprocessing.steps import Side
 from latent_stream.solvers.gram.last_pass import DualProducts, KeptRows, column_statistics
 from latent_stream.solvers.gram.panel_needs import PanelShape
 from latent_stream.solvers.gram.panels import SideRows
-from latent_stream.solvers.gram.rotated import Rotated, with_projected
+from latent_stream.solvers.gram.rotated import Rotated, deferred_steps, with_projected
 from latent_stream.solvers.problem import Fit, Problem, Subset, Unsuitable
 from latent_stream.solvers.row_sample import DualRows
 from latent_stream.solvers.stand_in import StandIn
@@ -67,7 +67,7 @@ class WayBack:
 
     def fold_products(self, folds: Sequence[Fit]) -> Passes[list[np.ndarray]]:
         """For each fold, the products (c, p) with X that `fold` needs."""
-        spans = [self._span(fit) for fit in folds]
+        spans = [self._wanted(fit) for fit in folds]
         if not any(span.size for span in spans):
             return [np.zeros((0, self.problem.shape.p)) for _ in folds]
         duals = self.rotated.factors["x"].duals(np.hstack(spans))
@@ -75,14 +75,37 @@ class WayBack:
         return np.split(products, np.cumsum([span.shape[1] for span in spans[:-1]], dtype=int))
 
     def fold(self, fit: Fit, products: np.ndarray, main: Fit) -> Fit:
-        """A fold's model stays rotated, but for the coefficients that the jackknife takes."""
+        """A fold whose errors are known stays rotated, but for the jackknife's coefficients."""
         model, prepared = fit.components, main.prepared
         noise = prepared.noise.max() + _CLEAR_OF_ROUNDING * self.rotated.factors["x"].blur
         is_clear = len(model.above_noise(np.full(len(model.weights), noise))) == len(model)
         if not is_clear or len(main.components) < len(self.fit.components):
             raise Unsuitable("The last components are only rounding")
+        if not self.problem.shape.validates_responses:
+            return self._whole(fit, products, prepared)
         projected = self._vectors(products, prepared, "x") * prepared.x.factor[:, None]
         return replace(fit, coefficient_span=(self._span(fit), projected))
+
+    def _wanted(self, fit: Fit) -> np.ndarray:
+        """The vectors of a fold that must be known over the features."""
+        if self.problem.shape.validates_responses:
+            return self._span(fit)
+        learned = [step.parameters.T for step in deferred_steps(fit.prepared.steps, "x")]
+        vectors = fit.components.vectors()[0]
+        return np.nan_to_num(np.column_stack([vectors, fit.prepared.x.mean, *learned]))
+
+    def _whole(self, fit: Fit, products: np.ndarray, prepared: Prepared) -> Fit:
+        """A fold's model with its mean and its baselines, which are linear in the rows too."""
+        rotated, count = deferred_steps(fit.prepared.steps, "x"), len(fit.components)
+        ends = np.cumsum([count, 1, *(len(step.parameters) for step in rotated)])
+        vectors, (mean,), *learned = np.split(products, ends[:-1])
+        steps = {step.name: step for step in prepared.steps}
+        for step, own in zip(rotated, learned, strict=True):
+            own[np.isnan(step.parameters).any(1)] = np.nan  # a group that the fold lacks
+            steps[step.name] = replace(step, learned=own)
+        model = with_projected(fit.components, {"x": self._vectors(vectors, prepared, "x")})
+        x = replace(prepared.x, mean=mean)
+        return Fit("gram", replace(prepared, steps=tuple(steps.values()), x=x), model)
 
     def _span(self, fit: Fit) -> np.ndarray:
         """A small orthonormal basis of a fold's coefficients, for each count that may be kept."""
