@@ -33,9 +33,25 @@ def run() -> None:
     share_one_heap()
     # A rule of thumb: collect garbage rarely, since memory is in arrays and not in small objects.
     gc.set_threshold(50_000)
+    if args.run in (commands.fit, commands.apply, commands.reconstruct):
+        _import_dask_alone()
     status = _execute(args)
     gc.freeze()  # spares the collection at exit
     sys.exit(status)
+
+
+def _import_dask_alone() -> None:
+    """Import Dask's arrays, as xarray soon would, but without their optional dependencies.
+
+    Those serve sparse chunks, FFTs and notebooks, none of which the command has. SciPy alone would
+    add a tenth of a second to the jobs that do not use it.
+    """
+    hidden: dict[str, Any] = dict.fromkeys({"scipy", "jinja2"} - sys.modules.keys())
+    sys.modules.update(hidden)
+    with commands.importing_quickly():
+        import dask.array  # noqa: F401
+    for name in hidden:
+        del sys.modules[name]
 
 
 def _format_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> str:

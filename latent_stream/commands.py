@@ -32,7 +32,7 @@ def fit(args: argparse.Namespace) -> int:
         from latent_stream.flows.local import fit_as_flow
 
         return _finish(fit_as_flow(args.config, args.set, full=args.full), args)
-    with _importing():
+    with importing_quickly():
         from latent_stream.jobs.fit import run_fit
 
     return _finish(run_fit(config, full=args.full), args)
@@ -47,14 +47,14 @@ def apply(args: argparse.Namespace) -> int:
         from latent_stream.flows.local import apply_as_flow
 
         return _finish(apply_as_flow(*paths, **options), args)
-    with _importing():
+    with importing_quickly():
         from latent_stream.jobs.apply import run_apply
 
     return _finish(run_apply(*paths, **options), args)
 
 
 def reconstruct(args: argparse.Namespace) -> int:
-    with _importing():
+    with importing_quickly():
         from latent_stream.jobs.reconstruct import run_reconstruct
 
     outcome = run_reconstruct(
@@ -65,14 +65,14 @@ def reconstruct(args: argparse.Namespace) -> int:
 
 def fill(args: argparse.Namespace) -> int:
     _check_output_is_given(args)
-    with _importing():
+    with importing_quickly():
         from latent_stream.jobs.fill import run_fill
 
     return _finish(run_fill(args.model, args.input, args.output, compute=_compute(args)), args)
 
 
 def export(args: argparse.Namespace) -> int:
-    with _importing():
+    with importing_quickly():
         from latent_stream.jobs.export import export as export_result
         from latent_stream.storage.redaction import redact
 
@@ -183,7 +183,7 @@ def _finish(outcome: Outcome, args: argparse.Namespace) -> int:
 
 
 @contextmanager
-def _importing() -> Iterator[None]:
+def importing_quickly() -> Iterator[None]:
     """Pause garbage collection, which would add a tenth of a second to the libraries' imports."""
     gc.disable()
     try:

@@ -222,10 +222,12 @@ def test_the_command_that_import_prints_fits_its_store(run, kind):
             ["fit", *(f"--set={k.replace('__', '.')}={v}" for k, v in JOB.items())],
             {"prefect", "sklearn", "matplotlib"},
         ),
+        (["apply", "out.zarr", "in.zarr", "log.zarr"], {"sklearn", "scipy.linalg.blas"}),
     ],
 )
-@pytest.mark.usefixtures("run")
-def test_only_what_is_needed_is_imported(words, unwanted):
+def test_only_what_is_needed_is_imported(run, words, unwanted):
+    if words[0] == "apply":
+        assert run("fit", **JOB)[0] == 0
     python = [sys.executable, "-X", "importtime", "-m", "latent_stream"]
     log = subprocess.run([*python, *words], capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}

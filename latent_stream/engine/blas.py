@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,22 +13,24 @@ from threadpoolctl import LibController, ThreadpoolController
 _lock = threading.Lock()
 _limits: list[int] = []
 """The limits that are in force, with the newest last."""
-_original: list[int] = []
-"""Each library's number of threads from before the first of those limits."""
+_original: dict[str, int] = {}
+"""By its path, each library's number of threads from before the first of those limits."""
+
+
+def _libraries() -> list[LibController]:
+    """Finding the BLAS libraries takes milliseconds, so it is repeated only to find SciPy's."""
+    return _find_libraries("scipy.linalg" in sys.modules)
 
 
 @cache
-def _libraries() -> list[LibController]:
-    """Finding the BLAS libraries takes milliseconds, so it is done once, with SciPy's loaded."""
-    import scipy.linalg  # noqa: F401
-
+def _find_libraries(with_scipy: bool) -> list[LibController]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def ambient_blas_threads() -> list[int]:
     """How many threads each BLAS library uses apart from our limits, as set by the environment."""
     with _lock:
-        return list(_original) if _limits else [lib.num_threads for lib in _libraries()]
+        return [_original.get(lib.filepath, lib.num_threads) for lib in _libraries()]
 
 
 @contextmanager
@@ -39,8 +42,6 @@ def blas_limit(n_threads: int) -> Iterator[None]:
     original setting returns when the last one ends, in whichever order they do.
     """
     with _lock:
-        if not _limits:
-            _original[:] = [lib.num_threads for lib in _libraries()]
         _limits.append(n_threads)
         _apply()
     try:
@@ -52,5 +53,8 @@ def blas_limit(n_threads: int) -> Iterator[None]:
 
 
 def _apply() -> None:
-    for library, original in zip(_libraries(), _original, strict=True):
+    for library in _libraries():
+        original = _original.setdefault(library.filepath, library.num_threads)
         library.set_num_threads(_limits[-1] if _limits else original)
+    if not _limits:
+        _original.clear()

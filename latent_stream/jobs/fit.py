@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import scipy.linalg  # noqa: F401  (every fit uses it, so the plan must count its memory)
 import xarray as xr
 
 from latent_stream.config import Config

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import scipy
 
 from latent_stream.inputs.weights import class_numbers
 from latent_stream.linalg.class_calibration import HeldOutFold, accuracies, calibrate
@@ -74,7 +74,7 @@ class HeldOutClasses:
     ) -> None:
         own = labels.weights[trains] / labels.weights[trains].sum()
         places = labels.classes[trains], np.arange(len(own))
-        members = sparse.csr_array((own, places), (len(self.model.y.mean), len(own)))
+        members = scipy.sparse.csr_array((own, places), (len(self.model.y.mean), len(own)))
         scores = (rows @ refitted.projection)[trains]
         means = ClassMeans.of(members @ scores, members.sum(1), own @ scores**2)
         self.folds.append(_fold(means, refitted, rows[held_out], labels.part(held_out)))

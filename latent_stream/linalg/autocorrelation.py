@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy import fft
+import scipy
 
 from latent_stream.linalg.scaling import ratio
 
@@ -27,10 +27,10 @@ def autocorrelations(series: np.ndarray) -> np.ndarray:
     With gaps, each sum is scaled up to the n − l pairs that a complete series has.
     """
     n, observed = len(series), np.isfinite(series)
-    size = fft.next_fast_len(2 * n, real=True)
+    size = scipy.fft.next_fast_len(2 * n, real=True)
 
     def lagged_sums(values: np.ndarray) -> np.ndarray:
-        return fft.irfft(np.abs(fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:n]
+        return scipy.fft.irfft(np.abs(scipy.fft.rfft(values, size, axis=0)) ** 2, size, axis=0)[:n]
 
     sums = lagged_sums(np.where(observed, series, 0))
     if not observed.all():

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from latent_stream.linalg.classes import ClassCalibration, ClassMeans, softmax
 from latent_stream.linalg.limits import predictive_quantile, without_outliers
@@ -99,7 +99,7 @@ def calibrate(
         (t2, n_others, n_others),
     ):
         if len(values) < _FEWEST_FOR_LIMITS or not values.any():
-            limits.append(np.full(m, special.chdtri(max(freedom, 1), 1 - level)))
+            limits.append(np.full(m, scipy.special.chdtri(max(freedom, 1), 1 - level)))
         else:
             # A component that has fitted noise has large scores in the training samples alone.
             widening = max(training_mean / values.mean(), 1)

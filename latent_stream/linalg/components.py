@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import linalg
 
 from latent_stream.linalg.scaling import Scaling, column_squares, ratio
 
@@ -204,8 +203,7 @@ def projection(weights: np.ndarray, loadings: np.ndarray) -> np.ndarray:
     """
     if not weights.shape[1]:
         return weights
-    identity = np.eye(weights.shape[1])
-    mix = linalg.solve_triangular(loadings.T @ weights, identity, unit_diagonal=True)
+    mix = np.linalg.inv(np.eye(weights.shape[1]) + np.triu(loadings.T @ weights, 1))
     return (mix.T @ weights.T).T
 
 

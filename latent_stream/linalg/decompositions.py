@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from latent_stream.linalg import lanczos
 from latent_stream.linalg.components import NEGLIGIBLE, Components, orthonormalised
@@ -62,7 +62,7 @@ def _eigenpairs(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     if lanczos.pays(side, count) and (found := lanczos.leading_eigenpairs(x, count, goal.angle)):
         return found
     wanted = [max(side - count, 0), side - 1] if 4 * count < side else None
-    values, vectors = linalg.eigh(np.dot(x, x.T).T, subset_by_index=wanted, overwrite_a=True)
+    values, vectors = scipy.linalg.eigh(np.dot(x, x.T).T, subset_by_index=wanted, overwrite_a=True)
     return values[::-1], vectors[:, ::-1]
 
 
@@ -83,7 +83,7 @@ def left_singular(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
         singular = np.sqrt(values[:count])
         return (vectors[:, :count].copy() if wide else x @ vectors[:, :count] / singular), singular
     del vectors
-    left, singular, _ = linalg.svd(x, full_matrices=False)
+    left, singular, _ = scipy.linalg.svd(x, full_matrices=False)
     singular = singular[singular > NEGLIGIBLE * np.linalg.norm(singular)]
     count = goal.enough(singular**2) or len(singular)
     return left[:, :count].copy(), singular[:count]

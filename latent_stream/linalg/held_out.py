@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from latent_stream.linalg.autocorrelation import last_correlated_lag
 from latent_stream.linalg.components import Components
@@ -263,7 +263,7 @@ class CompressedRows:
         triangle, given = self.rows[:, self.pivots], rows[:, self.pivots]
         constant = np.flatnonzero(triangle.diagonal() == 0)
         triangle[constant, constant] = 1
-        return linalg.solve_triangular(triangle, given.T, trans="T", check_finite=False).T
+        return scipy.linalg.solve_triangular(triangle, given.T, trans="T", check_finite=False).T
 
     def without(
         self, rows: np.ndarray, weights: np.ndarray, n: int
@@ -281,4 +281,4 @@ class CompressedRows:
         factor = ScatterMatrix(np.eye(len(self.rows)) - own.T @ own).factor()
         left = (self.rows - own.T @ removed)[factor.pivots]
         triangle = factor.rows[:, factor.pivots]
-        return linalg.solve_triangular(triangle, left, trans="T", overwrite_b=True), mean
+        return scipy.linalg.solve_triangular(triangle, left, trans="T", overwrite_b=True), mean

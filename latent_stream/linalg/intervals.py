@@ -12,7 +12,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.scaling import column_squares, ratio
@@ -99,7 +99,7 @@ def spent_on_weights(model: Components, x_total: float, rank: int) -> np.ndarray
 
 def t_quantile(freedom: np.ndarray | float, confidence: float, n_values: int = 1) -> np.ndarray:
     """The size that `n_values` values of Student's t all stay under, by Bonferroni's rule."""
-    return -special.stdtrit(freedom, (1 - confidence) / (2 * n_values))
+    return -scipy.special.stdtrit(freedom, (1 - confidence) / (2 * n_values))
 
 
 def outlier_limits(

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.scaling import ratio
@@ -22,7 +22,7 @@ def t2_limit(count: int, n: int, confidence: float, *, new_samples: bool) -> flo
     It is A(n − 1)/(n − A) times the `confidence` quantile of F(A, n − A). A new sample is also
     independent of the fitted mean, whose variance makes its limit (n + 1)/n times as large.
     """
-    limit = count * (n - 1) / (n - count) * special.fdtri(count, n - count, confidence)
+    limit = count * (n - 1) / (n - count) * scipy.special.fdtri(count, n - count, confidence)
     return float(limit * (n + 1) / n if new_samples else limit)
 
 
@@ -67,7 +67,7 @@ class QMoments:
         """The `confidence` quantile of Q, by the approximation Q ~ g·χ²(h) of Box (1954)."""
         if self.variance <= 0 or self.mean <= 0:
             return self.mean
-        return float(self.mean / self.freedom * special.chdtri(self.freedom, 1 - confidence))
+        return float(self.mean / self.freedom * scipy.special.chdtri(self.freedom, 1 - confidence))
 
 
 def predictive_quantile(values: np.ndarray, confidence: float | np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
+import scipy
 
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.gaps import distinct_rows
@@ -105,7 +105,7 @@ class MissingFeatures:
         freedom = min(max(q_freedom, 1), directions)
 
         def per_freedom(degrees: np.ndarray | float) -> np.ndarray:
-            return special.chdtri(degrees, 1 - confidence) / degrees
+            return scipy.special.chdtri(degrees, 1 - confidence) / degrees
 
         for rows, seen, pattern in self._batches(gaps):
             own_scores, own_directions, own_mean = self._moments(seen)

@@ -15,8 +15,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import linalg
 
 from latent_stream.linalg.scaling import EPS, ratio
 from latent_stream.linalg.small_products import wide_product
@@ -43,7 +43,7 @@ class RowBasis:
     @classmethod
     def of(cls, numbers: np.ndarray, sample: np.ndarray) -> RowBasis:
         """From the rows `sample` with these `numbers`, less those that depend on the others."""
-        vectors, upper, order = linalg.qr(sample.T, mode="economic", pivoting=True)
+        vectors, upper, order = scipy.linalg.qr(sample.T, mode="economic", pivoting=True)
         rank = np.count_nonzero(np.abs(upper.diagonal()) > _INDEPENDENT * abs(upper[0, 0]))
         return cls(np.ascontiguousarray(vectors.T[:rank]), numbers[order[:rank]])
 
@@ -125,7 +125,7 @@ class RowGram:
             diagonal = matrix.diagonal().clip(least) + squares * ridge
             matrix[without], matrix[:, without], diagonal[without] = 0, 0, 1
             np.fill_diagonal(matrix, diagonal)
-            upper, failed = linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
+            upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
             if not failed:
                 break
             del matrix, upper
@@ -169,7 +169,7 @@ class RowFactor:
         lower, coordinates = self.values[:, :n].copy(), np.nan_to_num(self.values[:, n:])
         lower[self.without] = 0
         lower[self.without, self.without] = 1
-        duals = linalg.solve_triangular(lower.T, vectors[:n], check_finite=False)
+        duals = scipy.linalg.solve_triangular(lower.T, vectors[:n], check_finite=False)
         duals[self.without] = 0
         rest = vectors[n:] - coordinates.T @ duals
         duals[self.basis_rows] = np.linalg.solve(coordinates[self.basis_rows].T, rest)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from latent_stream.linalg.centring import product_in_runs
 from latent_stream.linalg.scaling import EPS, column_squares, ratio
@@ -63,7 +63,7 @@ class Factor:
         return out
 
     def _solve(self, vectors: np.ndarray) -> np.ndarray:
-        return linalg.solve_triangular(self.rows[:, self.pivots], vectors, check_finite=False)
+        return scipy.linalg.solve_triangular(self.rows[:, self.pivots], vectors, check_finite=False)
 
     @cached_property
     def _dependent(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -191,7 +191,7 @@ class ScatterMatrix:
         norms = np.sqrt(self.diagonal.clip(0))
         unit = self.matrix * ratio(1, norms)
         unit *= ratio(1, norms)[:, None]
-        upper, pivots, rank, _ = linalg.lapack.dpstrf(unit.T, overwrite_a=True)
+        upper, pivots, rank, _ = scipy.linalg.lapack.dpstrf(unit.T, overwrite_a=True)
         rows = np.triu(upper[:rank]).take(np.argsort(pivots), axis=1)
         rows *= norms
         return Factor(rows, pivots[:rank] - 1)
@@ -235,7 +235,7 @@ class TsqrFactor:
         norms = np.sqrt(self.diagonal)
         if not norms.any():
             return Factor(self.matrix[:0], np.zeros(0, int))
-        upper, pivots = linalg.qr(self.matrix * ratio(1, norms), mode="r", pivoting=True)
+        upper, pivots = scipy.linalg.qr(self.matrix * ratio(1, norms), mode="r", pivoting=True)
         rank = int((np.abs(upper.diagonal()) > 4 * EPS).sum())
         return Factor(upper[:rank].take(np.argsort(pivots), axis=1) * norms, pivots[:rank])
 

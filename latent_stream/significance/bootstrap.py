@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from latent_stream.engine.reduction import Passes
 from latent_stream.linalg.components import Components
@@ -73,7 +73,7 @@ class Draws:
     def add_column_sums(self, total: np.ndarray, rows: Rows) -> None:
         """Add to `total` (b, 2d) each replicate's weighted sums of Z and of Z², side by side."""
         present, units = np.unique(self.units.of(rows.numbers), return_inverse=True)
-        by_unit = sparse.csr_array((rows.weights, (units, np.arange(len(units)))))
+        by_unit = scipy.sparse.csr_array((rows.weights, (units, np.arange(len(units)))))
         z = with_ones(rows)
         for half in np.hsplit(total, 2):
             add_product(half, self.counts[:, present], by_unit @ z)

@@ -1,5 +1,6 @@
 """Limits on BLAS's threads end cleanly, in whichever order their threads finish."""
 
+import scipy.linalg  # noqa: F401  (it loads a second BLAS)
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from latent_stream.engine.blas import ambient_blas_threads, blas_limit
@@ -10,7 +11,6 @@ def blas_threads():
 
 
 def test_overlapping_limits_give_back_the_original_setting():
-    ambient_blas_threads()  # loads SciPy's BLAS
     with threadpool_limits(3, "blas"):
         original, first, second = blas_threads(), blas_limit(2), blas_limit(1)
         first.__enter__()
