@@ -7,7 +7,6 @@ use. They take 8 GB, and that of the case "beyond-ram" another 27 GB.
 import argparse
 import json
 import math
-import os
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,7 +15,17 @@ from pathlib import Path
 
 import numpy as np
 from cases import CASES, Case, Floor, OneFit, Peers, settings_for
-from measure import COST_COLUMNS, HERE, STORES, Cost, measure, ours, print_heading, store_for
+from measure import (
+    COST_COLUMNS,
+    HERE,
+    STORES,
+    Cost,
+    drop_from_cache,
+    measure,
+    ours,
+    print_heading,
+    store_for,
+)
 from servers import on_s3
 
 TOLERANCE = 1e-6
@@ -65,14 +74,6 @@ class Track:
         scale = np.abs(exact).max(0) if self.case.answer == "pls" else exact
         found = np.load(folder / "answer.npy")[-len(exact) :]
         return float(np.max(np.abs(found - exact) / scale))
-
-
-def drop_from_cache(files):
-    """Linux drops only pages that are already on the disk, so each file is flushed first."""
-    for path in files:
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 @contextmanager

@@ -64,6 +64,14 @@ def measure(*arguments, limit=600.0, environment=None):
     return Cost(wall, usage.ru_utime, usage.ru_stime, peak_mib, failure, stopped, bytes_read)
 
 
+def drop_from_cache(files):
+    """Linux drops only pages that are already on the disk, so each file is flushed first."""
+    for path in files:
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def store_for(name):
     """The path of a store of generate.py, which is written on first use."""
     if not (STORES / f"{name}.npz").exists():

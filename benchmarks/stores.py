@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import zarr
+from measure import drop_from_cache
 
 RESPONSES = 3
 QUICKLY_FALLING = 3 * 0.8 ** np.arange(20, dtype="f4")
@@ -75,7 +76,8 @@ def write_repeated(path, shape, copies):
     del group["y"]
     count = group["x"].nchunks
     for chunk in range(count, count * copies):
-        shutil.copytree(path / f"x/c/{chunk % count}", path / f"x/c/{chunk}")
+        copy = shutil.copytree(path / f"x/c/{chunk % count}", path / f"x/c/{chunk}")
+        drop_from_cache(copy.iterdir())
     group["x"].resize((shape.n * copies, shape.p))
     with warnings.catch_warnings(action="ignore"):
         zarr.consolidate_metadata(path)
