@@ -13,13 +13,9 @@ from latent_stream.matrix.data_matrix import DataMatrix, product_rows
 from latent_stream.matrix.field import Field
 from latent_stream.tuning import current_tuning
 
-# Rough speeds, in bytes per second and thread. They serve only to compare one plan with another.
-DECODE_RATE = 1.4e9
-"""Decoding local chunks that are compressed with zstd."""
-REMOTE_RATE = 1e8
-"""Fetching chunks from an object store."""
 SCRATCH_RATE = 1e9
-"""Writing a scratch copy. Reading it back is taken to be three times as fast."""
+"""Roughly the bytes of a scratch copy that one thread writes in a second. Reading it back is taken
+to be three times as fast."""
 
 _ROW_BOOKKEEPING = 48
 """An allowance, in bytes, for each row's number, weight, fold and masks."""
@@ -125,7 +121,7 @@ class ReadPlanner:
         decoded = [f.decoded_bytes(grid.bounds) for f in fields]
         overhead = max(in_flight(f, n / grid.count) for f, n in zip(fields, decoded, strict=True))
         stored = [(f, n) for f, n in zip(fields, decoded, strict=True) if not f.array.in_memory]
-        seconds = sum(n / (REMOTE_RATE if f.array.is_remote else DECODE_RATE) for f, n in stored)
+        seconds = sum(n / f.array.read_rate for f, n in stored)
         idle = self.n_threads / min(self.n_threads, grid.count)
         return ReadPlan(
             grid, grid.cells * unit + overhead, sum(n for _, n in stored), seconds * idle

@@ -19,6 +19,14 @@ Selection = tuple[slice | np.ndarray, ...]
 SHORT_LABELS = 2**12
 """A file's labels are held in memory up to this many, which is 32 MB for a thousand files."""
 
+# Rough speeds, in bytes per second and thread. They serve only to compare one plan with another.
+DECODE_RATE = 1.4e9
+"""Decoding local chunks that are compressed with zstd."""
+DEFLATE_RATE = 2.5e8
+"""Decoding a NetCDF variable that is compressed with zlib."""
+REMOTE_RATE = 1e8
+"""Fetching chunks from an object store."""
+
 
 class Stored(ABC):
     """An array of numbers as stored, before any unpacking."""
@@ -31,6 +39,8 @@ class Stored(ABC):
     """How many chunks one read decodes at a time."""
     in_memory = False
     is_remote = False
+    read_rate = DECODE_RATE
+    """The bytes that one thread decodes in a second."""
     read_factor = 1.0
     """The bytes that are decoded for each byte that a read returns. Means over time take many."""
 

@@ -16,6 +16,7 @@ import xarray as xr
 
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import (
+    DEFLATE_RATE,
     SHORT_LABELS,
     Selection,
     Stored,
@@ -166,6 +167,8 @@ class FileArray(Stored):
         variable = file.opened.dataset.variables[name]
         self.file, self.name, self.shape = file, name, variable.shape
         self.edges, self.dtype = chunk_edges(variable), variable.dtype.newbyteorder("=")
+        if variable.encoding.get("zlib"):
+            self.read_rate = DEFLATE_RATE
 
     def read(self, selection: Selection) -> np.ndarray:
         return np.asarray(self.file.read(self.name, selection), self.dtype)

@@ -40,6 +40,7 @@ class Rearranged(Stored):
         self.edges = tuple(None if axis is None else array.edges[axis] for axis in axes)
         self.dtype = conversion.dtype if conversion else array.dtype
         self.is_remote, self.concurrency = array.is_remote, array.concurrency
+        self.read_rate = array.read_rate
 
     def read(self, selection: Selection) -> np.ndarray:
         if self.conversion and len(self.shape) == 1 and self.shape[0] <= SHORT_LABELS:
@@ -95,6 +96,7 @@ class Mosaic(Stored):
             for axis, n in enumerate(shape)
         ]
         self.is_remote = any(tile.is_remote for tile in tiles)
+        self.read_rate = min(tile.read_rate for tile in tiles)
         self.concurrency = max(tile.concurrency for tile in tiles)
 
     def cells(self, index: int) -> tuple[slice, ...]:

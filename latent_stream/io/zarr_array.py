@@ -16,7 +16,14 @@ import numpy as np
 import zarr
 
 from latent_stream.errors import InputError
-from latent_stream.io.arrays import Selection, Stored, chunks_touched, overlap, regular_edges
+from latent_stream.io.arrays import (
+    REMOTE_RATE,
+    Selection,
+    Stored,
+    chunks_touched,
+    overlap,
+    regular_edges,
+)
 from latent_stream.io.chunk_files import ChunkFiles
 from latent_stream.io.packing import Packing, exact_float
 from latent_stream.storage.faults import is_permission_error, is_transient
@@ -48,6 +55,8 @@ class ZarrArray(Stored):
         self.file_shape = array.shards or array.chunks
         self.edges = tuple(map(regular_edges, array.shape, array.chunks))
         self.is_remote = location is not None and not location.is_local
+        if self.is_remote:
+            self.read_rate = REMOTE_RATE
         self.direct = ChunkFiles.of(array)
         self.concurrency = 1 if self.direct else zarr.config.get("async.concurrency")
 

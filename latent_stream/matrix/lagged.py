@@ -67,6 +67,7 @@ class _Lagged(Stored):
         self.edges = tuple(np.array([0, len(lags)]) if d == LAG else field.edges(d) for d in sizes)
         self.concurrency, self.read_factor = inner.concurrency, inner.read_factor / len(lags)
         self.in_memory, self.is_remote = inner.in_memory, inner.is_remote
+        self.read_rate = inner.read_rate
         self._axis, self._halo_bytes = self.dims.index(dim), field.nbytes * max(lags) // sizes[dim]
         self._lock = threading.Lock()
         self._halos: dict[str, Future[np.ndarray | None]] = {}

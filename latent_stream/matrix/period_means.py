@@ -44,7 +44,7 @@ class PeriodMeans(Stored):
         self.shape = (*array.shape[:axis], int(periods[-1]) + 1, *array.shape[axis + 1 :])
         self.dtype, self.is_remote = np.dtype(np.float64), array.is_remote
         shrinks = len(steps) * array.dtype.itemsize / (self.shape[axis] * self.dtype.itemsize)
-        self.read_factor = array.read_factor * shrinks
+        self.read_factor, self.read_rate = array.read_factor * shrinks, array.read_rate
         self.absent_is_missing = getattr(array, "absent_is_missing", True)
         self.starts = np.searchsorted(periods, np.arange(self.shape[axis] + 1))
         """The place in `steps` at which each period begins, and the end."""

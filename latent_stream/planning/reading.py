@@ -13,13 +13,12 @@ from latent_stream.solvers.base import Needs
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
 
-# These three are rules of thumb.
 _HELD_SHARE = 0.8
-"""The share of the spare memory that data kept in memory may take. The rest is a margin."""
-_HELD_READS = 2
-"""The cost of loading the data and passing over it in memory, in reads of the input."""
-_HELD_BREAK_EVEN = 2.5
-"""The data is kept in memory only if the passes would otherwise cost more reads than this."""
+"""The share of the spare memory that data kept in memory may take. The rest is a margin, by rule
+of thumb."""
+_FRESH_MEMORY_RATE = 6e8
+"""The bytes of new memory that one thread fills in a second, as measured on a virtual machine. It
+is slower than decoding zstd, so keeping such data pays only from the fourth pass."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +79,14 @@ class ReadingPlanner:
     def _loads(self, reader: ReadPlanner, spare: int, seconds: float) -> dict[int, ReadPlan]:
         """By field, the read plans that bring the data into memory.
 
-        There are none unless the data fits in `spare` bytes, and loading it clearly beats the
+        There are none unless the data fits in `spare` bytes, and loading it beats the
         `seconds` that the passes would spend reading.
         """
         fields = {i: f for i, f in enumerate(reader.matrix.fields) if not f.array.in_memory}
         if self.resources.client or sum(f.nbytes for f in fields.values()) > _HELD_SHARE * spare:
             return {}
         loads = {i: read_plan for i, f in fields.items() if (read_plan := reader.native(f))}
-        worthwhile = _held_seconds(reader.matrix, loads, _HELD_BREAK_EVEN) < seconds
+        worthwhile = _held_seconds(reader.matrix, loads) < seconds
         if (forced := current_tuning().hold_in_memory) is not None:
             worthwhile = forced
         return loads if worthwhile and len(loads) == len(fields) else {}
@@ -99,13 +98,13 @@ class ReadingPlanner:
         return Reading(
             replace(layout, read_plans=direct, hold={i: load.grid for i, load in loads.items()}),
             memory,
-            seconds=_held_seconds(matrix, loads, _HELD_READS),
+            seconds=_held_seconds(matrix, loads),
             decoded=sum(load.decoded for load in loads.values()),
             held=sum(matrix.fields[i].nbytes for i in loads),
         )
 
 
-def _held_seconds(matrix: DataMatrix, loads: dict[int, ReadPlan], reads: float) -> float:
-    """The time of so many reads. All but the first pass over memory, where means are small."""
-    factors = {i: max(matrix.fields[i].array.read_factor, 1) for i in loads}
-    return sum(load.seconds * (1 + (reads - 1) / factors[i]) for i, load in loads.items())
+def _held_seconds(matrix: DataMatrix, loads: dict[int, ReadPlan]) -> float:
+    """The time that one thread takes to read these fields into memory."""
+    size = sum(matrix.fields[i].nbytes for i in loads)
+    return sum(load.seconds for load in loads.values()) + size / _FRESH_MEMORY_RATE

@@ -58,6 +58,14 @@ def test_copies_give_the_same_model(tmp_path, solver, chunks, tune):
     assert not list(tmp_path.glob(".*latent-stream"))
 
 
+@pytest.mark.parametrize(("zlib", "reads"), [(True, 1), (False, 2)])
+def test_input_is_kept_in_memory_only_if_it_is_slow_to_decode(tmp_path, zlib, reads):
+    data = series(200, 12)
+    data.to_netcdf(tmp_path / "in.nc", encoding={"x": {"zlib": zlib}})
+    result = fitted(tmp_path / "in.nc", tmp_path / "out.zarr", model={"solver": "covariance"})
+    assert header(result)["bytes_read"] == reads * data.x.nbytes
+
+
 class Terminal(io.StringIO):
     def isatty(self):
         return True

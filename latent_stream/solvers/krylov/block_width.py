@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from latent_stream.engine.read_plans import DECODE_RATE, REMOTE_RATE
 from latent_stream.methods.base import Search
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE
 from latent_stream.solvers.shape import Shape
@@ -25,7 +24,7 @@ _FEWEST_PASSES = 2
 def _overhead(shape: Shape, *, is_held: bool) -> float:
     """What it costs a pass to read and centre the data, counted in test vectors."""
     stored = [] if is_held else [f for f in shape.inputs.matrix.x if not f.array.in_memory]
-    seconds = sum(f.nbytes / (REMOTE_RATE if f.array.is_remote else DECODE_RATE) for f in stored)
+    seconds = sum(f.nbytes / f.array.read_rate for f in stored)
     return (seconds / (shape.n * shape.p) + 3 / SWEEP_RATE) * FLOPS / 4
 
 
