@@ -127,7 +127,7 @@ def panel_gram(
         if rider:
             ridden, rider = rider.merge(loaded.ridden, found.ridden), None
         first = last
-        del panel, loaded, found
+        panel.values = np.zeros((0, 0))  # The executor may still hold the pass, and so the panel.
     del buffer
     products = np.zeros((n, n))
     while blocks:
@@ -199,7 +199,7 @@ class _Found:
     """The rider's summary."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Panel:
     """The residuals of the rows between two positions on the first dimension."""
 

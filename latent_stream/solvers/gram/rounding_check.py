@@ -22,9 +22,9 @@ from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
-_DRAWS, _CLEARLY_SMALL = 4, 6e-8
+_DRAWS, _CLEARLY_SMALL = 4, 1e-7
 """One draw can miss the one direction that matters, as between two close eigenvalues. So four are
-made, unless the first shows a small part of the promised error. Both are rules of thumb."""
+made, unless the first shows under a tenth of the promised error. Both are rules of thumb."""
 _Q_DIGITS = 1e5
 """The typical Q must be this many times the rounding of a row's squared length."""
 
