@@ -32,7 +32,7 @@ its Q is close to rounding, which must raise no alarm. The value is a rule of th
 
 
 def _weighted_products(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """leftᵀ·diag(w)·right (k, A, A) for each row w of `weights` (k, p)."""
+    """leftᵀ·diag(w)·right for each row w of `weights` (k, p), stacked."""
     return np.stack([(weights * column) @ right for column in left.T], 1)
 
 
@@ -124,12 +124,14 @@ class MissingFeatures:
         covariance σ²UᵀM⁻¹U + Z_gᵀ·cov(e_g)·Z_g.
         """
         z, q = model.projection, model.y_loadings
+        if len(q) < len(model):  # the predictions themselves are then fewer than the scores
+            z, q = z @ q.T, np.eye(len(q))
         errors = np.empty((len(gaps), len(q)))
         for rows, seen, pattern in self._batches(gaps):
-            u = _weighted_products(self.basis, ~seen, z)
-            covariance = self.noise * u.mT @ self._inverses(seen) @ u
+            u = _weighted_products(z, ~seen, self.basis)  # Uᵀ
+            covariance = self.noise * u @ self._inverses(seen) @ u.mT
             covariance += _weighted_products(z, ~seen * self._feature_noise, z)
-            variance = sum(covariance[:, a] @ q.T * q[:, a] for a in range(len(model)))
+            variance = sum(covariance[:, a] @ q.T * q[:, a] for a in range(q.shape[1]))
             errors[rows] = np.sqrt(np.clip(variance, 0, None))[pattern]
         return errors
 
