@@ -10,6 +10,7 @@ import numpy as np
 
 from latent_stream import config
 from latent_stream.errors import InputError
+from latent_stream.linalg.small_products import tall_product
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.preprocessing import spectra
 
@@ -55,7 +56,8 @@ class SpectralBaseline(spectra.Spectral):
     def _correct_alike(self, values: np.ndarray, axis: np.ndarray, seen: np.ndarray) -> None:
         """Subtract xBᵀB from spectra x with the points `seen`. B has the polynomials as rows."""
         basis = np.array(list(_orthonormal_polynomials(axis, seen, self.degree)))
-        values -= (values.reshape(-1, len(axis)) @ basis.T @ basis).reshape(values.shape)
+        coefficients = tall_product(values.reshape(-1, len(axis)), basis.T)
+        values -= tall_product(coefficients, basis).reshape(values.shape)
 
 
 def _orthonormal_polynomials(
