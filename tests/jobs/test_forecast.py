@@ -151,6 +151,15 @@ def test_arrays_go_by_position_and_keep_their_rows():
     assert_close(model.score(data.x.values, data.y.values), reference.score(flat(x[:-2]), y), 1e-6)
 
 
+def test_a_field_forecasts_its_masked_self(solver):
+    field = record(p=100).x.assign_coords(site=range(100), sea=("site", np.arange(100) % 10 > 0))
+    of_y = {"y_mask": "sea", "y_exclude": {"site": [1, 2]}, "y_preprocess": ["climatology"]}
+    model = PCR(3, y_lead=2, folds=3, buffer=4, solver=solver, **of_y).fit(field, field)
+    y, months = field.shift(time=-2)[:, field.sea][:, 2:], field.time.dt.month
+    expected = forecast(field, y, field.time[28:70], field.time[:24], months)
+    assert_close(model.result_.cv_predictions[:24], expected, 1e-6)
+
+
 def test_the_logarithm_of_y_is_undone(tmp_path):
     data = record()
     model = PCR(3, y_preprocess=["log"]).fit(data.x, data.y)
