@@ -17,6 +17,7 @@ import numpy as np
 
 from latent_stream import config as settings
 from latent_stream.inputs.prepared import Prepared
+from latent_stream.linalg import lanczos
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
 from latent_stream.linalg.dual_form import fit_in_dual_form
@@ -186,8 +187,11 @@ class Method(ABC):
     def flops(self, k: int, p: int, m: int, count: int) -> float:
         """A rough count of the operations in `fit_complete`, by which the planner ranks solvers.
 
-        The default is for a symmetric eigendecomposition, taken as 8·side³.
+        The default is for a symmetric eigendecomposition, taken as 8·side³, or for Lanczos, whose
+        thin products run at a third of the speed of a large one.
         """
+        if lanczos.pays(min(k, p), count):
+            return 3 * lanczos.flops(k, p + m, count) + 2 * k * p * m * self.has_y_scores
         return 8 * k * min(k, p + m) ** 2
 
     def result_vectors(self) -> tuple[int, int]:

@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 
 from latent_stream.inputs.prepared import Prepared
-from latent_stream.linalg import lanczos
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal, principal_components
 from latent_stream.linalg.nipals import PrincipalNipals
@@ -37,12 +36,6 @@ class Pca(Method):
 
     def fit_complete(self, x: np.ndarray, y: np.ndarray, goal: Goal) -> Components:
         return principal_components(x, y, goal)
-
-    def flops(self, k: int, p: int, m: int, count: int) -> float:
-        """Lanczos's thin products run at a third of the speed of a large one."""
-        if lanczos.pays(min(k, p), count):
-            return 3 * lanczos.flops(k, p, count)
-        return super().flops(k, p, m, count)
 
     def search(self, count: int, m: int, *, found: int, expensive: bool) -> Search:
         return Search(count + OVERSAMPLING, KRYLOV_PASSES, count + OVERSAMPLING)

@@ -144,7 +144,7 @@ class PanelShape:
         kept, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
         strip = max(4 * strip_rows(panel_rows), 8 * strip_rows(0)) * width
         height = panel_rows if self.tries_float32 else panel_rows // 2
-        # Products, and about seven elementwise operations for each cell that is read.
+        # Products, and about five elementwise operations for each cell that is read.
         reads = count_reads(n, max(height, 1))
         speed = FLOPS * (3 if self.tries_float32 else 1.5)
         gram_seconds = n * sum(self._widths) * (n / speed + reads * 5 / SWEEP_RATE)

@@ -97,7 +97,9 @@ def _solve(problem: Problem) -> Passes[WayBack]:
     sides = {side: _side_rows(problem, subset, prepared, side) for side in shape.sides}
     if "y" not in sides:
         matrix = replace(matrix, y=tuple(field.loaded() for field in matrix.y))
-    to_rotate = replace(problem, inputs=replace(problem.inputs, matrix=matrix, steps=subset.steps))
+    # The steps of folds must still be unfitted, Y's too, since each fold learns its own.
+    steps = problem.inputs.steps if problem.shape.folds else subset.steps
+    to_rotate = replace(problem, inputs=replace(problem.inputs, matrix=matrix, steps=steps))
     grid, panel_bytes = plan.layout.read_plans[ROWS].grid, shape.panel_bytes(plan.basis)
     for dtype in (np.float32, np.float64) if shape.tries_float32 else (np.float64,):
         grams: dict[Side, RowGram] = {}
