@@ -116,7 +116,7 @@ CASES = {
         "field",
         "pca",
         ANOMALIES | {"significance__bootstrap": 200},
-        (OneFit(3, "significance__bootstrap"), on_field(30, "xeofs bootstrap")),
+        (OneFit(3, "significance__bootstrap"), on_field(30, "xeofs bootstrap, extrapolated")),
     ),
     "eofs-long": replace(EOFS, store="field-long"),
     "eofs-tiles": replace(EOFS, store="field-tiles"),

@@ -111,6 +111,8 @@ def run_ours(track, folder, name="latent-stream"):
 def run_peer(track, folder, name, script="peers.py", limit=600.0):
     scores = track.case.settings.get("output__scores", "false")
     cost = track.measure(HERE / script, name, track.store, folder, scores, limit=limit)
+    if (left := folder / "seconds_left.txt").exists():
+        cost = replace(cost, wall=cost.wall + float(left.read_text()))
     has_answer = not cost.failure and np.load(folder / "answer.npy").size
     return Run(name, cost, track.error(folder) if has_answer else None)
 

@@ -3,6 +3,7 @@
 STORE is a Zarr store, on disk or on S3, or a glob of NetCDF files.
 """
 
+import time
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 import zarr
 from peers import COMPONENTS, ikpls_rmsecv, load, on_all_cores, run, write_scores
 
-REPLICATES = 200
+REPLICATES, TIMED_REPLICATES = 200, 2
 
 
 def opened(store):
@@ -80,10 +81,13 @@ def xeofs_eofs(store, scores, in_memory):
 
 
 def xeofs_bootstrap(store, scores):
+    """Each replicate is a whole fit. A few are run, and compare.py adds the time of the rest."""
     from xeofs.validation import EOFBootstrapper
 
-    model = xeofs_model(store)
-    EOFBootstrapper(REPLICATES, seed=0).fit(model)
+    model, began = xeofs_model(store), time.perf_counter()
+    EOFBootstrapper(TIMED_REPLICATES, seed=0).fit(model)
+    each = (time.perf_counter() - began) / TIMED_REPLICATES
+    Path(scores, "seconds_left.txt").write_text(str(each * (REPLICATES - TIMED_REPLICATES)))
     return model.explained_variance().values
 
 
@@ -111,7 +115,7 @@ PEERS = {
     "scikit-learn randomized": partial(sklearn_eofs, dtype="f8", solver="randomized"),
     "xeofs in memory": partial(xeofs_eofs, in_memory=True),
     "xeofs on Dask": partial(xeofs_eofs, in_memory=False),
-    "xeofs bootstrap": xeofs_bootstrap,
+    "xeofs bootstrap, extrapolated": xeofs_bootstrap,
     "xeofs MCA": xeofs_mca,
     "ikpls 1": partial(ikpls_cv, dtype="f8"),
     "ikpls 1, float32": partial(ikpls_cv, dtype="f4"),
