@@ -1,6 +1,7 @@
 """The quicker ways that large data takes, at sizes where the plain answer can be had."""
 
 import tracemalloc
+from dataclasses import replace
 
 import fitting
 import numpy as np
@@ -73,6 +74,20 @@ def test_a_slow_spectrum_in_a_store_gets_wider_blocks(large, method, tune, tmp_p
     result = fitting.fit(store, y, method=method, solver="stream", n_components=10)
     assert_model(result, textbook.fit(x, y, method=method, n_components=10), 1e-7)
     assert fitting.header(result)["passes"] <= (7 if method == "pls" else 6) + 1  # and the scores
+
+
+@pytest.mark.parametrize(("power", "solver"), [(4, "stream"), (0.3, "gram")])
+def test_the_first_look_chooses_between_two_close_plans(large, tune, power, solver):
+    def stream_first(plan):
+        plans = {own.solver: own for own in reversed((plan, *plan.others))}
+        rival = replace(plans["gram"], seconds=1.1 * plans["stream"].seconds)
+        return replace(plans["stream"], others=(rival,))
+
+    tune(revise_plan=stream_first)
+    x = with_spectrum(400, 600, np.arange(1.0, 101) ** -power)
+    result = fitting.fit(x, n_components=3, compute={"threads": 2})
+    assert fitting.header(result)["solver"] == solver
+    assert_model(result, textbook.fit(x, None, method="pca", n_components=3))
 
 
 @pytest.mark.parametrize("gappy", [False, True])

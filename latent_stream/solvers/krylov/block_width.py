@@ -17,8 +17,10 @@ _MOST_VECTORS = 128
 """A rule of thumb. Where eigenvalues fall as 1/i, twice as many would save less than a pass."""
 _DIGITS = 7
 """The digits that the passes must add to those of a warm start."""
-_FEWEST_PASSES = 2
-"""After the first, since the rate at which the residuals fall takes two of them to measure."""
+FEWEST_PASSES = 3
+"""The first pass, and the two that it takes to measure the rate at which the residuals fall."""
+_FEW_CHUNKS = 16
+"""With more chunks of rows than this, a first look on two threads reads under an eighth of them."""
 
 
 def _overhead(shape: Shape, *, is_held: bool) -> float:
@@ -41,16 +43,29 @@ def widest_block(shape: Shape, basis: float = np.inf, *, is_held: bool = False) 
     return max(int(most), shape.search.width)
 
 
-def best_width(shape: Shape, eigenvalues: np.ndarray, *, is_held: bool) -> int:
-    """The number of test vectors that takes the least time, given X's leading `eigenvalues`.
+def best_width(shape: Shape, eigenvalues: np.ndarray, *, is_held: bool) -> tuple[int, float]:
+    """The quickest number of test vectors, given X's leading `eigenvalues`, and the time it takes.
 
-    With b vectors, A components and ρ = λ_b/λ_A, block Krylov iteration shrinks the error by the
-    factor (1 − √(1 − ρ))/(1 + √(1 − ρ)) in each pass, as a Chebyshev polynomial does.
+    That time is counted in passes of the fewest vectors. With b vectors, A components and
+    ρ = λ_b/λ_A, block Krylov iteration shrinks the error by the factor
+    (1 − √(1 − ρ))/(1 + √(1 − ρ)) in each pass, as a Chebyshev polynomial does.
     """
     widths = np.arange(shape.search.width, len(eigenvalues) + 1)
     root = np.sqrt(1 - (eigenvalues[widths - 1] / eigenvalues[shape.count - 1]).clip(1e-9, 0.999))
-    passes = np.maximum(_DIGITS / np.log10((1 + root) / (1 - root)), _FEWEST_PASSES)
-    return int(widths[np.argmin(passes * (_overhead(shape, is_held=is_held) + widths))])
+    passes = np.maximum(_DIGITS / np.log10((1 + root) / (1 - root)), FEWEST_PASSES - 1)
+    costs = _overhead(shape, is_held=is_held) + widths
+    best = np.argmin(passes * costs)
+    return int(widths[best]), float((1 + passes[best]) * costs[best] / costs[0])
+
+
+def is_tried_first(shape: Shape) -> bool:
+    """Whether the solver may count on its fewest passes, and give way if the first look says no.
+
+    That needs a look that wastes little: it must come before any pass, and read only a few of the
+    chunks. Tall data is left out, since its moments also serve the next run.
+    """
+    is_early = shape.has_warm_start and not shape.learning_steps
+    return is_early and shape.n < shape.p and len(shape.inputs.matrix.chunk_rows()) > _FEW_CHUNKS
 
 
 def widened(search: Search, n_vectors: int) -> Search:

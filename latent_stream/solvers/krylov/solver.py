@@ -18,7 +18,13 @@ from latent_stream.linalg.vector_products import KEPT_CELLS
 from latent_stream.matrix.data_matrix import vector_product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
 from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
-from latent_stream.solvers.krylov.block_width import BLOCKS_IN_BASIS, widened, widest_block
+from latent_stream.solvers.krylov.block_width import (
+    BLOCKS_IN_BASIS,
+    FEWEST_PASSES,
+    is_tried_first,
+    widened,
+    widest_block,
+)
 from latent_stream.solvers.krylov.convergence import Convergence
 from latent_stream.solvers.krylov.iteration import Iteration
 from latent_stream.solvers.krylov.products import Centre
@@ -82,8 +88,11 @@ class StreamSolver(Solver):
         return whole.narrowed(width, scattered=not shape.config.output.scores)
 
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
-        """Its number of passes is only a guess."""
-        return 1.2
+        """Its number of passes is only a guess, unless the first look is there to check it."""
+        if not is_tried_first(shape):
+            return 1.2
+        scores = shape.config.output.scores
+        return 1.2 * (FEWEST_PASSES + scores) / (shape.search.passes + scores)
 
     def solve(self, problem: Problem, subset: Subset) -> Passes[Fit]:
         # A fit that goes on from an earlier first pass must not draw that pass's vectors again.

@@ -13,8 +13,8 @@ from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
 from latent_stream.linalg.dual_form import leading_components
 from latent_stream.linalg.vector_products import VectorProducts
-from latent_stream.solvers.krylov.block_width import best_width, widest_block
-from latent_stream.solvers.problem import REST, Problem, Subset
+from latent_stream.solvers.krylov.block_width import best_width, is_tried_first, widest_block
+from latent_stream.solvers.problem import REST, Fallback, Problem, Subset
 from latent_stream.solvers.row_moments import WarmStart
 from latent_stream.solvers.shape import Shape
 
@@ -24,6 +24,9 @@ A rule of thumb: more give a steadier limit, and widen one pass."""
 _BLUR = 0.1
 """The length of the random part of a guessed direction, which lets in components that the first
 blocks lack. A rule of thumb."""
+_SLOW_PASSES = 8
+"""The most passes that a first look predicts: those of eigenvalues that fall as 1/i. The noise of a
+few rows can make a spectrum look flatter than it is."""
 _ROUNDING = 1e-14
 """Eigenvalues of TᵀT under this share of the largest are mostly rounding."""
 
@@ -64,7 +67,10 @@ def _guess(
     leading = _leading_components(summary.moments.product, factor)
     if len(leading) < shape.search.width:
         return None
-    count = best_width(shape, leading.x_explained, is_held=is_held)
+    count, passes = best_width(shape, leading.x_explained, is_held=is_held)
+    passes = min(passes, _SLOW_PASSES) + shape.config.output.scores
+    if is_tried_first(shape) and passes > problem.plan.patience:
+        raise Fallback(problem.plan.others[0], "The spectrum falls slowly")
     test_vectors = test_vectors[:count] * (_BLUR / np.linalg.norm(test_vectors[0]))
     test_vectors[:, :p] += leading.weights[:, :count].T
     test_vectors[:, :p] *= np.where(factor > 0, factor, np.median(factor[factor > 0]))
