@@ -28,6 +28,9 @@ _SINGLE_ERROR = 4e-7
 the largest found in tiles of 2,048 × 500 normal values; a typical entry has a tenth of it."""
 _MAX_RESPONSES_IN_RUNS = 16
 """With 16 responses, the partial sums of `product_in_runs` take half the memory of the tile."""
+_DEPENDENT = 1e-12
+"""A combination of columns that leaves this share of a row's length is taken for rounding. Centring
+was found to leave up to a tenth of it."""
 _FACTOR_TILE_CELLS = 2**18
 """`factor_of` copies this many cells at a time (2 MiB), which stay in the CPU's cache. One copy of
 all of 200,000 × 60 cells takes 70% longer, and doubles their memory."""
@@ -61,6 +64,13 @@ class Factor:
             out[free] = shortest @ basic
             out[self.pivots] = basic - coupling @ out[free]
         return out
+
+    def null_vectors(self) -> np.ndarray:
+        """A basis (d, d − r) of the vectors a with Fa = 0."""
+        free, coupling, _ = self._dependent
+        null = np.zeros((self.rows.shape[1], len(free)))
+        null[free], null[self.pivots] = np.eye(len(free)), -coupling
+        return null
 
     def _solve(self, vectors: np.ndarray) -> np.ndarray:
         return scipy.linalg.solve_triangular(self.rows[:, self.pivots], vectors, check_finite=False)
@@ -256,7 +266,8 @@ def factor_of(rows: np.ndarray, used: np.ndarray) -> Factor:
 
     Cholesky is about five times faster than QR, so it is tried first. A squared pivot is what the
     earlier columns leave of a column's sum of squares, and is found by subtraction. If that cancels
-    by more than `MAX_AMPLIFICATION`, or a column is lost altogether, QR takes over.
+    by more than `MAX_AMPLIFICATION`, QR takes over, unless the column is a combination of the
+    others, as centring or a climatology makes a few.
     """
     width = rows.shape[1]
     step = max(_FACTOR_TILE_CELLS // max(width, 1), width)
@@ -269,10 +280,19 @@ def factor_of(rows: np.ndarray, used: np.ndarray) -> Factor:
     scatter = ScatterMatrix.zeros(width)
     add_to(scatter)
     factor = scatter.factor()
-    kept = factor.diagonal**2
-    well_conditioned = (kept * MAX_AMPLIFICATION > scatter.diagonal[factor.pivots]).all()
-    if well_conditioned and len(kept) == np.count_nonzero(scatter.diagonal):
+    rank = np.count_nonzero(
+        factor.diagonal**2 * MAX_AMPLIFICATION > scatter.diagonal[factor.pivots]
+    )
+    factor = Factor(factor.rows[:rank], factor.pivots[:rank])
+    if rank == np.count_nonzero(scatter.diagonal) or _spans(factor, rows, used):
         return factor
     qr = TsqrFactor.zeros(width)
     add_to(qr)
     return qr.factor()
+
+
+def _spans(factor: Factor, rows: np.ndarray, used: np.ndarray) -> bool:
+    """Whether in each used row the factor's pivot columns give the others, to rounding."""
+    null = factor.null_vectors()
+    left = np.abs(rows @ null) / np.linalg.norm(null, axis=0)
+    return bool((left.max(1) <= _DEPENDENT * np.sqrt(np.vecdot(rows, rows)))[used].all())
