@@ -38,9 +38,9 @@ def agreement(trials: int) -> Iterator[Case]:
         x, directions = falling(rng, n, p)
         y = x @ directions[:, :4] @ rng.standard_normal((4, m)) + rng.standard_normal((n, m))
         y = y if m else None
-        settings = {"significance": {"bootstrap": 200, "block_length": 1}, "x": {"scale": scale}}
+        settings = {"significance": {"bootstrap": 40, "block_length": 1}, "x": {"scale": scale}}
         result = fit(x, y, method=method, n_components=4, **settings, **QUICK, **more)
-        variance, loadings = standard_errors(method, x, y, 4, 200, scale=scale, **more)
+        variance, loadings = standard_errors(method, x, y, 4, 40, scale=scale, **more)
         off = np.quantile(np.abs(result.loadings_se.values / loadings - 1), [0.5, 0.95])
         return f"{show(result.explained_variance_se.values / variance)} | {show(off, '.1%')}"
 

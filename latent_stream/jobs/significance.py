@@ -150,7 +150,7 @@ class _Resampling:
         orders = partial(dependence.orders, settings.seed, count, cyclic=cyclic)
         terms = self._terms(held.numbers, dates)
         facts = {"n_permutations": count, "cyclic": cyclic, "n_tested": len(held.numbers)}
-        return PermutationTest(self.method, self.goal, held.weights, *terms, orders), facts
+        return PermutationTest(self.method, self.goal, held.weights, *terms, orders, cyclic), facts
 
     def _terms(
         self, numbers: np.ndarray, dates: np.ndarray | None

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 import scipy
 
+from latent_stream.engine.blas import blas_limit
 from latent_stream.engine.reduction import Passes
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
@@ -153,7 +154,8 @@ class Bootstrap:
             zeros = partial(np.zeros, (len(some), d * d))
             for i, moments in enumerate((yield from summed(reduced, zeros, some.add_moments))):
                 scales = [None if own is None else own[start + i] for own in factors]
-                replicate = self._fitted(moments.reshape(d, d), scales)
+                with blas_limit(1):  # more threads only slow a fit this small
+                    replicate = self._fitted(moments.reshape(d, d), scales)
                 if reference is None:
                     reference = replicate.loadings[:, : self.sizes.count]
                 found.append(_matched(replicate, reference, self.sizes.count))

@@ -52,6 +52,8 @@ class PermutationTest:
     """(n, j): regressors with which the variance of Y may change. It is evened out first."""
     orders: Callable[[], Iterator[np.ndarray]]
     """Gives the same orders of the rows at each call."""
+    is_cyclic: bool
+    """Whether those are shifts, which keep the autocorrelation."""
 
     def p_values(self, x: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
         """For the first `count` components of x (n, p) and y (n, m). It is 1 past their rank."""
@@ -112,17 +114,35 @@ class PermutationTest:
     ) -> np.ndarray:
         """(k, orders): the statistics of E times each row of `factors`. The true order is first."""
         (n, m), found = f.shape, []
-        left = np.hstack([e, removed]).T
+        persistence = _lag_one(e * factors[0]) if self.is_cyclic else 0
         orders = chain([np.arange(n)], self.orders())
-        while batch := list(islice(orders, max(PRODUCT_CELLS // (m * max(n, 4 * len(left))), 1))):
-            moved = f[np.transpose(batch)]
-            products = (left @ moved.reshape(n, -1)).reshape(-1, len(batch), m).swapaxes(0, 1)
-            cross, lost = np.split(products, [e.shape[1]], axis=1)
-            squares = column_squares(f.T)[np.array(batch)].sum(1) - (lost**2).sum((1, 2))
+        while batch := list(islice(orders, max(PRODUCT_CELLS // (m * max(n, 4 * e.shape[1])), 1))):
+            moved = _residuals(f[np.transpose(batch)].reshape(n, -1), removed)
+            squares = _squares(moved, persistence).reshape(-1, m).sum(1)
+            cross = (e.T @ moved).reshape(-1, len(batch), m).swapaxes(0, 1)
             cross = cross * factors[:, None, :, None]
             gram = cross.mT @ cross if m <= e.shape[1] else cross @ cross.mT
             found.append(ratio(np.linalg.eigvalsh(gram)[..., -1], squares))
         return np.hstack(found)
+
+
+def _lag_one(series: np.ndarray) -> float:
+    """The correlation of neighbouring rows, pooled over the columns, or 0 if it is negative."""
+    return max(float(np.vdot(series[1:], series[:-1]) / np.vdot(series, series)), 0)
+
+
+def _squares(f: np.ndarray, persistence: float) -> np.ndarray:
+    """Σᵢⱼ ρ^|i − j|·fᵢfⱼ for each column f, with ρ the `persistence`. For ρ = 0 that is |f|².
+
+    It is the expected |Eᵀf|² of red noise E. A shift joins the end of f to its start, and that
+    break lowers |Eᵀf|² a little. With many features a little is significant, unless it cancels.
+    """
+    if not persistence:
+        return column_squares(f)
+    # The sums gᵢ = fᵢ + ρ·gᵢ₋₁ solve a triangular system with two diagonals.
+    diagonals = np.repeat([[1.0], [-persistence]], len(f), axis=1)
+    sums = linalg.lapack.dtbtrs(diagonals, f, uplo="L")[0]
+    return 2 * np.einsum("ij,ij->j", f, sums) - column_squares(f)
 
 
 def _share_reaching(statistics: np.ndarray) -> float:

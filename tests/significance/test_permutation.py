@@ -20,7 +20,9 @@ def test_all_shifts_of_a_short_series_give_the_exact_p_value():
     x, y = red_noise(rng, 50, 6, 0.9), red_noise(rng, 50, 1, 0.9)
     result = permuted(x, y, permutations=199)
     x, y = x - x.mean(0), y - y.mean()
-    covariances = np.array([np.linalg.norm(x.T @ np.roll(y, shift)) for shift in range(50)])
+    rho, shifted = np.vdot(x[1:], x[:-1]) / np.vdot(x, x), [np.roll(y, i) for i in range(50)]
+    kernel = rho ** np.abs(np.subtract.outer(range(50), range(50)))
+    covariances = np.array([np.sum((x.T @ f) ** 2) / np.vdot(f, kernel @ f) for f in shifted])
     assert header(result)["significance"] == {"n_permutations": 49, "cyclic": True, "n_tested": 50}
     assert result.p_value.item() == np.mean(covariances >= covariances[0]) > 0.1
 
