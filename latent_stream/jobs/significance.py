@@ -168,14 +168,14 @@ class _Resampling:
             spread_terms = cycle_terms(dates, SPREAD_HARMONICS)
         return np.hstack(terms), spread_terms
 
-    def _room(self) -> int:
-        """The bytes that the budget has free now, beside what the threads of a pass take."""
+    def _room(self, working_bytes: int) -> int:
+        """`Machine.room`."""
         resources, layout, shape = self.executor.resources, self.executor.layout, self.sizes.shape
         keep_under(0)
         if resources.client is None:
             resources = replace(resources, baseline=psutil.Process().memory_info().rss)
         tiles = shape.tile_bytes(tile_rows(shape.p + shape.m), 3)
-        per_thread = layout.read_plans[ROWS].memory + tiles + self.sizes.working_bytes
+        per_thread = layout.read_plans[ROWS].memory + tiles + working_bytes
         room = room_for(resources, layout.n_threads) - layout.n_threads * per_thread
         room -= 3 * 8 * shape.p * self.sizes.count  # the sums of `Spread`, and one more
         room = max(room, self.sizes.least_room(layout.n_threads))

@@ -17,8 +17,9 @@ from latent_stream.significance.loadings import BackProjection, Spread, precisio
 
 @dataclass(frozen=True)
 class Machine:
-    room: Callable[[], int]
-    """Measures the bytes that the budget has free, beside what the threads of a pass take."""
+    room: Callable[[int], int]
+    """Measures the bytes that the budget has free beside the threads of a pass, each of which
+    holds its block, its tiles and as many more bytes as are given."""
     n_threads: int
     """The threads of a pass."""
     blas_threads: int
@@ -34,7 +35,7 @@ def standard_errors(
     dtype = precision(stored.prepared.x_total, model.score_squares, n)
     by_columns = bootstrap.holds_all and n < (machine.n_threads + 1) * count * wanted
     spread = Spread(np.zeros((2, count, stored.prepared.p)))
-    room = machine.room()
+    room = machine.room(sizes.working_bytes)
 
     # Half of the room is for what each replicate of a batch keeps, and half for the work on it.
     each = sizes.replicate_bytes(machine.n_threads)
@@ -55,7 +56,9 @@ def standard_errors(
         if not sizes.reduces_x:
             spread.add(np.array([own.loadings.T for own in replicates]), slice(None))
         elif by_columns:
-            yield from back.by_columns(spread, bootstrap.held, machine.room(), machine.blas_threads)
+            yield from back.by_columns(
+                spread, bootstrap.held, machine.room(0), machine.blas_threads
+            )
         elif bootstrap.holds_all:
             yield from back.by_rows(spread, bootstrap.held.same_samples)
         else:
