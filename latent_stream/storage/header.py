@@ -51,7 +51,7 @@ def record_contents(store: Location) -> dict[str, Any]:
     if (header := header_of(root)) is None:
         raise RuntimeError(f"{store} holds no finished store, so there is nothing to publish.")
     root["attributes"]["latent_stream"] = header = {**header, "contents": sorted(store.names())}
-    (store / ROOT).write_bytes(json.dumps(root, indent=2).encode())
+    (store / ROOT).write_bytes(json.dumps(root).encode())
     return header
 
 
