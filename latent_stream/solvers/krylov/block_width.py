@@ -52,10 +52,10 @@ def best_width(shape: Shape, eigenvalues: np.ndarray, *, is_held: bool) -> tuple
     """
     widths = np.arange(shape.search.width, len(eigenvalues) + 1)
     root = np.sqrt(1 - (eigenvalues[widths - 1] / eigenvalues[shape.count - 1]).clip(1e-9, 0.999))
-    passes = np.maximum(_DIGITS / np.log10((1 + root) / (1 - root)), FEWEST_PASSES - 1)
+    passes = np.maximum(_DIGITS / np.log10((1 + root) / (1 - root)), FEWEST_PASSES)
     costs = _overhead(shape, is_held=is_held) + widths
     best = np.argmin(passes * costs)
-    return int(widths[best]), float((1 + passes[best]) * costs[best] / costs[0])
+    return int(widths[best]), float(passes[best] * costs[best] / costs[0])
 
 
 def is_tried_first(shape: Shape) -> bool:
