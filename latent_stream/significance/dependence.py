@@ -21,7 +21,7 @@ from latent_stream.preprocessing.times import time_coordinate
 from latent_stream.significance.sizes import MOST_UNITS
 from latent_stream.solvers.problem import Problem
 
-# These three were chosen in trials with benchmarks/significance.py.
+# These three are rules of thumb. benchmarks/significance.py measures the coverage that they give.
 _BLOCK_LAGS = 5
 """A block is this many times as long as the last lag at which samples are correlated."""
 _FEWEST_BLOCKS = 16

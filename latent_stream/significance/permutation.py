@@ -1,8 +1,9 @@
 """A p-value for each component, from pairing the rows of X with other rows of Y.
 
 Component a is tested on E and F, which the earlier components leave of X and Y. Its statistic is
-σ₁(EᵀF)²/|F|², with σ₁ the largest singular value: the strongest covariance that is left. The
-p-value is the share of the orders of F's rows, the true one among them, that reach this statistic.
+σ₁(EᵀF)²/|F|², with σ₁ the largest singular value: the strongest covariance that is left. For
+autocorrelated samples `_squares` takes the place of |F|². The p-value is the share of the orders
+of F's rows, the true one among them, that reach this statistic.
 
 What was regressed out of F, such as a trend, is regressed out again after each reordering.
 Otherwise only the true order would be orthogonal to it.
