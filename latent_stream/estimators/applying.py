@@ -25,6 +25,7 @@ from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
 from latent_stream.matrix.field import Field
+from latent_stream.matrix.selection import Selected
 from latent_stream.model.dataset import assemble, held_out_variables
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of, check_calendar, new_inputs
@@ -144,8 +145,6 @@ class NewSamples:
         """
         samples, settings = self.answers.samples, self.model.config.y
         assert settings is not None
-        if self.model.lead or self.model.config.x.lags:
-            raise InputError("score cannot pair classes across a lead or lags. Use apply --y.")
         actual, known = pairing.per_sample(
             pairing.beside(y, samples, "y", classes=True),
             samples,
@@ -153,6 +152,7 @@ class NewSamples:
             names=settings.variables,
             select=settings.select,
             match=settings.match,
+            line_up=self._at_valid_times if self.model.lead else None,
         )
         actual = actual.astype(str) if actual.dtype.kind == "S" else actual
         predicted = np.asarray(self.values("predicted_class")["predicted_class"]).reshape(-1)
@@ -161,6 +161,13 @@ class NewSamples:
             1.0 if weights is None else pairing.sample_weights(weights, samples).ravel()
         )
         return float(counts @ (predicted == actual) / counts.sum()) if counts.any() else np.nan
+
+    def _at_valid_times(self, y: Selected, name: str, match: str) -> Selected:
+        """A variable of Y, lined up with the samples a lead later."""
+        samples, lead = self.inputs.samples, self.model.lead
+        assert lead is not None
+        kept = {d: at.values for d in samples.dims if (at := samples.positions(d)) is not None}
+        return lead.line_up(y, Selected(self.source, kept), [name], samples, match)
 
 
 def _with_own_baselines(model: Model, x: Source, y: Source | None = None) -> Model:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -78,8 +78,12 @@ def per_sample(
     names: list[str] | None = None,
     select: Mapping[str, Any] | None = None,
     match: str = "exact",
+    line_up: Callable[[Selected, str, str], Selected] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A labelled variable's value for each flat sample, and which samples have one."""
+    """A labelled variable's value for each flat sample, and which samples have one.
+
+    `line_up`, given the selection, the variable's name and `match`, replaces the pairing by label.
+    """
     source = open_source(data, samples.dims, Wanted.as_y(names, None))
     own = {dim for variable in source.variables.values() for dim in variable.dims} - {*samples.dims}
     selected = Selected.of(source, {d: choice for d, choice in (select or {}).items() if d in own})
@@ -90,7 +94,10 @@ def per_sample(
             f"{what} must have one value per sample: its shape is "
             f"{tuple(selected.sizes(name).values())}, and the samples' is {samples.shape}."
         )
-    selected = selected.paired(name, samples, f"X and {what}", match)
+    if line_up:
+        selected = line_up(selected, name, match)
+    else:
+        selected = selected.paired(name, samples, f"X and {what}", match)
     known = np.ones(samples.size, bool)
     for dim, indexer in selected.indexers.items():
         if isinstance(indexer, np.ndarray) and dim in samples.dims:
