@@ -14,6 +14,8 @@ from latent_stream.coords.labels import days_since_1970, time_field
 from latent_stream.errors import InputError
 
 _CALENDAR_UNIT = re.compile(r"(\d*)\s*(?:(M[SE]?|months?)|(Q[SE]?)|(Y[SE]?|years?))")
+_WEEKS = re.compile(r"\s*weeks?\b")
+"""pandas knows weeks only as W."""
 _DAY = 86_400 * 10**6
 _LONGEST_MONTHS = 12 * 200
 """NumPy's dates of nanoseconds span 584 years, so a longer move could overflow."""
@@ -33,7 +35,8 @@ class Duration:
             duration = cls(int(found[1] or 1) * (1 if found[2] else 3 if found[3] else 12))
         else:
             try:
-                length = pd.Timedelta(text) if re.search("[A-Za-z]", text) else pd.NaT
+                has_unit = re.search("[A-Za-z]", text)
+                length = pd.Timedelta(_WEEKS.sub("W", text)) if has_unit else pd.NaT
             except (ValueError, OverflowError):
                 length = pd.NaT
             duration = cls(0, -1 if pd.isna(length) else length // pd.Timedelta(1, "us"))

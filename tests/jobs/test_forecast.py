@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from textbook import assert_close
 
 import latent_stream
-from latent_stream import PCA, PCR
+from latent_stream import PCA, PCR, PLSDA
 from latent_stream.errors import InputError
 from latent_stream.jobs.apply import run_apply
 
@@ -210,3 +210,23 @@ def test_refusals(settings, message):
     data = record()
     with pytest.raises(InputError, match=message):
         PCR(2, **settings).fit(data.x, data.y)
+
+
+@pytest.mark.parametrize(("lags", "lead"), [([0, 1], 0), ([], 2), ([0, 1], 2)])
+@pytest.mark.parametrize("container", [lambda a: a, xr.DataArray.to_pandas, np.asarray])
+def test_the_accuracy_of_classes_that_are_forecast(lags, lead, container):
+    data = record()
+    classes = xr.where(data.y[:, 0].drop_vars("lat") > data.y[:, 0].median(), "high", "low")
+    steps = [{"step": "lag", "lags": lags}] if lags else []
+    model = PLSDA(2, preprocess=steps, y_lead=lead).fit(container(data.x), container(classes))
+    classes[30] = "new"
+    first, stop = max(lags, default=0), len(classes) - lead
+    predicted = np.asarray(model.predict(container(data.x)))[first - len(classes) :]
+    expected = np.mean(predicted[: stop - first] == classes.values[first + lead :])
+    assert model.score(container(data.x), container(classes)) == pytest.approx(expected)
+
+
+def test_a_lead_in_weeks():
+    data = record(times=pd.date_range("2001", periods=72))
+    result = PCR(2, y_lead="2 weeks").fit(data.x, data.y).result_
+    np.testing.assert_array_equal(result.observed, data.y.shift(time=-14))
