@@ -196,3 +196,14 @@ def test_leading_components_of_a_large_matrix_in_memory(decay):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((600, 700)) * np.arange(1.0, 701) ** -decay
     assert_model(fitting.fit(x, n_components=2, solver="gram"), textbook.fit(x, n_components=2))
+
+
+def test_each_fold_balances_its_classes_anew(in_panels):
+    x, y = field(p=200)
+    classes = xr.where(y[:, 0] > y[:, 0].quantile(0.8).item(), "rare", "common")
+    options = {"y": {"balance": True}, "method": "plsda", "n_components": 3}
+    options["validation"] = {"folds": 4, "stratify": False}
+    expected = fitting.fit(x, classes, solver="covariance", **options)
+    in_panels(400, always_try_float32=False)
+    result = fitting.fit(x, classes, solver="gram", **options)
+    assert_close(result.cv_predictions, expected.cv_predictions)

@@ -95,7 +95,7 @@ def _solve(problem: Problem) -> Passes[WayBack]:
     subset = learning.subset or Subset(problem.inputs.steps)
     prepared = (yield from column_statistics(problem, subset)) if shape.is_scaled else None
     sides = {side: _side_rows(problem, subset, prepared, side) for side in shape.sides}
-    if "y" not in sides:
+    if "y" not in sides and not problem.config.model.classifies:  # classes are held as numbers
         matrix = replace(matrix, y=tuple(field.loaded() for field in matrix.y))
     # The steps of folds must still be unfitted, Y's too, since each fold learns its own.
     steps = problem.inputs.steps if problem.shape.folds else subset.steps
