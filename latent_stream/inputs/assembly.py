@@ -15,6 +15,7 @@ from latent_stream.coords.timeline import written_step
 from latent_stream.errors import InputError
 from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.balance import balanced
+from latent_stream.inputs.buffers import trains
 from latent_stream.inputs.folds import Folds, assign_folds, check_folds, label_blocks
 from latent_stream.inputs.groups import SampleGroups, find_groups
 from latent_stream.inputs.lags import LAG_STEP, Past, record_step
@@ -212,9 +213,24 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
             config.validation, inputs.matrix, x, inputs.samples, inputs.groups, inputs.steps
         )
         inputs = replace(inputs, matrix=inputs.matrix.with_extras(folds.extras), folds=folds)
-        if config.validation.scheme != "forward":  # its first folds have seen little of any step
+        if config.validation.scheme == "forward":  # its first folds have seen little of any step
+            _check_first_fold(inputs.steps, inputs.matrix.over_all_months())
+        else:
             check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
     return inputs
+
+
+def _check_first_fold(steps: Sequence[Step], matrix: DataMatrix) -> None:
+    """Refuse a base period that begins after all the samples that train the first forward fold."""
+    for step in steps:
+        if isinstance(step, Climatology) and step.has_base_period:
+            extras = (block.extras for block in label_blocks(matrix, []))
+            if not any((step.learns_from(own) & trains(own, 0)).any() for own in extras):
+                raise InputError(
+                    "Forward validation trains on the past only, and its first fold has none in "
+                    f"the climatology's base period, which begins in {step.setting.start}. "
+                    "Leave out the step's `from`, or give an earlier one, or use fewer folds."
+                )
 
 
 def _for_training(steps: Sequence[Step], matrix: DataMatrix) -> tuple[Step, ...]:

@@ -213,6 +213,12 @@ class Climatology(Baseline):
             np.maximum.at(highest_fold, group, fold)
         unvalidated = int(sizes[lowest_fold == highest_fold].sum()) * self.needs_y
         if unvalidated > _MAX_UNVALIDATED * sizes.sum():
+            if self.has_base_period:
+                raise InputError(
+                    f"The climatology's base period, {self._base_period}, has parts of the cycle "
+                    "in one fold alone, so that fold could not be validated. Make the base period "
+                    "longer, or use more folds."
+                )
             raise InputError(
                 f"{unvalidated:,} samples could not be validated, since no other fold holds their "
                 'climatology group. Fold by year, or set validation.scheme = "interleaved" '

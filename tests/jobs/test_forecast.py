@@ -230,3 +230,12 @@ def test_a_lead_in_weeks():
     data = record(times=pd.date_range("2001", periods=72))
     result = PCR(2, y_lead="2 weeks").fit(data.x, data.y).result_
     np.testing.assert_array_equal(result.observed, data.y.shift(time=-14))
+
+
+@pytest.mark.parametrize(
+    ("scheme", "message"), [("forward", "begins in 2005"), ("consecutive", "in one fold alone")]
+)
+def test_folds_that_leave_no_base_period_to_train_on(scheme, message):
+    data, step = record(), {"step": "climatology", "from": "2005", "to": "2006"}
+    with pytest.raises(InputError, match=message):
+        PCR(2, preprocess=[step], folds=3, scheme=scheme).fit(data.x, data.y)
