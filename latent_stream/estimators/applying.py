@@ -166,7 +166,9 @@ class NewSamples:
         """A variable of Y, lined up with the samples a lead later."""
         samples, lead = self.inputs.samples, self.model.lead
         assert lead is not None
-        kept = {d: at.values for d in samples.dims if (at := samples.positions(d)) is not None}
+        kept: dict[str, Any] = {
+            dim: at.values for dim in samples.dims if (at := samples.positions(dim)) is not None
+        }
         return lead.line_up(y, Selected(self.source, kept), [name], samples, match)
 
 
