@@ -10,7 +10,7 @@ from latent_stream.io.arrays import Indicators
 from latent_stream.matrix.chunk_grid import cut
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.data_matrix import DataMatrix
-from latent_stream.matrix.field import Field
+from latent_stream.matrix.field import Field, taken
 from latent_stream.matrix.selection import Selected
 
 _MAX_HELD_BYTES = 2**24
@@ -44,8 +44,12 @@ def share_with_a_class(matrix: DataMatrix) -> float:
     """The share of the samples that have a class, or 1 if Y holds no classes."""
     if not (matrix.y and isinstance(array := matrix.y[0].array, Indicators)):
         return 1
-    parts = segments(array.codes.reshape(-1))
-    return sum(int(np.count_nonzero(part >= 0)) for _, part in parts) / array.codes.size
+    codes = array.codes
+    for axis, own in zip(range(codes.ndim), matrix.y[0].indexers.values(), strict=False):
+        if len(own) < codes.shape[axis]:  # only some months are chosen
+            codes = codes.take(own, axis)
+    parts = segments(codes.reshape(-1))
+    return sum(int(np.count_nonzero(part >= 0)) for _, part in parts) / codes.size
 
 
 def class_numbers(matrix: DataMatrix, rows: np.ndarray) -> np.ndarray:
@@ -55,5 +59,5 @@ def class_numbers(matrix: DataMatrix, rows: np.ndarray) -> np.ndarray:
     index = dict(
         zip(matrix.samples, np.unravel_index(rows, tuple(matrix.samples.values())), strict=True)
     )
-    codes = field.array.codes[tuple(index[dim] for dim in field.indexers if dim in index)]
-    return codes.astype(np.intp)
+    stored = tuple(taken(own, index[dim]) for dim, own in field.indexers.items() if dim in index)
+    return field.array.codes[stored].astype(np.intp)

@@ -239,3 +239,16 @@ def test_folds_that_leave_no_base_period_to_train_on(scheme, message):
     data, step = record(), {"step": "climatology", "from": "2005", "to": "2006"}
     with pytest.raises(InputError, match=message):
         PCR(2, preprocess=[step], folds=3, scheme=scheme).fit(data.x, data.y)
+
+
+@pytest.mark.parametrize("balance", [False, True])
+def test_classes_in_chosen_months_are_those_of_the_same_samples_alone(balance):
+    data, months = record(n=144), [11, 12, 1, 2, 3]
+    data["y"] = xr.where(data.x[:, 0] > data.x[:, 0].quantile(0.7).item(), "high", "low")
+    data["y"][:8] = ""
+    options = {"method": "plsda", "n_components": 2, "validation": {"folds": 3}}
+    options["y"] = {"variables": "y", "balance": balance}
+    result = fitting.fit(data, x={"select": {"time": {"months": months}}}, **options)
+    expected = fitting.fit(data.isel(time=data.time.dt.month.isin(months)), **options)
+    for name in ("coefficients", "cv_predictions", "probabilities"):
+        np.testing.assert_allclose(result[name], expected[name], atol=1e-9)
