@@ -181,6 +181,15 @@ def test_float64_takes_over_where_float32_would_show(in_panels, caplog):
     assert_model(result, textbook.fit(x, n_components=30), 1e-6)
 
 
+def test_float64_does_not_resume_from_the_products_of_float32(in_panels, tmp_path):
+    x = field(decay=4, noise=1e-5, cycle=0)[0]
+    store = fitting.save(x, tmp_path / "x.zarr", {"time": 30})
+    in_panels(400, checkpoint_share=np.inf)
+    model = {"n_components": 30, "solver": "gram"}
+    result = fitting.fit_store(store, tmp_path / "model.zarr", model=model)
+    assert_model(result, textbook.fit(x, n_components=30), 1e-6)
+
+
 @pytest.mark.parametrize("row", [0, 119])
 def test_a_gap_hands_the_fit_to_another_solver(row, in_panels):
     x = field()[0].dropna("band")

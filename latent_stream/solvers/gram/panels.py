@@ -116,7 +116,8 @@ def panel_gram(
     first, ridden, audit = 0, None, None
     while first < grid.extent:
         last = grid.floor(first + height // step, above=first)
-        panel = _Panel(residuals, first, last, first * step, buffer[: (last - first) * step])
+        held = buffer[: (last - first) * step]
+        panel = _Panel(residuals, first, last, first * step, buffer.dtype.name, held)
         loaded = yield _Load(panel, rider)
         strips = grid.coarsened(max(strip // step, 1), first, last)
         found = yield _Products(panel, rider, grid, strips, strip)
@@ -128,7 +129,7 @@ def panel_gram(
             ridden, rider = rider.merge(loaded.ridden, found.ridden), None
         first = last
         panel.values = np.zeros((0, 0))  # The executor may still hold the pass, and so the panel.
-    del buffer
+    del buffer, held
     products = np.zeros((n, n))
     while blocks:
         numbers, start, values = blocks.pop()
@@ -207,6 +208,8 @@ class _Panel:
     first: int
     last: int
     first_row: int
+    precision: str
+    """Part of a checkpoint's key, so that saved float32 products never pass for float64 ones."""
     values: np.ndarray = field(compare=False)
 
 
