@@ -10,6 +10,7 @@ from typing import ClassVar
 
 from latent_stream import config
 from latent_stream.engine.reduction import Passes, together
+from latent_stream.inputs.gaps import GapsFound
 from latent_stream.solvers.cross_total import with_cross_total
 from latent_stream.solvers.nipals import refine
 from latent_stream.solvers.problem import Batch, Fit, Problem, Subset
@@ -124,14 +125,31 @@ class Solver(ABC):
             main = yield from self.fit(problem)
         for folds in batches:
             each = problem if main is None else problem.as_many_as(main)
-            # The model of all samples goes first, so that it is the one to report any gaps.
-            held_out = [*([None] if main is None else []), *folds]
-            fits = yield from together([self.fit(each, fold) for fold in held_out])
+            late: list[GapsFound] = []
+            fitting = [_holding_back(self.fit(each, fold), late) for fold in folds]
+            found = yield from together([self.fit(each), *fitting] if main is None else fitting)
+            if late:
+                raise late[0]
+            fits = [fit for fit in found if fit is not None]
+            del found
             main = main or fits.pop(0)
             models = {fold: _no_longer_than(main, fits.pop(0)) for fold in folds}
             yield from collect(Batch(main, models, {}))
         assert main is not None
         return main
+
+
+def _holding_back(fitting: Passes[Fit], gaps: list[GapsFound]) -> Passes[Fit | None]:
+    """A fold's fit, or None if it has met gaps, which are then added to `gaps`.
+
+    A fold may meet them a pass before the model of all samples does, which must report them, since
+    its counts are kept.
+    """
+    try:
+        return (yield from fitting)
+    except GapsFound as found:
+        gaps.append(found.with_traceback(None))
+        return None
 
 
 def _no_longer_than(main: Fit, fit: Fit) -> Fit:

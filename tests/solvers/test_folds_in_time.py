@@ -140,3 +140,15 @@ def test_refusals(settings, message):
     x, y = regression(40, 5, 1)
     with pytest.raises(InputError, match=message):
         PLS(2, **settings).fit(dated(x, "x"), dated(y, "y"))
+
+
+def test_gaps_are_counted_in_all_samples_although_a_fold_meets_them_first():
+    """An empty sample costs the gram solver a pass, which its own fold's model saves."""
+    rng, x = np.random.default_rng(0), fitting.planted(60, 100)
+    y = x[:, :2] + rng.normal(size=(60, 2))
+    x[rng.random(x.shape) < 0.01], x[50] = np.nan, np.nan
+    options = {"method": "pls", "n_components": 2, "validation": {"folds": 3}}
+    result = fitting.fit(x, y, solver="gram", **options)
+    np.testing.assert_array_equal(result.prediction_degrees_of_freedom, 59 - 2 - 1)
+    expected = fitting.fit(x, y, solver="covariance", **options)
+    np.testing.assert_allclose(result.residual_variance, expected.residual_variance, 1e-6)
