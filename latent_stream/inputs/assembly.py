@@ -213,7 +213,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
             config.validation, inputs.matrix, x, inputs.samples, inputs.groups, inputs.steps
         )
         inputs = replace(inputs, matrix=inputs.matrix.with_extras(folds.extras), folds=folds)
-        if config.validation.scheme == "forward":  # its first folds have seen little of any step
+        if config.validation.scheme == "forward":
             _check_first_fold(inputs.steps, inputs.matrix.over_all_months())
         else:
             check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
@@ -221,16 +221,11 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
 
 
 def _check_first_fold(steps: Sequence[Step], matrix: DataMatrix) -> None:
-    """Refuse a base period that begins after all the samples that train the first forward fold."""
+    """Let each climatology refuse a first forward fold whose past is too short to learn from."""
     for step in steps:
-        if isinstance(step, Climatology) and step.has_base_period:
+        if isinstance(step, Climatology):
             extras = (block.extras for block in label_blocks(matrix, []))
-            if not any((step.learns_from(own) & trains(own, 0)).any() for own in extras):
-                raise InputError(
-                    "Forward validation trains on the past only, and its first fold has none in "
-                    f"the climatology's base period, which begins in {step.setting.start}. "
-                    "Leave out the step's `from`, or give an earlier one, or use fewer folds."
-                )
+            step.check_first_fold((own, trains(own, 0)) for own in extras)
 
 
 def _for_training(steps: Sequence[Step], matrix: DataMatrix) -> tuple[Step, ...]:

@@ -225,6 +225,31 @@ class Climatology(Baseline):
                 "with a count of folds that does not divide the cycle."
             )
 
+    def check_first_fold(self, blocks: Iterable[tuple[Extras, np.ndarray]]) -> None:
+        """The first forward fold needs its part of the cycle in its past, and anomalies there.
+
+        `blocks` gives the extras of all samples, and which of them train that fold's model. A cycle
+        that is extrapolated leaves like errors in X and Y, which would count as skill.
+        """
+        count, past, held_out = 0, [], []
+        for extras, trains in blocks:
+            count += int(trains.sum())
+            past.append(np.unique(extras[self.name][trains & self.learns_from(extras)]))
+            held_out.append(np.unique(extras[self.name][extras[FOLD] == 0]))
+        if not (times := np.concatenate(past)).size and self.has_base_period:
+            raise InputError(
+                "Forward validation trains on the past only, and its first fold has none in "
+                f"the climatology's base period, which begins in {self.setting.start}. "
+                "Leave out the step's `from`, or give an earlier one, or use fewer folds."
+            )
+        step = self._for_base(times)
+        if count <= step.n_terms or step._lacking(np.concatenate(held_out)):
+            raise InputError(
+                f"The first fold of forward validation trains on {count:,} samples, which are too "
+                "few to learn the climatology from. Give a smaller count in validation.folds, so "
+                "that the first part of the record covers the cycle, better twice."
+            )
+
 
 @dataclass(frozen=True, kw_only=True)
 class SmoothClimatology(Climatology):

@@ -252,3 +252,12 @@ def test_classes_in_chosen_months_are_those_of_the_same_samples_alone(balance):
     expected = fitting.fit(data.isel(time=data.time.dt.month.isin(months)), **options)
     for name in ("coefficients", "cv_predictions", "probabilities"):
         np.testing.assert_allclose(result[name], expected[name], atol=1e-9)
+
+
+@pytest.mark.parametrize(("n", "freq"), [(132, "MS"), (1461, "D")])
+def test_a_first_forward_fold_must_have_seen_the_cycle(n, freq):
+    data = record(n, times=pd.date_range("2001", periods=n, freq=freq))
+    model = PCR(2, preprocess=["climatology"], scheme="forward")
+    with pytest.raises(InputError, match="too few to learn the climatology"):
+        model.fit(data.x, data.y)
+    assert model.set_params(folds=2).fit(data.x, data.y).result_.rmsecv.notnull().all()
