@@ -12,6 +12,7 @@ X rotated. These are the first k steps of a Gram–Schmidt factorisation, follow
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,7 +27,7 @@ _INDEPENDENT = 1e-10
 _SUMMED_COLUMNS = 2**13
 """Products are summed over this many columns in their own precision, and then in float64."""
 _AUDITED_ROWS = 48
-"""The rows whose float32 products are repeated in float64. They give over 1,000 entries."""
+"""The rows of a panel whose float32 products are repeated in float64: over 1,000 entries."""
 _MARGIN = 3
 """How many times the measured rounding a disturbed matrix gets. A rule of thumb."""
 
@@ -61,7 +62,8 @@ def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     total = np.zeros((len(first), len(second)))
     for start in range(0, first.shape[1], _SUMMED_COLUMNS):
         at = slice(start, start + _SUMMED_COLUMNS)
-        total += first[:, at] @ second[:, at].T
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller looks for an overflow.
+            total += first[:, at] @ second[:, at].T
     return total
 
 
@@ -73,28 +75,38 @@ class Audit:
     exact: np.ndarray
 
     @classmethod
-    def of(cls, residuals: np.ndarray) -> Audit:
-        """Of some of the first `residuals`. Float64 ones have nothing better to be held against."""
-        count = _AUDITED_ROWS * (residuals.dtype == np.float32)
-        at = np.unique(np.linspace(0, len(residuals) - 1, count).astype(int))
+    def of(cls, residuals: np.ndarray, first_row: int, coordinates: np.ndarray) -> Audit:
+        """Of some of a panel's `residuals`, which begin at `first_row` and have these coordinates.
+
+        Rows that are empty or zero show no rounding, and float64 ones have nothing better to be
+        held against. Both are left out.
+        """
+        rows = np.flatnonzero(np.abs(coordinates).sum(1) > 0)
+        count = min(_AUDITED_ROWS, len(rows)) * (residuals.dtype == np.float32)
+        at = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
         exact = np.zeros((len(at), len(at)))
         for start in range(0, residuals.shape[1], _SUMMED_COLUMNS):
             part = residuals[at, start : start + _SUMMED_COLUMNS].astype(np.float64)
             exact += part @ part.T
-        return cls(at, exact)
+        return cls(first_row + at, exact)
 
-    def rounding(self, products: np.ndarray, unit: float) -> tuple[float, float]:
-        """The typical error of an entry (i, j) over |rᵢ||rⱼ|, off the diagonal and on it.
-
-        `products` is the lower triangle of RRᵀ, for the residuals divided by `unit`. The least
-        errors, which stand for float64, are a rule of thumb.
-        """
+    def errors(self, products: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
+        """The error of each audited entry (i, j) over |rᵢ||rⱼ|, off the diagonal and on it."""
         lengths = np.sqrt(self.exact.diagonal())
         errors = products[np.ix_(self.rows, self.rows)] * unit**2 - self.exact
-        squares = ratio(errors, np.outer(lengths, lengths)) ** 2
-        parts = squares[np.tril_indices(len(lengths), -1)], squares.diagonal()
-        off, on = (float(np.sqrt(own.sum() / max(own.size, 1))) for own in parts)
-        return max(off, 2 * EPS), max(on, 4 * EPS)
+        errors = ratio(errors, np.outer(lengths, lengths))
+        return errors[np.tril_indices(len(lengths), -1)], errors.diagonal()
+
+
+def rounding_of(products: np.ndarray, audits: Sequence[Audit], unit: float) -> tuple[float, float]:
+    """The root mean square of the audits' `errors`, off the diagonal and on it.
+
+    `products` is the lower triangle of RRᵀ, and the audits saw R times `unit`. The least errors,
+    which stand for float64, are a rule of thumb.
+    """
+    parts = map(np.concatenate, zip(*(own.errors(products, unit) for own in audits), strict=True))
+    off, on = (float(np.sqrt(own @ own / max(own.size, 1))) for own in parts)
+    return max(off, 2 * EPS), max(on, 4 * EPS)
 
 
 @dataclass(frozen=True)
@@ -107,10 +119,10 @@ class RowGram:
     """C (n, k), with NaN in the rows that are empty."""
     basis_rows: np.ndarray
     rounding: tuple[float, float]
-    """As `Audit.rounding` gives it."""
+    """As `rounding_of` gives it."""
 
     def factor(self, draw: int | None = None) -> RowFactor:
-        """L. With the number of a `draw`, RRᵀ first gets random errors, larger than its rounding.
+        """L. With the number of a `draw`, RRᵀ and C get random errors, larger than their rounding.
 
         Where rounding has made RRᵀ indefinite, as it does if some rows depend on others, a ridge is
         added to its diagonal. Random errors of σ move eigenvalues by up to 2σ√n, so that is the
@@ -118,7 +130,10 @@ class RowGram:
         """
         n, is_empty = len(self.products), np.isnan(self.coordinates).any(1)
         without = np.union1d(self.basis_rows, np.flatnonzero(is_empty))
-        least = EPS**2 * np.nanmean(self.coordinates**2)  # for a row of zeros
+        # A row without a residual would stop the factorisation, so it gets one as small as its own
+        # rounding. A row of zeros gets that of the shortest other row.
+        whole = self.products.diagonal() + np.nansum(self.coordinates**2, axis=1)
+        least = EPS**2 * whole.clip(whole[whole > 0].min())
         squares, ridge = self.products.diagonal().clip(least), 0.0
         while True:
             matrix = self.products.copy() if draw is None else self._disturbed(squares, draw)
@@ -133,6 +148,9 @@ class RowGram:
                 1 if draw is None else 1 + _MARGIN
             )
         values = np.hstack([upper.T, self.coordinates])
+        if draw is not None:  # The split of a row is rounded in proportion to the whole row.
+            errors = np.random.default_rng([draw, 1]).standard_normal(self.coordinates.shape)
+            values[:, n:] += errors * EPS * np.sqrt(whole)[:, None]
         values[without, without], values[is_empty] = 0, np.nan
         blur = (ridge + self.rounding[1]) * np.delete(squares, without).sum() / n
         return RowFactor(values, self.basis_rows, without, float(blur))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction
-from latent_stream.linalg.row_factor import Audit, RowBasis, RowGram, row_products
+from latent_stream.linalg.row_factor import Audit, RowBasis, RowGram, rounding_of, row_products
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.data_matrix import Block, DataMatrix, flat_positions, tile_rows
 from latent_stream.preprocessing.steps import Side, Step
@@ -26,9 +26,7 @@ _SAMPLED_SHARE, _MOST_SAMPLED_BLOCKS = 0.1, 4
 """Those rows come from a tenth of the blocks, or from four. A rule of thumb."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
 """Its multiples spread over the record, and fall in step with no cycle."""
-
-
-_GAPS, _EXTREME = "The data has gaps", "The values are extremely large or small"
+_GAPS, _EXTREME = "The data has gaps or infinite values", "The values are extremely large or small"
 _LARGEST_EXPONENT = 200
 """Of 2, in a value. The fourth powers of such values are still within float64."""
 
@@ -113,7 +111,7 @@ def panel_gram(
     height = min(panel_bytes // (width * np.dtype(dtype).itemsize), n)
     buffer, strip = np.empty((height, width), dtype), strip_rows(height)
     coordinates, blocks = np.empty((n, len(residuals.basis.rows))), []
-    first, ridden, audit = 0, None, None
+    first, ridden, audits = 0, None, []
     while first < grid.extent:
         last = grid.floor(first + height // step, above=first)
         held = buffer[: (last - first) * step]
@@ -124,7 +122,7 @@ def panel_gram(
         for numbers, values in loaded.pieces:
             coordinates[numbers] = values
         blocks += [(numbers, panel.first_row, values) for numbers, values in found.pieces]
-        audit = audit or Audit.of(panel.values)
+        audits.append(Audit.of(held, panel.first_row, coordinates[first * step : last * step]))
         if rider:
             ridden, rider = rider.merge(loaded.ridden, found.ridden), None
         first = last
@@ -136,8 +134,7 @@ def panel_gram(
         products[numbers, start : start + len(values)] = values.T / unit**2
     if not np.isfinite(products.diagonal()).all():
         raise Unsuitable(_EXTREME)
-    assert audit is not None
-    rounding = audit.rounding(products, unit)
+    rounding = rounding_of(products, audits, unit)
     return RowGram(products, coordinates / unit, residuals.basis.rows, rounding), ridden
 
 
@@ -157,8 +154,10 @@ def _sampled(
     order = [i for i in np.argsort(numbers) if not np.isnan(values[i]).all()]
     columns = np.flatnonzero(~np.isnan(values).all(0))
     sample = values[np.ix_(order, columns)] * rows.factor[columns]
-    if not (np.isfinite(sample).all() and sample.any()):
+    if not np.isfinite(sample).all():
         raise Unsuitable(_GAPS)
+    if not sample.any():
+        raise Unsuitable("The rows of the first look are all empty or zero")
     exponent = int(np.frexp(np.abs(sample).max())[1])
     if abs(exponent) > _LARGEST_EXPONENT:
         raise Unsuitable(_EXTREME)
