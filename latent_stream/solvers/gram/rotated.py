@@ -24,7 +24,7 @@ from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.linalg.row_factor import RowFactor
 from latent_stream.linalg.scaling import ColumnStats, column_squares
 from latent_stream.matrix.coordinates import Columns, Coordinates
-from latent_stream.matrix.data_matrix import Block
+from latent_stream.matrix.data_matrix import Block, InfinityFound
 from latent_stream.matrix.field import Field
 from latent_stream.preprocessing.steps import Baseline, Side, Step, steps_of
 from latent_stream.solvers.held_out import FoldErrors
@@ -89,8 +89,12 @@ class Rotated:
     def fit(self, held_out: int | None = None) -> Fit:
         """The model of all samples, with its rows, or the model of all but one fold."""
         problem = self.problem
-        subset = self.run(learn_steps(problem, held_out))
-        x, y, numbers, weights = self._training_rows(subset)
+        try:
+            subset = self.run(learn_steps(problem, held_out))
+            x, y, numbers, weights = self._training_rows(subset)
+        except InfinityFound as found:  # It is in Y, whose columns are numbered after those of X.
+            row, column = found.args
+            raise InfinityFound(row, column - problem.shape.p + self.original.shape.p) from None
         counts = Counts(len(x), float(weights.sum()))
         check_counts(problem.config, counts)
         mean = weights @ x / counts.weight
