@@ -13,6 +13,8 @@ from numerics import regressions, with_gaps
 from plain_steps import DETREND, MONTH, MSC, SNV, names, plain_chain
 from textbook import assert_close, assert_model
 
+from latent_stream.errors import InputError
+
 
 @pytest.fixture
 def in_panels(tune):
@@ -152,6 +154,7 @@ def test_folds_with_a_climatology_and_a_trend_add_no_read(method, choose, in_pan
 @pytest.mark.parametrize("steps", [[], [MONTH, DETREND]], ids=names)
 def test_the_folds_of_a_pca_share_one_gram_matrix(steps, in_panels):
     x = field(p=200)[0]
+    x[:96, :20], x[96:, :20] = 0, x[96:, :20].fillna(0) - 280  # constant but for the last fold
     options = {"x": {"preprocess": steps}, "n_components": 4, "validation": {"folds": 5}}
     expected = fitting.fit(x, solver="covariance", **options)
     in_panels(400, always_try_float32=False)
@@ -188,6 +191,43 @@ def test_float64_does_not_resume_from_the_products_of_float32(in_panels, tmp_pat
     model = {"n_components": 30, "solver": "gram"}
     result = fitting.fit_store(store, tmp_path / "model.zarr", model=model)
     assert_model(result, textbook.fit(x, n_components=30), 1e-6)
+
+
+def test_rounding_is_measured_though_the_first_panel_is_empty(in_panels):
+    x = field(60, 200, decay=2, noise=1e-3, cycle=0)[0]
+    x[:25] = np.nan
+    in_panels(16, block_bytes=9000)
+    result = fitting.fit(x, n_components=30, solver="gram")
+    assert_model(result.isel(time=slice(25, None)), textbook.fit(x[25:], n_components=30), 1e-6)
+
+
+@pytest.mark.parametrize("scale", ["none", "std"])
+@pytest.mark.parametrize("land", [1e10, 1e11, 1e15, 1e16, 3e16, 1e17])
+def test_a_huge_constant_on_land_changes_nothing(land, scale, in_panels):
+    x = field(60, 200)[0]
+    is_sea = x[0].notnull().values
+    in_panels(400)
+    result = fitting.fit(x.fillna(land), x={"scale": scale}, n_components=3, solver="gram")
+    expected = textbook.fit(x[:, is_sea], scale=scale, n_components=3)
+    assert_model(result.isel(band=is_sea), expected, 1e-6)
+
+
+def test_a_huge_sample_of_weight_zero_changes_nothing(in_panels):
+    x = field(60, 200)[0]
+    x[0] *= 1e20 * np.random.default_rng(0).standard_normal(200)
+    data = x.to_dataset().assign(weight=("time", np.arange(60).clip(max=1)))
+    in_panels(400)
+    of_x = {"variables": "x", "sample_weights": "weight"}
+    result = fitting.fit(data, x=of_x, n_components=3, solver="gram")
+    assert_model(result.isel(time=slice(1, None)), textbook.fit(x[1:], n_components=3), 1e-6)
+
+
+def test_an_infinite_response_is_named(in_panels):
+    x, y = field(60, 200)
+    y[5, 1] = np.inf
+    in_panels(400)
+    with pytest.raises(InputError, match=r"y\[response=1\] at time=2001-06-01 is infinite"):
+        fitting.fit(x, y, method="pls", n_components=3, solver="gram")
 
 
 @pytest.mark.parametrize("row", [0, 119])

@@ -22,6 +22,9 @@ from latent_stream.solvers.stand_in import StandIn
 
 _CLEAR_OF_ROUNDING = 1e4
 """A fold's components must be this many times the Gram matrix's rounding. A rule of thumb."""
+_ONLY_ROUNDING = 1e-16
+"""A fold's components explain under this share of a feature's sum of squares only if the feature is
+constant in the fold's training rows. A rule of thumb."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,11 @@ class WayBack:
             steps[step.name] = replace(step, learned=own)
         model = with_projected(fit.components, {"x": self._vectors(vectors, prepared, "x")})
         x = replace(prepared.x, mean=mean)
-        return Fit("gram", replace(prepared, steps=tuple(steps.values()), x=x), model)
+        varies = model.loadings**2 @ model.score_squares > _ONLY_ROUNDING * prepared.squares
+        of_fold = replace(
+            prepared, steps=tuple(steps.values()), x=x, factor=prepared.factor * varies
+        )
+        return Fit("gram", of_fold, model)
 
     def _span(self, fit: Fit) -> np.ndarray:
         """A small orthonormal basis of a fold's coefficients, for each count that may be kept."""
