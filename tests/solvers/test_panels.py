@@ -212,14 +212,17 @@ def test_a_huge_constant_on_land_changes_nothing(land, scale, in_panels):
     assert_model(result.isel(band=is_sea), expected, 1e-6)
 
 
-def test_a_huge_sample_of_weight_zero_changes_nothing(in_panels):
-    x = field(60, 200)[0]
-    x[0] *= 1e20 * np.random.default_rng(0).standard_normal(200)
-    data = x.to_dataset().assign(weight=("time", np.arange(60).clip(max=1)))
+@pytest.mark.parametrize("size", [1e18, 1e27])
+@pytest.mark.parametrize("row", [0, 1, 8, 59])
+def test_a_huge_sample_of_weight_zero_changes_nothing(row, size, in_panels):
+    """The first look takes some of these rows, and misses others."""
+    x, trains = field(60, 200)[0], np.arange(60) != row
+    x[row] *= size * np.random.default_rng(0).standard_normal(200)
+    data = x.to_dataset().assign(weight=("time", trains * 1.0))
     in_panels(400)
     of_x = {"variables": "x", "sample_weights": "weight"}
-    result = fitting.fit(data, x=of_x, n_components=3, solver="gram")
-    assert_model(result.isel(time=slice(1, None)), textbook.fit(x[1:], n_components=3), 1e-6)
+    result = fitting.fit(data, x=of_x, n_components=1, solver="gram")
+    assert_model(result.isel(time=trains), textbook.fit(x[trains], n_components=1), 1e-6)
 
 
 def test_an_infinite_response_is_named(in_panels):

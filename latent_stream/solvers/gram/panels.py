@@ -132,10 +132,22 @@ def panel_gram(
     while blocks:
         numbers, start, values = blocks.pop()
         products[numbers, start : start + len(values)] = values.T / unit**2
-    if not np.isfinite(products.diagonal()).all():
-        raise Unsuitable(_EXTREME)
+    _check_range(products.diagonal() * unit**2, coordinates, dtype)
     rounding = rounding_of(products, audits, unit)
     return RowGram(products, coordinates / unit, residuals.basis.rows, rounding), ridden
+
+
+def _check_range(
+    squares: np.ndarray, coordinates: np.ndarray, dtype: type[np.floating[Any]]
+) -> None:
+    """Refuse rows so much longer or shorter than the sampled ones that their products are lost.
+
+    `squares` are those of the residuals. A row's squared length must keep to the upper half of the
+    negative exponents, which leaves the lower half for a residual that is far shorter than its row.
+    """
+    whole = squares + np.nansum(coordinates**2, axis=1)
+    if not np.isfinite(whole).all() or whole[whole > 0].min() < np.sqrt(np.finfo(dtype).tiny):
+        raise Unsuitable(_EXTREME)
 
 
 def _sampled(
