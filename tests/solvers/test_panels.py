@@ -225,6 +225,14 @@ def test_a_huge_sample_of_weight_zero_changes_nothing(row, size, in_panels):
     assert_model(result.isel(time=trains), textbook.fit(x[trains], n_components=1), 1e-6)
 
 
+def test_a_refusal_counts_the_empty_samples(in_panels):
+    x = field(60, 200)[0]
+    x[:59] = np.nan
+    in_panels(400)
+    with pytest.raises(InputError, match=r"there are 1 \(59 empty"):
+        fitting.fit(x, n_components=1, solver="gram")
+
+
 def test_an_infinite_response_is_named(in_panels):
     x, y = field(60, 200)
     y[5, 1] = np.inf

@@ -18,7 +18,7 @@ import numpy as np
 from latent_stream.driving import drive
 from latent_stream.engine.reduction import Passes, Reduction, single
 from latent_stream.inputs.gaps import Counts
-from latent_stream.inputs.prepared import Prepared, check_counts
+from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.linalg.row_factor import RowFactor
@@ -96,7 +96,6 @@ class Rotated:
             row, column = found.args
             raise InfinityFound(row, column - problem.shape.p + self.original.shape.p) from None
         counts = Counts(len(x), float(weights.sum()))
-        check_counts(problem.config, counts)
         mean = weights @ x / counts.weight
         x -= mean
         roots = np.sqrt(weights / weights.mean())[:, None]
@@ -126,8 +125,8 @@ class Rotated:
             y.append(tile.y)
             numbers.append(block.rows[tile.at])
             weights.append(weights_of(tile))
-        if not end:
-            raise Unsuitable("No sample is usable")
+        if end < 2:  # The next solver counts the reasons, and refuses the data.
+            raise Unsuitable("Too few samples are usable")
         rows = x[:end], np.vstack(y), np.concatenate(numbers), np.concatenate(weights)
         gaps = np.isnan(rows[1])
         is_gappy = (gaps & ~gaps.all(0)).any(1)
