@@ -21,7 +21,6 @@ def in_threads(name: str, calls: Sequence[Callable[[], T]], at_once: int) -> Pas
     if not calls:
         return []
     found = yield _Calls(name, calls, min(at_once, len(calls)), contextvars.copy_context())
-
     return [found[i] for i in range(len(calls))]
 
 

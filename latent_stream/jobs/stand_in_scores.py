@@ -48,6 +48,7 @@ def scored_in_memory(scoring: Scoring, stand_in: StandIn) -> Passes[Scored | Non
     )
     scored = scoring.add(scoring.start(matrix), Block(matrix, whole.regions()[0]))
     for values in scored.values:
+        # A rotated row is whole or empty. An empty one lacks all of the data's own features.
         values["n_missing"][values["n_missing"] > 0] = np.count_nonzero(~model.x.masked)
         for name, blank in scorer.blanks(matrix, 1).items():
             if name in CAUSES:

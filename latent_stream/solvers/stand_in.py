@@ -37,7 +37,7 @@ class StandIn:
         return cls(matrix, prepared, components, rows, distances(components, len(rows.x), rows.x))
 
     def beside(self, projected: Components, alarming: list[Tile]) -> StandIn:
-        """Tied to the model as it was `projected` back."""
+        """A copy that notes the signs of the `projected` model, so that `like` can follow them."""
         places = np.abs(projected.weights).argmax(0)
         peaks = places, projected.weights[places, np.arange(len(places))]
         return replace(self, alarming=alarming, peaks=peaks)

@@ -29,11 +29,13 @@ _ALARMING_SHARE = 4
 
 @dataclass(frozen=True)
 class PanelShape:
+    """The sizes and costs of this route for a fit of some `Shape`."""
+
     shape: Shape
 
     @cached_property
     def sides(self) -> tuple[Side, ...]:
-        """Those that are rotated."""
+        """The sides that get a Gram matrix and are rotated: X, and a wide Y without folds."""
         return ("x", "y") if self.shape.m > self.shape.n and not self.shape.folds else ("x",)
 
     @property
@@ -70,7 +72,7 @@ class PanelShape:
         return current_tuning().always_try_float32 or flops >= _FLOAT32_FLOPS
 
     def panel_sizes(self) -> list[int]:
-        """The rows that a panel may have, from the most. None if this route cannot do the fit."""
+        """The rows that a panel may have, from the most. Empty if this route cannot fit."""
         shape, matrix = self.shape, self.shape.inputs.matrix
         holds_y = "y" in self.sides or shape.n * shape.m <= _MOST_HELD_RESPONSES
         serves_folds = self.learns_on_the_way or not shape.folds
@@ -119,7 +121,7 @@ class PanelShape:
 
     @property
     def _vectors_per_fold(self) -> int:
-        """Those that are projected back: its coefficients, or else all that it has learned."""
+        """The vectors that a fold projects back: its coefficients, or else all that it learned."""
         shape, validation = self.shape, self.shape.config.validation
         if not shape.validates_responses:
             return shape.count + 1 + sum(step.n_sums for step in shape.inputs.steps)

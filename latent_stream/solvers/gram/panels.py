@@ -25,10 +25,10 @@ BASIS_ROWS = 8
 _SAMPLED_SHARE, _MOST_SAMPLED_BLOCKS = 0.1, 4
 """Those rows come from a tenth of the blocks, or from four. A rule of thumb."""
 _GOLDEN = (math.sqrt(5) - 1) / 2
-"""Its multiples spread over the record, and fall in step with no cycle."""
+"""Multiples of the golden ratio pick those blocks. They spread well, and follow no cycle."""
 _GAPS, _EXTREME = "The data has gaps or infinite values", "The values are extremely large or small"
 _LARGEST_EXPONENT = 200
-"""Of 2, in a value. The fourth powers of such values are still within float64."""
+"""Sampled values may reach 2 to this power, or to its negative. Their fourth powers fit float64."""
 
 
 def strip_rows(panel_rows: int) -> int:
@@ -66,9 +66,9 @@ class _Residuals:
 
     rows: SideRows
     columns: np.ndarray
-    """Those that are not masked."""
+    """The numbers of the columns that are not masked."""
     factor: np.ndarray
-    """Theirs, times a `unit` that keeps float32 products clear of overflow."""
+    """Those columns' factors, times a power of 2 that keeps float32 products from overflowing."""
     basis: RowBasis
 
     def write(self, block: Block, at: slice, out: np.ndarray) -> np.ndarray:
@@ -85,6 +85,7 @@ class _Residuals:
         kept = values.take(self.columns, axis=1) if n_masked else values
         with np.errstate(invalid="ignore", over="ignore"):
             coordinates = self.basis.split(kept * self.factor, out)
+        # A row with any gap or infinity has no coordinates. The count shows if it is wholly empty.
         is_empty = ~np.isfinite(coordinates).all(1)
         expected = n_masked * len(values) + len(self.columns) * is_empty.sum()
         if (n_masked or is_empty.any()) and np.count_nonzero(np.isnan(values)) != expected:
@@ -153,7 +154,10 @@ def _check_range(
 def _sampled(
     rows: SideRows, samples: dict[str, int], grid: ChunkGrid
 ) -> Passes[tuple[_Residuals, float]]:
-    """Read a few rows, which show the masked columns, and give the basis and the unit."""
+    """Read a few rows, which show the masked columns and give the basis.
+
+    The unit, which is returned too, is the power of 2 that brings their largest value near 1.
+    """
     regions = grid.regions()
     count = min(math.ceil(_SAMPLED_SHARE * len(regions)), _MOST_SAMPLED_BLOCKS)
     each = max(min(BASIS_ROWS, math.prod(samples.values()) // 4) // count, 1)
@@ -184,6 +188,8 @@ _Pieces = list[tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class _Sample(Reduction[_Pieces]):
+    """Copies of the rows with these `numbers`. Only the blocks that hold one are read."""
+
     rows: SideRows
     numbers: np.ndarray
     extent: int

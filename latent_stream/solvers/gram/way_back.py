@@ -29,6 +29,8 @@ constant in the fold's training rows. A rule of thumb."""
 
 @dataclass(frozen=True)
 class WayBack:
+    """A model of the rotated data, and all that it takes to project it onto the features."""
+
     problem: Problem
     subset: Subset
     """With the steps as they have learned from the data's own features."""
@@ -78,7 +80,11 @@ class WayBack:
         return np.split(products, np.cumsum([span.shape[1] for span in spans[:-1]], dtype=int))
 
     def fold(self, fit: Fit, products: np.ndarray, main: Fit) -> Fit:
-        """A fold whose errors are known stays rotated, but for the jackknife's coefficients."""
+        """A fold's model, given its share of `fold_products`.
+
+        If its errors are those of Y, they are known already. The model then stays rotated, and only
+        its coefficients are projected back, for the jackknife.
+        """
         model, prepared = fit.components, main.prepared
         noise = prepared.noise.max() + _CLEAR_OF_ROUNDING * self.rotated.factors["x"].blur
         is_clear = len(model.above_noise(np.full(len(model.weights), noise))) == len(model)
