@@ -87,7 +87,7 @@ class Runs:
         reserve(codes.size * BYTES_PER_LABEL)
         used = np.flatnonzero(codes >= 0)
         starts = np.flatnonzero(np.diff(codes[used], prepend=-1))
-        return cls(codes[used[starts]], used[starts], used[np.append(starts[1:], 0) - 1])
+        return cls(codes[used[starts]], used[starts], used[np.roll(starts, -1) - 1])
 
     def widened(self, buffer: int | str, samples: Coordinates) -> Runs:
         """With `buffer` samples, or the samples within that duration, added on each side."""

@@ -15,6 +15,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from latent_stream.engine.budget import enough_memory, refuse, room_for, thread_counts
 from latent_stream.engine.reduction import ROWS
@@ -70,13 +71,16 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
             replace(shape, ruled_out=(*shape.ruled_out, route)), resources, scratch_room
         )
 
+    replanning: dict[str, Any] = {
+        "without_route": without_route,
+        "for_count": lambda count: make_plan(replace(shape, found=count), resources, scratch_room),
+        "for_inputs": partial(_first_that_fits, shape, resources, scratch_room),
+    }
     return replace(
         plan,
         reason="; ".join(others) if shape.config.model.solver == "auto" else "set by model.solver",
-        others=tuple(replace(other, without_route=without_route) for other in ranked[1:]),
-        without_route=without_route,
-        for_count=lambda count: make_plan(replace(shape, found=count), resources, scratch_room),
-        for_inputs=partial(_first_that_fits, shape, resources, scratch_room),
+        others=tuple(replace(other, **replanning) for other in ranked[1:]),
+        **replanning,
     )
 
 

@@ -1,5 +1,6 @@
 """Scattered gaps, against NIPALS that skips the missing cells."""
 
+from dataclasses import replace
 from functools import partial
 
 import fitting
@@ -7,7 +8,6 @@ import numpy as np
 import pytest
 import textbook
 from numerics import (
-    change_plan,
     fit_both,
     methods,
     regression,
@@ -49,7 +49,8 @@ def test_matches_textbook_nipals(solver, shape, method, m, plain, tune):
     ("method", "m", "rows"), [("pca", 1, 0), ("pcr", 2, 3), ("pls", 1, 0), ("pls", 3, 3)]
 )
 def test_gaps_that_do_not_fit_in_memory(solver, method, m, rows, tune):
-    change_plan(tune, gap_rows=rows)
+    # Panels of rows would hand gaps over to a new plan, which has room for them.
+    tune(revise_plan=lambda plan: replace(plan.without_route("gram"), gap_rows=rows))
     tune(block_bytes=4000)
     x, y = regression(20, 40, m)
     x, weights = with_gaps(x, 25), np.linspace(1, 2, 20)
