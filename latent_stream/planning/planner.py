@@ -58,11 +58,12 @@ def make_plan(shape: Shape, resources: Resources, scratch_room: float = math.inf
         fits = partial(has_plan, gappy, scratch_room=scratch_room)
         refuse(resources, fits, _remedy(shape, resources, scratch_room))
     plan = ranked[0]
+    names = {route: "its other route" if route == plan.solver else route for route in found}
     others = [
-        f"{name} would take about {other.seconds / plan.seconds:.1f} times as long"
+        f"{names[route]} would take about {other.seconds / plan.seconds:.1f} times as long"
         if other
-        else f"{name} does not fit the budget"
-        for name, other in found.items()
+        else f"{names[route]} does not fit the budget"
+        for route, other in found.items()
         if other is not plan
     ]
 
