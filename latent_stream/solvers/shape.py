@@ -52,15 +52,15 @@ class Shape:
         expensive = self.has_expensive_passes
         return self.method.search(self.count, self.m, found=self.found, expensive=expensive)
 
-    @property
+    @cached_property
     def n(self) -> int:
         return self.inputs.matrix.n_samples
 
-    @property
+    @cached_property
     def p(self) -> int:
         return self.inputs.matrix.n_features
 
-    @property
+    @cached_property
     def m(self) -> int:
         return self.inputs.matrix.n_responses
 
@@ -117,7 +117,7 @@ class Shape:
             learning_runs(steps_of(steps, "y"), self.m),
         ]
 
-    @property
+    @cached_property
     def learning_steps(self) -> int:
         """The passes that it takes to fit the steps. X's and Y's share theirs."""
         return max(map(len, self.learning_runs(self.inputs.steps)))
@@ -127,7 +127,7 @@ class Shape:
         """Whether a fold sees other values or weights than the whole, and so cannot share sums."""
         return bool(self.learning_steps) or self.config.balances_classes
 
-    @property
+    @cached_property
     def step_sums_bytes(self) -> int:
         """The most that one such pass adds up: two float64 arrays for a run of each side."""
 
