@@ -24,6 +24,9 @@ from latent_stream.linalg.small_products import wide_product
 
 _INDEPENDENT = 1e-10
 """A sample row joins the basis if the others leave this share of its length. A rule of thumb."""
+_MERE_ROUNDING = 64 * EPS
+"""A residual under this share of its row's length, as a copy of a basis row has, counts as zero.
+It differs from one read to the next, so its products contradict each other. A rule of thumb."""
 _SUMMED_COLUMNS = 2**13
 """Products are summed over this many columns in their own precision, and then in float64."""
 _AUDITED_ROWS = 48
@@ -126,18 +129,16 @@ class RowGram:
 
         Where rounding has made RRᵀ indefinite, as it does if some rows depend on others, a ridge is
         added to its diagonal. Random errors of σ move eigenvalues by up to 2σ√n, so that is the
-        first ridge to try. No direction is dropped, however faint, so the way back is exact.
+        first ridge to try. Only mere rounding is dropped, so the way back is exact.
         """
         n, is_empty = len(self.products), np.isnan(self.coordinates).any(1)
-        without = np.union1d(self.basis_rows, np.flatnonzero(is_empty))
-        # A row without a residual would stop the factorisation, so it gets one as small as its own
-        # rounding. A row of zeros gets that of the shortest other row.
-        whole = self.products.diagonal() + np.nansum(self.coordinates**2, axis=1)
-        least = EPS**2 * whole.clip(whole[whole > 0].min())
-        squares, ridge = self.products.diagonal().clip(least), 0.0
+        squares, ridge = self.products.diagonal(), 0.0
+        whole = squares + np.nansum(self.coordinates**2, axis=1)
+        is_spanned = squares <= _MERE_ROUNDING**2 * whole  # as empty rows and rows of zeros are
+        without = np.union1d(self.basis_rows, np.flatnonzero(is_spanned))
         while True:
             matrix = self.products.copy() if draw is None else self._disturbed(squares, draw)
-            diagonal = matrix.diagonal().clip(least) + squares * ridge
+            diagonal = matrix.diagonal() + squares * ridge
             matrix[without], matrix[:, without], diagonal[without] = 0, 0, 1
             np.fill_diagonal(matrix, diagonal)
             upper, failed = scipy.linalg.lapack.dpotrf(matrix.T, overwrite_a=True)
@@ -153,6 +154,7 @@ class RowGram:
             values[:, n:] += errors * EPS * np.sqrt(whole)[:, None]
         values[without, without], values[is_empty] = 0, np.nan
         blur = (ridge + self.rounding[1]) * np.delete(squares, without).sum() / n
+        blur += squares[without].sum() / n
         return RowFactor(values, self.basis_rows, without, float(blur))
 
     def _disturbed(self, squares: np.ndarray, draw: int) -> np.ndarray:
@@ -177,7 +179,7 @@ class RowFactor:
     """L = [T C] (n, n + k), with NaN in the rows that are empty."""
     basis_rows: np.ndarray
     without: np.ndarray
-    """The rows without a residual, which are those and the empty ones. T has zeros for them."""
+    """The rows without a residual: the empty ones, and those that the basis spans. T is 0 there."""
     blur: float
     """The typical error of a row's squared length."""
 

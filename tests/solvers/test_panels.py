@@ -225,6 +225,17 @@ def test_a_huge_sample_of_weight_zero_changes_nothing(row, size, in_panels):
     assert_model(result.isel(time=trains), textbook.fit(x[trains], n_components=1), 1e-6)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_of_the_sampled_rows_need_no_other_solver(seed, in_panels, caplog):
+    x = field(seed=seed)[0]
+    x[40:80] = x[80:] = x[:40].values
+    in_panels(50, block_bytes=50_000, always_try_float32=False)
+    with caplog.at_level(logging.INFO):
+        result = fitting.fit(x, n_components=3, solver="gram")
+    assert "takes over" not in caplog.text
+    assert_model(result, textbook.fit(x, n_components=3), 1e-6)
+
+
 def test_a_refusal_counts_the_empty_samples(in_panels):
     x = field(60, 200)[0]
     x[:59] = np.nan

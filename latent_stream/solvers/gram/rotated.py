@@ -17,6 +17,7 @@ import numpy as np
 
 from latent_stream.driving import drive
 from latent_stream.engine.reduction import Passes, Reduction, single
+from latent_stream.errors import InputError
 from latent_stream.inputs.gaps import Counts
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.components import Components
@@ -105,7 +106,10 @@ class Rotated:
         squares = column_squares(x) * weights.mean()
         stats = ColumnStats(ones * len(x), ones * counts.weight, mean, squares)
         stats = stats.beside(ColumnStats.of(y, weights))
-        prepared = Prepared.of(problem.inputs, problem.config, subset.steps, stats, counts)
+        try:
+            prepared = Prepared.of(problem.inputs, problem.config, subset.steps, stats, counts)
+        except InputError:  # A huge constant feature can make every rotated column look constant.
+            raise Unsuitable("The rotated data leaves nothing to fit") from None
         y = prepared.rows(y, weights, slice(prepared.p, None))
         model = problem.method.fit(x, y, problem.method.goal(prepared))
         if held_out is not None:
