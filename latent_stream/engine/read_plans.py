@@ -13,9 +13,8 @@ from latent_stream.matrix.data_matrix import DataMatrix, product_rows
 from latent_stream.matrix.field import Field
 from latent_stream.tuning import current_tuning
 
-SCRATCH_RATE = 1e9
-"""Roughly the bytes of a scratch copy that one thread writes in a second. Reading it back is taken
-to be three times as fast."""
+SCRATCH_WRITE_RATE, SCRATCH_READ_RATE = 4e8, 3e9
+"""Writing a scratch copy and reading it back, in bytes per second and thread. They rank plans."""
 
 _ROW_BOOKKEEPING = 48
 """An allowance, in bytes, for each row's number, weight, fold and masks."""
@@ -145,9 +144,9 @@ class ReadPlanner:
             grid,
             max(2 * grid.cells * unit, *(read_plan.memory for read_plan in copies.values())),
             sum(read_plan.decoded for read_plan in copies.values()),
-            size / (3 * SCRATCH_RATE),
+            size / SCRATCH_READ_RATE,
             {i: read_plan.grid for i, read_plan in copies.items()},
-            sum(read_plan.seconds for read_plan in copies.values()) + size / SCRATCH_RATE,
+            sum(read_plan.seconds for read_plan in copies.values()) + size / SCRATCH_WRITE_RATE,
         )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy
@@ -70,20 +70,34 @@ def left_singular(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
     """The leading left singular vectors (k, A) and values (A,) of x (k, p).
 
     They come from the eigenvectors of the smaller of xxᵀ and xᵀx, which for ten components of
-    1,000 × 1,000 is three times faster than an SVD. The SVD takes over if the last component is too
-    weak to survive the squaring.
+    1,000 × 1,000 is three times faster than an SVD. If the last component is too weak to survive
+    the squaring, a large matrix is deflated by the strong ones and searched again. Otherwise, or if
+    that is not enough, the SVD takes over.
     """
-    side = min(x.shape)
     if not x.any():
         return np.zeros((len(x), 0)), np.zeros(0)
-    wide = len(x) == side
-    values, vectors = _eigenpairs(x if wide else x.T, goal)
-    count = goal.enough(values) or len(values)
-    if values[count - 1] > _MIN_EIGENVALUE_RATIO * values[0]:
-        singular = np.sqrt(values[:count])
-        return (vectors[:, :count].copy() if wide else x @ vectors[:, :count] / singular), singular
-    del vectors
+    left, singular, is_done = _strong_components(x, goal)
+    if not is_done and lanczos.pays(min(x.shape), goal.count):
+        explained = goal.explained and goal.explained - singular @ singular
+        rest = replace(goal, count=goal.count - len(singular), explained=explained)
+        deflated = left @ (left.T @ x)
+        more, weaker, is_done = _strong_components(np.subtract(x, deflated, out=deflated), rest)
+        left, singular = np.hstack([left, more]), np.append(singular, weaker)
+        is_done = is_done and singular[-1] > _MIN_EIGENVALUE_RATIO * singular[0]
+    if is_done:
+        return left, singular
     left, singular, _ = scipy.linalg.svd(x, full_matrices=False)
     singular = singular[singular > NEGLIGIBLE * np.linalg.norm(singular)]
     count = goal.enough(singular**2) or len(singular)
     return left[:, :count].copy(), singular[:count]
+
+
+def _strong_components(x: np.ndarray, goal: Goal) -> tuple[np.ndarray, np.ndarray, bool]:
+    """As many as survive the squaring, and whether those are all that the goal asks for."""
+    wide = len(x) == min(x.shape)
+    values, vectors = _eigenpairs(x if wide else x.T, goal)
+    wanted = goal.enough(values) or len(values)
+    count = np.count_nonzero(values[:wanted] > _MIN_EIGENVALUE_RATIO * values[0])
+    singular = np.sqrt(values[:count])
+    left = vectors[:, :count].copy() if wide else x @ vectors[:, :count] / singular
+    return left, singular, bool(count == wanted)

@@ -226,7 +226,10 @@ class _Planner:
         unplanned = max(fold_models - _FOLD_MODEL_BYTES, 0)
         if keeps_fold_models := fold_models > 0 and unplanned <= room - peak:
             room -= unplanned
-        spare, has_long_solves = room - peak, needs.solve_seconds > _LONG_SOLVE_SECONDS
+        # Rotated models run side by side. BLAS's threads would wait on one another at each of the
+        # many small steps, which on a busy machine has taken ten times as long.
+        has_long_solves = needs.solve_seconds > _LONG_SOLVE_SECONDS and not needs.is_rotated
+        spare = room - peak
         # A pass over the columns of each of X's fields in turn counts as one pass.
         column_passes = max(needs.passes.get(i, 0) for i in range(len(self.shape.inputs.matrix.x)))
         return Plan(

@@ -261,9 +261,9 @@ def test_a_gap_hands_the_fit_to_another_solver(row, in_panels):
     assert_model(result, textbook.fit(x, n_components=3), 1e-6)
 
 
-@pytest.mark.parametrize("decay", [0.0, 0.5], ids=["flat", "falling"])
+@pytest.mark.parametrize("decay", [0.0, 0.5, 10.0], ids=["flat", "falling", "steep"])
 def test_leading_components_of_a_large_matrix_in_memory(decay):
-    """Lanczos finds those of a falling spectrum, and leaves a flat one to the dense solver."""
+    """Lanczos leaves a flat spectrum to the dense solver, and takes two turns for a steep one."""
     rng = np.random.default_rng(0)
     x = rng.standard_normal((600, 700)) * np.arange(1.0, 701) ** -decay
     assert_model(fitting.fit(x, n_components=2, solver="gram"), textbook.fit(x, n_components=2))
