@@ -17,6 +17,7 @@ from latent_stream.jobs.running import Outcome
 from latent_stream.model.alarms import worst_alarms
 from latent_stream.model.opening import open_result
 from latent_stream.model.summary import component_table, headline, summarise
+from latent_stream.monitoring.run import RunOutcome
 from latent_stream.storage.location import Location
 from latent_stream.storage.redaction import redact
 from latent_stream.storage.result_files import holds_result
@@ -26,6 +27,7 @@ from latent_stream.terminal import get_logger
 log = get_logger(__name__)
 
 ALARM_EVENT = "latent-stream.alarms.raised"
+ATTENTION_EVENT = "latent-stream.attention.needed"
 _SHOWN_ROWS = 20
 
 
@@ -59,17 +61,32 @@ def announce_alarms(outcome: Outcome) -> None:
         return
     emit_event(
         ALARM_EVENT,
-        resource={
-            "prefect.resource.id": f"latent-stream.output.{output_key(outcome.output)}",
-            "prefect.resource.name": outcome.output.name,
-            "latent-stream.kind": outcome.header["kind"],
-        },
+        resource=_resource(outcome),
         payload={
             "output": str(outcome.output),
             "n_alarms": outcome.n_alarms,
             "n_samples": outcome.header.get("n_new_samples", outcome.header["n_samples"]),
         },
     )
+
+
+def show_events(outcome: RunOutcome) -> None:
+    """Log what a scheduled run has to say. If it needs attention, emit that as an event too."""
+    for line in outcome.lines:
+        (log.warning if outcome.needs_attention else log.info)("%s", line)
+    if outcome.needs_attention and outcome.log:
+        text = markdown.block(outcome.lines)
+        create_markdown_artifact(text, f"{output_key(outcome.log.output)}-events", "Events")
+        payload = {"output": str(outcome.log.output), "lines": outcome.lines}
+        emit_event(ATTENTION_EVENT, resource=_resource(outcome.log), payload=payload)
+
+
+def _resource(outcome: Outcome) -> dict[str, str]:
+    return {
+        "prefect.resource.id": f"latent-stream.output.{output_key(outcome.output)}",
+        "prefect.resource.name": outcome.output.name,
+        "latent-stream.kind": outcome.header["kind"],
+    }
 
 
 def show_result(outcome: Outcome) -> None:

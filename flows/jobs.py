@@ -8,12 +8,14 @@ from prefect.logging import get_run_logger
 
 from latent_stream.config import Compute, Config
 from latent_stream.config_file import check_config, load_config
+from latent_stream.flows.artifacts import show_events
 from latent_stream.flows.logs import forwarding_logs
 from latent_stream.flows.privacy import RunError, reveal, stand_in
 from latent_stream.flows.stages import TaskRunner
 from latent_stream.jobs.apply import run_apply
 from latent_stream.jobs.fit import run_fit
 from latent_stream.jobs.running import Outcome
+from latent_stream.monitoring.run import run_monitoring
 from latent_stream.storage.faults import is_transient
 from latent_stream.storage.redaction import show_traceback
 from latent_stream.version import VERSION
@@ -70,23 +72,22 @@ def apply_flow(
 def scheduled_flow(
     config: str, overrides: list[str] | None = None, full: bool = False
 ) -> list[Outcome]:
-    """Bring the model up to date, then score the config's `[apply]` input if it has one.
+    """Judge the new samples of the config's `[apply]` input, report, and then refit.
 
     Args:
         config: Path of the TOML file, which each run reads afresh.
         overrides: Settings such as `model.n_components=5`.
-        full: Ignore saved progress.
+        full: Refit without saved progress. The log stays.
     """
 
-    def fit_then_apply() -> list[Outcome]:
-        job = _load(config, overrides)
-        fitted = _fit(job, full)
-        if job.apply is None:
-            return [fitted]
-        stores = fitted.output.url, job.apply.input, job.apply.output
-        return [fitted, _apply(stores, None, job.compute, full, job.apply.baseline)]
+    def monitor() -> list[Outcome]:
+        outcome = run_monitoring(
+            _load(config, overrides), full=full, launch=lambda name, job: TaskRunner(name).run(job)
+        )
+        show_events(outcome)
+        return [outcome.model, *filter(None, [outcome.log])]
 
-    return _in_run(fit_then_apply)
+    return _in_run(monitor)
 
 
 def _in_run(action: Callable[[], T]) -> T:

@@ -24,6 +24,7 @@ from latent_stream.flows.logs import kept_from_root_logger
 from latent_stream.flows.privacy import conceal
 from latent_stream.flows.schedule_runner import run_until_stopped
 from latent_stream.flows.server import Server, prefect_server
+from latent_stream.monitoring.notify import Recipients
 from latent_stream.storage.location import Location
 from latent_stream.terminal import get_logger, print_lines
 
@@ -86,6 +87,8 @@ def _read_job(path: Path, overrides: Sequence[str]) -> _Job:
         raise InputError(
             f"{path} must name its input and its result: set x.store and output.store."
         )
+    if config.notify:
+        Recipients(config.notify)  # refuses a variable that is not set, before the first night
     if set(path.stem) & set(_BARRED_FROM_NAMES):
         raise InputError(
             f"{path} names its deployment, so rename it without any of {_BARRED_FROM_NAMES}."

@@ -33,7 +33,7 @@ def run() -> None:
     share_one_heap()
     # A rule of thumb: collect garbage rarely, since memory is in arrays and not in small objects.
     gc.set_threshold(50_000)
-    if args.run in (commands.fit, commands.apply, commands.reconstruct):
+    if args.run in (commands.fit, commands.apply, commands.reconstruct, commands.run):
         _import_dask_alone()
     status = _execute(args)
     gc.freeze()  # spares the collection at exit
@@ -154,6 +154,37 @@ def _parser() -> argparse.ArgumentParser:
         metavar="STORE",
         help="lab values, for test-set errors; they may come late, or never",
     )
+
+    text = "judge the new samples, report what they show, and then refit on the healthy ones"
+    run = add("run", commands.run, text, "config", "--set")
+    run.epilog = "It exits with status 3 on a new episode, a data alarm, a stale input or drift."
+    run.add_argument("--full", action="store_true", help="refit without saved progress")
+
+    text = "accept a lasting change as the new normal"
+    accept = add("accept", commands.accept, text, "config", "--set")
+    accept.add_argument(
+        "--from",
+        dest="start",
+        metavar="LABEL",
+        help="its first sample (default: that of the episode that is going on)",
+    )
+
+    text = "show what each feature adds to T² and Q, for a sample or an episode"
+    explain = add("explain", commands.explain, text, "--set", "--json")
+    explain.add_argument("model", metavar="MODEL")
+    explain.add_argument("input", nargs="+", metavar="INPUT", help="stores, files or globs")
+    chosen = explain.add_mutually_exclusive_group(required=True)
+    chosen.add_argument("--at", metavar="LABEL", help="the sample's label")
+    chosen.add_argument("--episode", type=int, metavar="N", help="an episode of the --log")
+    explain.add_argument("--to", metavar="LABEL", help="average from --at up to this sample")
+    explain.add_argument(
+        "--log", metavar="LOG", help="use the kept model that judged the samples in this log"
+    )
+
+    text = "list the earlier models that a store keeps, or bring one back"
+    history = add("history", commands.history, text, "--json")
+    history.add_argument("model", metavar="MODEL")
+    history.add_argument("--restore", metavar="RUN_ID", help="make this model the current one")
 
     text = "rebuild the data from the stored scores"
     reconstruct = add("reconstruct", commands.reconstruct, text, "--set")

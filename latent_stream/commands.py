@@ -20,6 +20,7 @@ from latent_stream.terminal import print_lines
 if TYPE_CHECKING:
     from latent_stream.config import Compute, Config
     from latent_stream.jobs.running import Outcome
+    from latent_stream.monitoring.run import RunOutcome
 
 FAILED, BAD_INPUT, ALARMS = 1, 2, 3
 """The exit statuses other than 0."""
@@ -51,6 +52,48 @@ def apply(args: argparse.Namespace) -> int:
         from latent_stream.jobs.apply import run_apply
 
     return _finish(run_apply(*paths, **options), args)
+
+
+def run(args: argparse.Namespace) -> int:
+    config = _config(args)
+    with importing_quickly():
+        from latent_stream.monitoring.run import run_monitoring
+
+    return _finish_run(run_monitoring(config, full=args.full), args)
+
+
+def accept(args: argparse.Namespace) -> int:
+    from latent_stream.monitoring.accept import accept as accept_as_normal
+
+    return _finish_run(accept_as_normal(_config(args), args.start), args)
+
+
+def explain(args: argparse.Namespace) -> int:
+    from latent_stream.jobs.explain import explanation
+
+    at = args.at if args.to is None else slice(args.at, args.to)
+    source = args.input if len(args.input) > 1 else args.input[0]
+    print(
+        explanation(
+            args.model,
+            source,
+            at,
+            episode=args.episode,
+            log=args.log,
+            as_json=args.json,
+            compute=_compute(args),
+        )
+    )
+    return 0
+
+
+def history(args: argparse.Namespace) -> int:
+    from latent_stream.jobs.history import listing, restore
+
+    if args.restore is not None:
+        return _finish(restore(args.model, args.restore), args)
+    print(listing(args.model, as_json=args.json))
+    return 0
 
 
 def reconstruct(args: argparse.Namespace) -> int:
@@ -179,7 +222,16 @@ def _finish(outcome: Outcome, args: argparse.Namespace) -> int:
         print_lines(*headline(outcome.header), f"Wrote {outcome.output}")
     else:
         print_lines(f"Nothing has changed: {outcome.output} is up to date.")
-    return ALARMS if getattr(args, "fail_on_alarm", False) and outcome.n_alarms else 0
+    has_alarms = outcome.n_alarms or outcome.n_data_alarms
+    return ALARMS if getattr(args, "fail_on_alarm", False) and has_alarms else 0
+
+
+def _finish_run(outcome: RunOutcome, args: argparse.Namespace) -> int:
+    for own in filter(None, (outcome.log, outcome.model)):
+        _finish(own, args)
+    if outcome.lines:
+        print_lines(*outcome.lines)
+    return ALARMS if outcome.needs_attention else 0
 
 
 @contextmanager

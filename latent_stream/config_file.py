@@ -25,6 +25,7 @@ _PATHS = (
     ("output", "store"),
     ("apply", "input"),
     ("apply", "output"),
+    ("apply", "y"),
     *((side, key, "store") for side in "xy" for key in ("mask", "area_weights")),
 )
 """The tables and the key of each setting that is a path or a URL."""

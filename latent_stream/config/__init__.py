@@ -11,6 +11,7 @@ from latent_stream.config.job import (
     Compute,
     Config,
     Limits,
+    Notify,
     Output,
     Schedule,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "Mask",
     "Method",
     "Model",
+    "Notify",
     "Output",
     "Savgol",
     "Scatter",

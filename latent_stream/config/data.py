@@ -122,11 +122,21 @@ class X(Variables):
     )
     sample_weights: str | None = Field(None, description="A variable over the sample dimensions.")
     preprocess: list[Step] = Field([], description="Steps, applied in order before centring.")
+    window: int | str | None = Field(
+        None,
+        description="Train on the [latest samples](monitoring.md#a-rolling-window) only: a count, "
+        'or a duration such as "90d".',
+    )
 
     @property
     def lags(self) -> list[int]:
         """Those of the lag step, or none."""
         return [lag for step in self.preprocess if isinstance(step, Lag) for lag in step.lags]
+
+    @field_validator("window", mode="before")
+    @classmethod
+    def _count_or_duration(cls, window: Any) -> Any:
+        return None if window is None else count_or_duration(window)
 
     @field_validator("preprocess")
     @classmethod

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import (
     ByteSize,
@@ -40,6 +40,12 @@ class Limits(Section):
     confidence: float = Field(
         0.95, gt=0, lt=1, description="Of the T² and Q limits, and of the prediction intervals."
     )
+    consecutive: int | None = Field(
+        None,
+        ge=1,
+        description="Alarms in a row that make an [episode](alarms.md#episodes). Default: a rule "
+        "on length and size, learned from held-out samples.",
+    )
 
 
 class Compute(Section):
@@ -62,6 +68,9 @@ class Output(Section):
         None, description="Path or URL of the result: a Zarr store, or a file such as `model.nc`."
     )
     scores: bool = Field(True, description="`false` skips the per-sample variables and their pass.")
+    keep: int = Field(
+        7, ge=0, description="How many earlier models the store keeps: see [history](history.md)."
+    )
 
 
 class Schedule(Section):
@@ -72,13 +81,39 @@ class Schedule(Section):
 
 
 class Apply(Section):
-    """A growing store that the scheduled flow scores after each fit."""
+    """The live input, whose new samples `run` judges before it refits."""
 
     input: Places = Field(description="The store or files to score, as in `x.store`.")
     output: Place = Field(description="Where its scores and alarms go.")
+    y: Places | None = Field(
+        None,
+        description="Lab values for the log. Default: those of `[y]`, if `x.store` is this input.",
+    )
     baseline: BaselineSource = Field(
         "training", description="`own` takes the climatology and trend from that input."
     )
+    stale_after: str | None = Field(
+        None,
+        description='How long nothing may arrive, such as "36h". Default: learned from the '
+        "arrivals so far.",
+    )
+
+
+class Notify(Section):
+    """Whom `run` tells."""
+
+    env: str = Field(
+        description="The name of the environment variable that holds the Apprise URLs."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_a_variable(cls, given: Any) -> Any:
+        """Refuse a URL without quoting it, since it may hold a password."""
+        name = given.get("env", "_") if isinstance(given, dict) else "_"
+        if not (isinstance(name, str) and name.isidentifier()):
+            raise ValueError("env must name an environment variable; the URLs go in that variable")
+        return given
 
 
 def _check_steps_of_y(y: Y, model: Model) -> None:
@@ -110,6 +145,7 @@ class Config(Section):
     output: Output = Field(default_factory=Output)
     schedule: Schedule | None = None
     apply: Apply | None = None
+    notify: Notify | None = None
 
     @property
     def groups(self) -> str:

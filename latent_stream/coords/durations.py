@@ -47,6 +47,11 @@ class Duration:
             )
         return duration
 
+    @property
+    def mean_seconds(self) -> float:
+        """Its length, with each month a twelfth of a Julian year."""
+        return (self.months * _DAY * 365.25 / 12 + self.microseconds) / 1e6
+
     def __mul__(self, count: int) -> Duration:
         return Duration(self.months * count, self.microseconds * count)
 

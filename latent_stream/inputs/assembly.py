@@ -27,6 +27,7 @@ from latent_stream.inputs.seasons import (
     period_length,
     y_match,
 )
+from latent_stream.inputs.training_samples import LeftOut, training_positions
 from latent_stream.inputs.weights import sample_weights
 from latent_stream.io.periods import refuse_breaks
 from latent_stream.io.source import Source, default_sample_dims
@@ -39,7 +40,7 @@ from latent_stream.matrix.data_matrix import (
     GapFound,
     InfinityFound,
 )
-from latent_stream.matrix.field import Field, taken
+from latent_stream.matrix.field import Field, Indexer, taken
 from latent_stream.matrix.lead import Lead
 from latent_stream.matrix.narrowing import narrow
 from latent_stream.matrix.renaming import origin
@@ -107,15 +108,22 @@ class Inputs:
     all_months: Coordinates | None = None
     """The samples of `matrix.all_months`."""
     second_field: SecondField | None = None
+    n_left_out: int = 0
+    """Samples that monitoring keeps from training."""
+
+    def taking(self, dim: str, chosen: np.ndarray) -> Inputs:
+        """The samples at these positions."""
+        matrix, samples = self.matrix.taking(dim, chosen), self.samples.taking(dim, chosen)
+        return replace(self, matrix=matrix, samples=samples)
 
     def in_months(self, dim: str, chosen: np.ndarray, *, keeps_others: bool) -> Inputs:
         """The samples at these positions. With `keeps_others`, the steps still learn from all."""
-        matrix, samples = self.matrix.taking(dim, chosen), self.samples.taking(dim, chosen)
-        if not keeps_others or matrix.n_samples == self.matrix.n_samples:
-            return replace(self, matrix=matrix, samples=samples)
-        matrix = replace(matrix, all_months=AllMonths(self.matrix, dim, chosen))
+        own = self.taking(dim, chosen)
+        if not keeps_others or own.matrix.n_samples == self.matrix.n_samples:
+            return own
+        matrix = replace(own.matrix, all_months=AllMonths(self.matrix, dim, chosen))
         steps = tuple(replace(step, of_all_months=True) for step in self.steps)
-        return replace(self, matrix=matrix, samples=samples, steps=steps, all_months=self.samples)
+        return replace(own, matrix=matrix, steps=steps, all_months=self.samples)
 
     def _where(self, found: Exception) -> Inputs:
         """The inputs whose rows the exception counts."""
@@ -167,7 +175,12 @@ class Inputs:
             ) from None
 
 
-def training_inputs(config: Config, x_source: Source, y_source: Source | None = None) -> Inputs:
+def training_inputs(
+    config: Config,
+    x_source: Source,
+    y_source: Source | None = None,
+    left_out: LeftOut | None = None,
+) -> Inputs:
     """Check the settings against the metadata, and pair Y with X. X's data is not read."""
     y_source = y_source or x_source
     names = x_variables(config, x_source, y_source)
@@ -190,6 +203,14 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
             y_area = y_area.clip(_LEAST_Y_AREA * y_area.max())
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
+    chosen, n_left_out = training_positions(inputs.samples, config.x.window, left_out)
+    if chosen is not None:
+        dim = inputs.samples.dims[0]
+        x, inputs = (
+            x.taking(dim, chosen),
+            replace(inputs.taking(dim, chosen), n_left_out=n_left_out),
+        )
+        y_records = _records_at(y_records, dim, chosen)
     steps = build_steps(config, inputs.features, inputs.responses)
     steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)
@@ -198,8 +219,7 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         dim, chosen = season.positions(x, names[0], inputs.samples)
         needs_others = not all(step.keeps_months_apart for step in steps)
         x, inputs = x.taking(dim, chosen), inputs.in_months(dim, chosen, keeps_others=needs_others)
-        if y_records and dim in y_records:
-            y_records = y_records | {dim: taken(y_records[dim], chosen)}
+        y_records = _records_at(y_records, dim, chosen)
     if config.balances_classes:
         inputs = replace(inputs, matrix=balanced(inputs.matrix))
     inputs = replace(inputs, steps=_for_training(inputs.steps, inputs.matrix.over_all_months()))
@@ -218,6 +238,13 @@ def training_inputs(config: Config, x_source: Source, y_source: Source | None = 
         else:
             check_folds(folds, inputs.steps, inputs.matrix.over_all_months())
     return inputs
+
+
+def _records_at(
+    records: dict[str, Indexer] | None, dim: str, chosen: np.ndarray
+) -> dict[str, Indexer] | None:
+    """The records of Y that belong to the samples at these positions."""
+    return records | {dim: taken(records[dim], chosen)} if records and dim in records else records
 
 
 def _check_first_fold(steps: Sequence[Step], matrix: DataMatrix) -> None:

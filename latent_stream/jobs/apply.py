@@ -66,6 +66,7 @@ class _Opened:
     """A hash of the model and the input's files, or None if the input cannot be listed."""
     old: PublishedLog | None
     has_own_baseline: bool
+    only_new: bool
 
     @property
     def model_id(self) -> str:
@@ -100,11 +101,13 @@ def run_apply(
     compute: Compute | None = None,
     full: bool = False,
     baseline: str = "training",
+    only_new: bool = False,
     runner: Runner | None = None,
 ) -> Outcome:
     """Add the samples of `source` to the log `output`. `full` discards the log first.
 
-    With `baseline="own"`, the climatology and the trend are learned from `source`.
+    With `baseline="own"`, the climatology and the trend are learned from `source`. With
+    `only_new`, a sample that the log has judged is never scored again, even by another model.
     """
     compute, runner, own = compute or Compute(), runner or Runner(), wants_own(baseline)
 
@@ -116,7 +119,7 @@ def run_apply(
         ):
             kept = None if full else workspace.output
             opened = runner.stage(
-                "open", lambda: _open(model, source, y, kept, compute.memory, own)
+                "open", lambda: _open(model, source, y, kept, compute.memory, own, only_new)
             )
             if opened.old and opened.is_up_to_date:
                 log.info("The model and the input are unchanged, so %s is up to date.", kept)
@@ -141,6 +144,7 @@ def _open(
     output: Location | None,
     memory: int | None,
     own: bool,
+    only_new: bool,
 ) -> _Opened:
     model, result = open_model(Location.parse(model_path))
     header, dims = result.attrs["latent_stream"], model.stacker.samples.dims
@@ -157,8 +161,9 @@ def _open(
     used = [(s, names if set(names) <= set(s.variables) else None) for s, names in sources if s]
     published = output and Published.find(output)
     old = PublishedLog.open(published) if published else None
-    fingerprint = input_fingerprint(header["model_id"] + "own" * own, used)
-    return _Opened(model, header, x, y, fingerprint, old, own)
+    judge = "any model" if only_new else header["model_id"]
+    fingerprint = input_fingerprint(judge + "own" * own, used)
+    return _Opened(model, header, x, y, fingerprint, old, own, only_new)
 
 
 def _with_own_baselines(
@@ -195,7 +200,7 @@ def _score(
         most_label_bytes(opened.old, inputs.samples),
         job,
     )
-    if opened.old and opened.old.header["model_id"] != model_id:
+    if opened.old and opened.old.header["model_id"] != model_id and not opened.only_new:
         log.info("The model has changed, so the whole input is scored. Other samples stay.")
     resources = Resources.of(compute, client)  # measured again, now that the labels are held
     layout = job.plan(resources, 0 if pairing.begin else scratch_room(workspace.output))
@@ -211,8 +216,10 @@ def _score(
     )
     executor = Executor(matrix, layout, resources, workspace.scratch, checkpoints, runner.progress)
     with inputs.naming_cells():
-        executor.run(single(Scoring(scorer, identity, read, arrays)))
-    update = Update(opened.old, model, model_id, schema, pairing, arrays, lab_values)
+        summary = executor.run(single(Scoring(scorer, identity, read, arrays)))
+    update = Update(
+        opened.old, model, model_id, schema, pairing, arrays, lab_values, inputs, summary
+    )
     return _Scored(inputs, update, executor.bytes_read)
 
 
@@ -229,7 +236,7 @@ def _inputs(opened: _Opened) -> Inputs:
 
 
 def _paired(opened: _Opened, inputs: Inputs) -> tuple[Pairing, LabValues | None]:
-    pairing = Pairing.of(opened.old, inputs, opened.model, opened.model_id)
+    pairing = Pairing.of(opened.old, inputs, opened.model, opened.model_id, opened.only_new)
     if opened.y is None or not opened.has_lab_values:
         return pairing, None
     model = opened.model
@@ -262,7 +269,14 @@ def _publish(opened: _Opened, scored: _Scored, workspace: Workspace) -> Outcome:
         input_stamp=opened.fingerprint,
         covered=update.pairing.covered,
         layout=staged.stacker.describe(),
+        **staged.header,
     )
     check_not_rewritten(matrix)
     publish_dataset(staged.result.assign_attrs(latent_stream=header), workspace, staged.keeping)
-    return Outcome(workspace.output, header, n_alarms=changes.n_new_alarms, first_new=changes.first)
+    return Outcome(
+        workspace.output,
+        header,
+        n_alarms=changes.n_new_alarms,
+        first_new=changes.first,
+        n_data_alarms=header.get("n_new_data_alarms", 0),
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import scipy.linalg  # noqa: F401  (every fit uses it, so the plan must count its memory)
@@ -20,7 +20,9 @@ from latent_stream.engine.heap import keep_under
 from latent_stream.engine.progress import show_bytes
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import DamagedError, InputError
+from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.places import feature_at
+from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.io.tables.wanted import Wanted
@@ -41,9 +43,9 @@ from latent_stream.jobs.training_scores import score
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.export import check_room
 from latent_stream.model.fitted import Model
+from latent_stream.model.history import publish_model
 from latent_stream.model.opening import open_model
 from latent_stream.model.stacker import Stacker
-from latent_stream.model.writing import publish_dataset
 from latent_stream.planning.admission import inputs_within_budget
 from latent_stream.planning.planner import make_plan
 from latent_stream.planning.second_field import set_aside, with_second_field
@@ -56,6 +58,7 @@ from latent_stream.storage.publish import Workspace, claim
 from latent_stream.storage.published import Published
 from latent_stream.storage.restarts import restarting
 from latent_stream.storage.result_files import file_format
+from latent_stream.storage.state import digest
 from latent_stream.terminal import get_logger
 from latent_stream.tuning import current_tuning
 
@@ -86,9 +89,10 @@ class Sources:
     def fingerprint(self, config: Config) -> str | None:
         """A hash of all that the result depends on, or None if a store cannot show changes."""
         settings = public_values(config)
-        for key in ("compute", "schedule", "apply"):
+        for key in ("compute", "schedule", "apply", "notify"):
             settings.pop(key, None)
-        settings["output"].pop("store", None)
+        for key in ("store", "keep"):
+            settings["output"].pop(key, None)
         # A list of None means that the config names no variables, so any of them may be used.
         y = config.y
         y_names = y.variables and [*y.variables, *y.helper_variables] if y else []
@@ -108,14 +112,20 @@ def _stores(config: Config) -> list[Location]:
 
 
 def _plan(
-    config: Config, sources: Sources, client: Any, scratch: Location, *, gathers: bool = False
+    config: Config,
+    sources: Sources,
+    client: Any,
+    scratch: Location,
+    left_out: LeftOut | None = None,
+    *,
+    gathers: bool = False,
 ) -> tuple[Problem, Resources]:
     """Read the labels and plan the fit. `gathers` keeps the per-sample results in memory."""
     before = Resources.of(config.compute, client)
     second = None
     if config.has_second_field:
-        config, second = set_aside(config, sources.x, sources.y, before)
-    inputs = inputs_within_budget(config, sources.x, sources.y, before, gathers=gathers)
+        config, second = set_aside(config, sources.x, sources.y, before, left_out)
+    inputs = inputs_within_budget(config, sources.x, sources.y, before, left_out, gathers=gathers)
     inputs = replace(inputs, second_field=second)
     if config.model.positive:  # a place that is not among the features is refused by `plan` too
         feature_at(config.model.positive, inputs.features)
@@ -142,7 +152,13 @@ def plan_fit(config: Config) -> dict[str, Any]:
         return facts | {"n_responses": as_given(problem)[1].size}
 
 
-def run_fit(config: Config, *, full: bool = False, runner: Runner | None = None) -> Outcome:
+def run_fit(
+    config: Config,
+    *,
+    full: bool = False,
+    left_out: LeftOut | None = None,
+    runner: Runner | None = None,
+) -> Outcome:
     """Bring the result store up to date with the input. `full` ignores saved progress."""
     stores = _stores(config)
     if config.output.store is None:
@@ -151,12 +167,19 @@ def run_fit(config: Config, *, full: bool = False, runner: Runner | None = None)
 
     def attempt() -> Outcome:
         with claim(output, stores, "model") as workspace, cluster_client(config.compute) as client:
-            return _run(config, workspace, client, full, runner or Runner())
+            return _run(config, workspace, client, full, left_out, runner or Runner())
 
     return restarting(attempt)
 
 
-def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: Runner) -> Outcome:
+def _run(
+    config: Config,
+    workspace: Workspace,
+    client: Any,
+    full: bool,
+    left_out: LeftOut | None,
+    runner: Runner,
+) -> Outcome:
     def opened() -> tuple[Sources, str | None]:
         sources = Sources.of(config)
         return sources, sources.fingerprint(config)
@@ -164,6 +187,11 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
     output = workspace.output
     sources, fingerprint = runner.stage("open", opened)
     header, is_whole = _existing_header(output)
+    planned = cache(
+        lambda: runner.stage("plan", lambda: _plan(config, sources, client, output, left_out))
+    )
+    if fingerprint and left_out:
+        fingerprint = _with_left_out(fingerprint, planned()[0].inputs, left_out)
     if (
         header
         and is_whole
@@ -175,7 +203,7 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
         return Outcome(output, header, changed=False)
     if fingerprint is None:
         log.info("The store cannot show whether it has changed, so it is fitted afresh.")
-    problem, resources = runner.stage("plan", lambda: _plan(config, sources, client, output))
+    problem, resources = planned()
     plan, matrix = problem.plan, problem.inputs.matrix
     _check_room(output, problem)
     _announce(problem, replacing=header is not None)
@@ -194,6 +222,13 @@ def _run(config: Config, workspace: Workspace, client: Any, full: bool, runner: 
         "publish", lambda: _publish(problem, executor, trained, workspace, fingerprint)
     )
     return Outcome(output, header, n_alarms=header.get("n_alarms") or 0)
+
+
+def _with_left_out(fingerprint: str, inputs: Inputs, left_out: LeftOut) -> str:
+    """The fingerprint of a fit that some samples may be kept from. Those elsewhere do not count."""
+    if not inputs.n_left_out and left_out.before is None:
+        return fingerprint
+    return digest(fingerprint, inputs.matrix.fingerprint())
 
 
 def _check_room(output: Location, problem: Problem) -> None:
@@ -274,7 +309,7 @@ def _publish(
         min_rows = fewest_hidden_rows(len(trained.model.components), problem.shape.m)
         n_observed = trained.fit.prepared.n_observed[: problem.shape.p]
         executor.checkpoints.stage_summaries(trained.model.n_samples, n_observed, min_rows)
-    publish_dataset(result, workspace)
+    publish_model(result, workspace, problem.config.output.keep)
     return result.attrs["latent_stream"]
 
 

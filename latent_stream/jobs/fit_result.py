@@ -83,6 +83,7 @@ def _header(
             inputs.second_field.inputs if inputs.second_field else inputs
         ).n_unpaired,
         n_zero_weight_samples=counts.n_zero_weight,
+        n_left_out_samples=inputs.n_left_out,
         n_dropped_samples=counts.n_gappy * problem.config.model.drops_gaps,
         n_missing_cells=counts.n_gaps,
         n_absent_chunks=inputs.n_absent_chunks,

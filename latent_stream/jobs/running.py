@@ -47,6 +47,8 @@ class Outcome:
     """The alarms among the samples that are new, or whose values have changed."""
     first_new: int = 0
     """The position of the first such sample on the output's leading sample dimension."""
+    n_data_alarms: int = 0
+    """The samples that got a data alarm in this run."""
 
 
 def check_not_rewritten(matrix: DataMatrix) -> None:

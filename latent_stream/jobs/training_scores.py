@@ -16,6 +16,7 @@ from latent_stream.jobs.sampling_errors import with_sampling_errors
 from latent_stream.jobs.stand_in_scores import scored_in_memory
 from latent_stream.jobs.training import Trained
 from latent_stream.jobs.training_intervals import with_intervals
+from latent_stream.jobs.training_runs import with_longest_runs
 from latent_stream.jobs.updated_limits import (
     calibration_to_carry_over,
     carried_calibration,
@@ -75,7 +76,7 @@ def _with_limits(
     model = replace(trained.model, residual_variance=_residual_variance(trained, rounding))
     trained = replace(trained, model=model)
     if not config.output.scores and (done := _without_a_pass(problem, executor, trained, replaced)):
-        return with_sampling_errors(done)
+        return with_sampling_errors(with_longest_runs(executor, done, None, replaced))
 
     only = None if config.output.scores else ("scores", "t2", "q", "n_missing")
     folds = trained.validation.predictions if trained.validation else None
@@ -88,6 +89,7 @@ def _with_limits(
         stand_in = trained.fit.stand_in
         scored = executor.run(scored_in_memory(scoring, stand_in)) if stand_in else None
         scored = scored or executor.run(single(scoring))
+    trained = with_longest_runs(executor, trained, scored, replaced)
     trained = with_sampling_errors(trained, scored.series)
     trained = _with_classical_limits(
         problem, trained, QMoments(scored.q.mean[0], scored.q.variance[0])

@@ -104,6 +104,8 @@ VARIABLES = _entries(
     ("sep", "R", "standard deviation of those errors: the standard error of prediction"),
     ("slope", "R", "of the line of those predictions against Y"),
     ("rpd", "R", "standard deviation of Y over `sep`"),
+    ("recent_rmse", "R", "root mean squared error over the latest lab values of a log"),
+    ("recent_bias", "R", "mean of prediction less Y over those lab values"),
     ("prediction_se", "R", "standard error of predicting a new sample, before its leverage"),
     ("prediction_degrees_of_freedom", "R", "of Student's t in the prediction intervals"),
     ("confusion", "class predicted", "held-out samples by true and predicted class"),
@@ -121,6 +123,10 @@ VARIABLES = _entries(
     ("residual_variance", "F", "variance of prepared X that the model leaves; 0 if constant"),
     ("q_degrees_of_freedom", "", "of the multiple of χ² that has the mean and variance of Q"),
     ("training_t2", "training_rank", "training T² over `t2_limit`, then their own limit; if many"),
+    ("longest_repeat", "F", "most training samples in a row in which the feature kept one value"),
+    ("longest_gap", "F", "most training samples in a row that lacked the feature"),
+    ("longest_freeze", "", "most training samples in a row that were the same in every feature"),
+    ("longest_outage", "", "most training samples in a row that were empty"),
     ("scores", "S component", "scores T, not normalised"),
     ("rotated_scores", "S component", "scores of the varimax-rotated components"),
     ("y_scores", "S component", "scores U of Y, in PLS, MCA and CCA"),
@@ -160,13 +166,15 @@ VARIABLES = _entries(
     ("q_top_shares", "S rank", "their shares of Q"),
     ("model_id", "S", "the model behind the sample's values, in a log"),
     ("first_alarm", "S", "the verdict that the sample first got, in a log"),
+    ("data_alarm", "S", "whether the sample is empty or frozen, or a feature has died or stuck"),
+    ("episode", "S", "the number of the episode that the sample is in, or 0"),
 )
 
-LOG_ONLY = frozenset({"model_id", "first_alarm"})
+LOG_ONLY = frozenset({"model_id", "first_alarm", "data_alarm", "episode"})
 """The variables that only a score log has, as `apply` writes it."""
 
 RESERVED = frozenset(
-    {*VARIABLES.keys() - LOG_ONLY, "response", "_progress", "_records"}
+    {*VARIABLES.keys() - LOG_ONLY, "response", "_progress", "_records", "_history"}
     | {f"step_{kind}" for kind in STEPS if kind in STEP_FORMS}
     | {dim for entry in VARIABLES.values() for dim in entry.dims} - {"F", "R", "S"}
 )

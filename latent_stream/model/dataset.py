@@ -121,6 +121,8 @@ def _of_every_model(model: Model, fit: Fit) -> Variables:
     if model.uncertainty:
         yield "prediction_se", model.uncertainty.se
         yield "prediction_degrees_of_freedom", model.uncertainty.freedom
+    if model.longest_runs:
+        yield from model.longest_runs.variables()
     if model.calibration is not None:
         yield from ((f"class_{name}", values) for name, values in vars(model.calibration).items())
 

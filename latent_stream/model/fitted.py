@@ -24,6 +24,7 @@ from latent_stream.matrix.lead import Lead
 from latent_stream.matrix.responses import CLASS
 from latent_stream.methods.base import Method
 from latent_stream.methods.registry import method_of
+from latent_stream.model.longest_runs import LongestRuns
 from latent_stream.model.stacker import Stacker, flat_values, read_stacker
 from latent_stream.preprocessing.building import build_steps
 from latent_stream.preprocessing.fill import Fill, with_fill
@@ -74,6 +75,8 @@ class Model:
     """For PLS-DA, once the training samples have been scored. The first release stored none."""
     uncertainty: Uncertainty | None = None
     """The error of a prediction, if the model `predicts_amounts` and its fit is complete."""
+    longest_runs: LongestRuns | None = None
+    """The longest repeats and gaps in training. The first release stored none."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -309,6 +312,7 @@ def read_model(result: xr.Dataset) -> Model:
         float(result.data_vars.get("q_degrees_of_freedom", np.nan)),
         result["training_t2"].values if "training_t2" in result else None,
         calibration=_read_calibration(result),
+        longest_runs=LongestRuns.read(flat),
     )
     if not model.predicts_amounts:
         return model

@@ -20,6 +20,7 @@ COUNTS = {
     "n_samples_without_y": "samples without a response",
     "n_unpaired_y_samples": "samples of y without a partner",
     "n_zero_weight_samples": "samples of weight zero",
+    "n_left_out_samples": "samples left out of training",
     "n_dropped_samples": "samples dropped for gaps",
     "n_skipped_samples": "samples not scored",
     "n_missing_cells": "missing cells",
@@ -29,7 +30,7 @@ COUNTS = {
 """The header's counts of whatever was masked, skipped or missing."""
 _SHOWN_COMPONENTS = 20
 """The rows of the printed table. More would not fit a terminal's screen."""
-_BOOKKEEPING = ("layout", "contents", "checksums", "held_out", "calibration")
+_BOOKKEEPING = ("layout", "contents", "checksums", "held_out", "calibration", "runs")
 """The entries of the header that only the package itself reads."""
 
 
@@ -98,6 +99,9 @@ def headline(header: dict[str, Any]) -> list[str]:
         lines.append(f"Held-out samples classed correctly: {header['accuracy']:.1%}")
     if header.get("n_alarms") is not None:
         lines.append(f"Alarms: {header['n_alarms']:,}")
+    for key, text in (("n_episodes", "Episodes"), ("n_data_alarms", "Samples with a data alarm")):
+        if header.get(key):
+            lines.append(f"{text}: {header[key]:,}")
     if header.get("n_y_outliers"):
         lines.append(f"Outliers in Y: {header['n_y_outliers']:,}")
     return lines + list(header.get("notes", []))

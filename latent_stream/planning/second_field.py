@@ -9,6 +9,7 @@ from latent_stream.engine.executor import Layout
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
 from latent_stream.inputs.assembly import Inputs, SecondField
+from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.io.source import Source
 from latent_stream.planning import result_memory
 from latent_stream.planning.admission import inputs_within_budget
@@ -18,14 +19,14 @@ from latent_stream.solvers.registry import SOLVERS
 
 
 def set_aside(
-    config: Config, x: Source, y: Source | None, resources: Resources
+    config: Config, x: Source, y: Source | None, resources: Resources, left_out: LeftOut | None
 ) -> tuple[Config, SecondField]:
     """The config of a PCA without its `[y]`, and that Y, paired with the samples of X.
 
     The regression needs every sample's scores, so they are kept until it is done.
     """
     unvalidated = config.model_copy(update={"validation": None})
-    both = inputs_within_budget(unvalidated, x, y, resources)
+    both = inputs_within_budget(unvalidated, x, y, resources, left_out)
     own = {
         "x": config.x.model_copy(update={"variables": list(both.features.by_variable)}),
         "y": None,

@@ -6,13 +6,46 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+import xarray as xr
 
-from latent_stream.linalg.prediction_errors import FIGURES, Errors
+from latent_stream.linalg.prediction_errors import FIGURES, Errors, confusion_variables
 from latent_stream.linalg.scaling import ColumnStats, ratio
-from latent_stream.score_log.lab_values import rows_by_model
+from latent_stream.score_log.judged import Judged
+from latent_stream.score_log.lab_values import LabValues, join_lab_values, rows_by_model
+from latent_stream.score_log.merging import Merge
 from latent_stream.score_log.predictors import Predictor, Predictors
 from latent_stream.score_log.staged import StagedLog
 from latent_stream.score_log.stored import PublishedLog
+from latent_stream.storage.manifest import FileRecord
+
+
+def with_lab_values(
+    judged: Judged, merge: Merge, model_id: str, lab_values: LabValues | None
+) -> tuple[dict[str, xr.Variable], dict[str, FileRecord]]:
+    """Add Y to the log. Returns the test-set errors, and the old log's records to keep.
+
+    The errors are worked out only if they may be new.
+    """
+    old, staged, schema = judged.old, judged.staged, judged.staged.schema
+    predictors = Predictors(old, merge.logged.convert)
+    if judged.model.method.predicts:
+        predictors.known[model_id] = Predictor.of(judged.model).converted(merge.scored.convert)
+    has_lab_values = "observed" in schema.columns
+    if has_lab_values:
+        rescored = judged.changes.rescored_with_lab_values
+        changed = join_lab_values(staged, lab_values, rescored, predictors)
+    else:  # the first release logged errors without Y itself if there were many responses
+        changed = judged.changes.n_new_samples > 0
+    if old and not changed and old.schema.has_error_shapes_of(schema):
+        errors = stored_errors(old)
+    else:
+        errors = prediction_errors(staged, predictors) if has_lab_values else {}
+    if "confusion" in errors:
+        errors |= confusion_variables(errors["confusion"])
+    variables: dict[str, xr.Variable] = {}
+    for name, values in errors.items():
+        variables |= schema.stacker.variable(name, values)
+    return variables, predictors.store(staged.target.location, model_id)
 
 
 def stored_errors(log: PublishedLog) -> dict[str, np.ndarray]:

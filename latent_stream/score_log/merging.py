@@ -9,7 +9,7 @@ import numpy as np
 
 from latent_stream.matrix.field import Region
 from latent_stream.score_log.placement import Placement
-from latent_stream.score_log.schema import LAB_VARIABLES
+from latent_stream.score_log.schema import EVENT_COLUMNS, LAB_VARIABLES
 from latent_stream.score_log.staged import StagedLog, leading_span
 from latent_stream.score_log.stored import StoredSamples
 
@@ -44,6 +44,8 @@ class Merge:
     """The first position of the input that was scored."""
     logged: StoredSamples
     scored: StoredSamples
+    only_new: bool = False
+    """Whether a sample that has been judged keeps its values."""
 
     def _sources(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Each leading position's place in the old log and among the new scores, or −1."""
@@ -52,6 +54,8 @@ class Merge:
 
     def replaces_all(self, regions: list[Region]) -> bool:
         """Whether every logged sample that has values gets new ones."""
+        if self.only_new:
+            return False
         for region in regions:
             logged_at, scored_at = self._sources(region)
             if ((logged_at >= 0) & (scored_at < 0)).any():
@@ -91,13 +95,15 @@ class _Overlay:
         self.is_logged = np.repeat(logged_at >= 0, self.per_position)
         # A sample that could not be scored this time keeps the values that it has.
         self.replaced = np.repeat(scored_at >= 0, self.per_position)
-        self.replaced &= self.is_judged | ~self.was_judged
+        self.replaced &= ~self.was_judged if merge.only_new else self.is_judged | ~self.was_judged
 
     def write(self, log: StagedLog) -> None:
         for name in log.schema.columns:
             chosen = self.replaced & ~self.was_judged if name == "first_alarm" else self.replaced
             if name in LAB_VARIABLES:
                 self._write_lab_variable(log, name)
+            elif name in EVENT_COLUMNS:
+                log.write(self.region, {name: self.before(name)})
             elif chosen.all():
                 log.take(self.region, self.merge.scored, self.scored_at, [name])
             else:

@@ -32,9 +32,13 @@ class Pairing:
     """The first position of the input that must be scored."""
     covered: dict[str, Any]
     """The entry of that name for the new log's header (see coverage.py)."""
+    only_new: bool
+    """Whether the samples that have been judged stay as they are, whichever model judged them."""
 
     @classmethod
-    def of(cls, old: PublishedLog | None, inputs: Inputs, model: Model, model_id: str) -> Pairing:
+    def of(
+        cls, old: PublishedLog | None, inputs: Inputs, model: Model, model_id: str, only_new: bool
+    ) -> Pairing:
         given, lead = inputs.samples, inputs.matrix.lead
         logged = old.schema.stacker.samples if old else None
         if old:
@@ -48,7 +52,7 @@ class Pairing:
             coverage = Coverage(inputs, None)
             placement = _place_without_labels(old, coverage, model)
         begin = 0
-        if old and old.header["model_id"] == model_id:
+        if old and (only_new or old.header["model_id"] == model_id):
             begin = coverage.n_unchanged(old.header["covered"])
             begin = begin if placement.has_logged_copies(begin) else 0
         coords = (logged.coords if logged else {}) | given.coords
@@ -57,7 +61,7 @@ class Pairing:
         coords |= {name: coordinate.template for name, coordinate in coordinates.items()}
         samples = Coordinates(given.sizes | {lead: placement.size}, coords, given.attrs)
         covered = coverage.describe(placement.start) | {"ascending": placement.is_ascending}
-        return cls(samples, coordinates, placement, begin, covered)
+        return cls(samples, coordinates, placement, begin, covered, only_new)
 
     @property
     def labels(self) -> Coordinate | None:

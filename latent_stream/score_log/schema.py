@@ -21,6 +21,8 @@ VERDICT_COLUMNS = {
     "sample_q_limit": Column(None),
 }
 """What a log holds for each sample beside the scorer's variables."""
+EVENT_COLUMNS = {"data_alarm": FLAG, "episode": Column(None, np.int32, 0)}
+"""The variables that depend on a sample's neighbours, and so are worked out after the merge."""
 LAB_VARIABLES = ("observed", "y_scores", "y_outlier")
 """The variables that need Y, which may arrive after the sample."""
 
@@ -37,7 +39,7 @@ class Schema:
         cls, model: Model, scored: dict[str, Column], samples: Coordinates, *, with_y: bool
     ) -> Schema:
         """The schema of a log that only this model writes. `scored` are its scorer's variables."""
-        columns = scored | VERDICT_COLUMNS
+        columns = scored | VERDICT_COLUMNS | EVENT_COLUMNS
         if with_y:
             columns["observed"] = columns["predictions"]
         if with_y and model.method.has_y_scores:

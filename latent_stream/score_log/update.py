@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import xarray as xr
 
-from latent_stream.linalg.prediction_errors import confusion_variables
+from latent_stream.inputs.assembly import Inputs
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.dataset import assemble
 from latent_stream.model.fitted import Model
-from latent_stream.model.scoring import templates
+from latent_stream.model.scoring import Scored, templates
 from latent_stream.model.stacker import Stacker
-from latent_stream.score_log.accuracy import prediction_errors, stored_errors
+from latent_stream.score_log.accuracy import with_lab_values
 from latent_stream.score_log.chunking import log_chunks
-from latent_stream.score_log.lab_values import LabValues, join_lab_values
+from latent_stream.score_log.data_alarms import mark_data_alarms
+from latent_stream.score_log.episodes import mark_episodes
+from latent_stream.score_log.judged import Judged
+from latent_stream.score_log.lab_values import LabValues
 from latent_stream.score_log.merging import Changes, Merge
 from latent_stream.score_log.pairing import Pairing
-from latent_stream.score_log.predictors import Predictor, Predictors
 from latent_stream.score_log.schema import Conversion, Schema
 from latent_stream.score_log.staged import StagedLog, has_same_chunks, is_in_place, leading_span
 from latent_stream.score_log.stored import PublishedLog, StoredSamples, verdict_constants
@@ -36,6 +39,8 @@ class StagedUpdate:
     """The files of the old log that belong to the new one too."""
     stacker: Stacker
     changes: Changes
+    header: dict[str, Any]
+    """The header's entries on episodes and data alarms."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class Update:
     pairing: Pairing
     scored: SampleArrays
     lab_values: LabValues | None
+    inputs: Inputs
+    summary: Scored
 
     def stage(self, staging: Location) -> StagedUpdate:
         staging.remove()  # an attempt that failed may have left chunks
@@ -60,19 +67,22 @@ class Update:
         staged, merge = StagedLog(target, schema), self._merge(schema)
         changes = merge.into(staged)
 
-        predictors = Predictors(self.old, merge.logged.convert)
-        if self.model.method.predicts:
-            latest = Predictor.of(self.model).converted(merge.scored.convert)
-            predictors.known[self.model_id] = latest
-        variables = self._join_lab_values(staged, changes, predictors)
+        judged = Judged(
+            self.old, staged, changes, self.model, self.inputs, self.pairing, self.summary
+        )
+        variables, records = with_lab_values(judged, merge, self.model_id, self.lab_values)
+        header: dict[str, Any] = {}
+        for mark in (mark_data_alarms, mark_episodes):
+            events = mark(judged)
+            variables, header = variables | events.variables, header | events.header
 
         self.scored.location.copy_keys(staged.keys_from(merge.scored), staging)
         kept = staged.keys_from(merge.logged)
         for name in self.pairing.coordinates:
             kept += self._stage_coordinate(name, staged)
         keeping = {key: self.old.files[key] for key in kept} if self.old else {}
-        keeping |= predictors.store(staging, self.model_id)
-        return StagedUpdate(self._dataset(staged, variables), keeping, schema.stacker, changes)
+        result = self._dataset(staged, variables)
+        return StagedUpdate(result, keeping | records, schema.stacker, changes, header)
 
     def _schema(self) -> Schema:
         """The new log's schema. What only the old log has stays while a sample needs it."""
@@ -106,29 +116,9 @@ class Update:
             {key for key, _ in self.scored.location.files()},
         )
         logged = self.old.samples(schema) if self.old else StoredSamples.empty(schema)
-        return Merge(self.pairing.placement, self.pairing.begin, logged, scored)
-
-    def _join_lab_values(
-        self, staged: StagedLog, changes: Changes, predictors: Predictors
-    ) -> dict[str, xr.Variable]:
-        """Add Y, and return the test-set errors. They are worked out only if they may be new."""
-        schema = staged.schema
-        has_lab_values = "observed" in schema.columns
-        if has_lab_values:
-            rescored = changes.rescored_with_lab_values
-            changed = join_lab_values(staged, self.lab_values, rescored, predictors)
-        else:  # the first release logged errors without Y itself if there were many responses
-            changed = changes.n_new_samples > 0
-        if self.old and not changed and self.old.schema.has_error_shapes_of(schema):
-            errors = stored_errors(self.old)
-        else:
-            errors = prediction_errors(staged, predictors) if has_lab_values else {}
-        if "confusion" in errors:
-            errors |= confusion_variables(errors["confusion"])
-        variables: dict[str, xr.Variable] = {}
-        for name, values in errors.items():
-            variables |= schema.stacker.variable(name, values)
-        return variables
+        return Merge(
+            self.pairing.placement, self.pairing.begin, logged, scored, self.pairing.only_new
+        )
 
     def _stage_coordinate(self, name: str, staged: StagedLog) -> list[str]:
         """Write a coordinate of the leading dimension, and return the old files to keep for it."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -21,7 +21,7 @@ from latent_stream.storage.swap import finish_swap, swap
 from latent_stream.storage.work_folder import WorkFolder, without_system_files
 from latent_stream.terminal import get_logger
 
-__all__ = ["FORMAT_VERSION", "Workspace", "check_output", "claim", "read_header"]
+__all__ = ["FORMAT_VERSION", "Workspace", "check_output", "claim", "hold_lock", "read_header"]
 
 logger = get_logger(__name__)
 
@@ -64,8 +64,7 @@ def claim(output: Location, inputs: Sequence[Location], kind: str) -> Iterator[W
         except InputError:
             if not work.lock.exists():  # else another run may be halfway through a replacement
                 raise
-    lock = hold_file_lock(work) if work.output.is_local else hold_lease(work, run)
-    with writing(output), lock as verify:
+    with writing(output), hold_lock(work, run) as verify:
         finish_swap(work, verify)
         check_contents(work, kind)
         resumable = True
@@ -85,6 +84,11 @@ def claim(output: Location, inputs: Sequence[Location], kind: str) -> Iterator[W
             raise
         finally:
             _leave(work, run, verify, keep_checkpoints=resumable)
+
+
+def hold_lock(work: WorkFolder, run: str) -> AbstractContextManager[Verify]:
+    """The lock that suits the output's storage. `run` is any name that is this run's alone."""
+    return hold_file_lock(work) if work.output.is_local else hold_lease(work, run)
 
 
 def _leave(work: WorkFolder, run: str, verify: Verify, *, keep_checkpoints: bool) -> None:

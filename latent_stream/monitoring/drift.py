@@ -1,0 +1,91 @@
+"""How far a model has moved from a reference model.
+
+Refits follow a slow drift in steps that raise no alarm. The reference does not follow it, so the
+test is how the reference would score the data that the current model describes.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from latent_stream.linalg.scaling import ratio
+from latent_stream.model.fitted import Model
+
+_RESIDUAL_LIMIT, _SCORE_LIMIT = 1.5, 3.0
+"""Rules of thumb. A residual is mostly noise, whose size a few days of samples settle. A score
+follows the load and the weather, and its spread can double between one healthy week and another."""
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """The data as a model describes it: the mean, and the covariance LLᵀ + diag(ψ) once scaled."""
+
+    n_samples: int
+    mean: np.ndarray
+    factor: np.ndarray
+    """(p,): what the centred features are multiplied by."""
+    loadings: np.ndarray
+    """P (p, A)."""
+    projection: np.ndarray
+    """Z (p, A), which gives the scores."""
+    score_variance: np.ndarray
+    """(A,), with L = P·diag(score_variance)^½."""
+    noise: np.ndarray
+    """ψ (p,)."""
+
+    @classmethod
+    def of(cls, model: Model) -> Distribution:
+        vectors = model.components.loadings, model.components.projection
+        scaling = model.x.mean, np.where(model.x.masked, 0, model.x.factor)
+        return cls(model.n_samples, *scaling, *vectors, model.score_variance, model.feature_noise)
+
+
+@dataclass(frozen=True)
+class Drift:
+    """The root mean squares of the reference's residuals (p,) and scores (A,), for the current
+    model's data, as multiples of those for its own. A model that has not moved has ones."""
+
+    residuals: np.ndarray
+    scores: np.ndarray
+    chance: float
+    """What sampling errors may add to the largest of them."""
+
+    @classmethod
+    def between(cls, reference: Distribution, current: Distribution) -> Drift:
+        now, then = _mean_squares(reference, current), _mean_squares(reference, reference)
+        judged = (reference.noise > 0) & (current.noise > 0)
+        residuals = np.where(judged, np.sqrt(ratio(now[0], then[0])), 1)
+        # The largest of p ratios of root mean squares of n values exceeds 1 by about √(ln p / n).
+        n = min(reference.n_samples, current.n_samples)
+        chance = 3 * float(np.sqrt(np.log(len(residuals) + 1) / n))
+        return cls(residuals, np.sqrt(now[1] / then[1]), chance)
+
+    @property
+    def excess(self) -> tuple[float, float]:
+        """The largest of `residuals` and of `scores`, each divided by its limit."""
+        return (
+            float(self.residuals.max()) / (_RESIDUAL_LIMIT + self.chance),
+            float(self.scores.max()) / (_SCORE_LIMIT + self.chance),
+        )
+
+
+def _mean_squares(model: Distribution, data: Distribution) -> tuple[np.ndarray, np.ndarray]:
+    """E[e²] (p,) and E[t²] (A,) of the model's residuals e = x − PZᵀx and scores t = Zᵀx.
+
+    In the model's scaling, E[xxᵀ] = CCᵀ + diag(ψ), where C is L beside the shift of the mean. Then
+    E[t²] = diag(ZᵀCCᵀZ + S) with S = ZᵀψZ, and E[e²] = diag(RRᵀ + ψ − 2PZᵀψ + PSPᵀ) with
+    R = C − PZᵀC.
+    """
+    rescale = ratio(model.factor, data.factor)
+    shift = np.nan_to_num(data.mean - model.mean) * model.factor
+    spread = rescale[:, None] * data.loadings * np.sqrt(data.score_variance)
+    common, noise = np.column_stack([spread, shift]), rescale**2 * data.noise
+    p, z = model.loadings, model.projection
+    scores, of_noise = z.T @ common, z.T @ (noise[:, None] * z)
+    left = common - p @ scores
+    residuals = (
+        np.vecdot(left, left) + noise * (1 - 2 * np.vecdot(p, z)) + np.vecdot(p @ of_noise, p)
+    )
+    return residuals, np.vecdot(scores, scores) + np.diag(of_noise)

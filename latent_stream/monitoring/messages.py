@@ -1,0 +1,63 @@
+"""The events of a run in words. The same words are printed, logged and sent."""
+
+from __future__ import annotations
+
+import datetime
+
+from latent_stream.matrix.coordinates import Columns
+from latent_stream.monitoring.drift import Drift
+from latent_stream.monitoring.state import Reference
+from latent_stream.score_log.data_alarms import DataFault
+from latent_stream.score_log.episodes import Episode
+
+_STATISTICS = {"t2": "T²", "q": "Q"}
+_FAULTS = {
+    "dead": "no values for {}",
+    "stuck": "stuck values of {}",
+    "frozen": "every feature is frozen",
+    "empty": "the samples are empty",
+}
+_NAMED_FEATURES = 10
+"""A message names no more than these, so that it suits a phone."""
+
+
+def of_episode(episode: Episode) -> str:
+    return (
+        f"Episode {episode.number} {_span(episode)}: {_STATISTICS[episode.statistic]} reached "
+        f"{episode.excess:.3g} times its limit at {episode.peak}. "
+        f"Leading features: {_listed(episode.leading)}."
+    )
+
+
+def of_data_fault(fault: DataFault) -> str:
+    return f"Data alarm {_span(fault)}: {_FAULTS[fault.kind].format(_listed(fault.features))}."
+
+
+def of_stale_input(last_arrival: float, now: float) -> str:
+    last = datetime.datetime.fromtimestamp(last_arrival, datetime.UTC)
+    return (
+        f"Stale input: no new samples since the run at {last:%Y-%m-%d %H:%M} UTC, "
+        f"{(now - last_arrival) / 3600:.1f} hours ago."
+    )
+
+
+def of_movement(drift: Drift, reference: Reference, features: Columns) -> str:
+    """What has moved furthest towards its limit."""
+    if drift.excess[0] >= drift.excess[1]:
+        name, sizes = features.describe(int(drift.residuals.argmax())), drift.residuals
+        what = f"the residual of {name}"
+    else:
+        what, sizes = f"the score of component {drift.scores.argmax() + 1}", drift.scores
+    return (
+        f"{what} is {sizes.max():.2f} times as large as in the reference model of "
+        f"{reference.created[:10]}, which is {max(drift.excess):.0%} of its limit."
+    )
+
+
+def _span(event: Episode | DataFault) -> str:
+    return f"since {event.start}" if event.is_open else f"from {event.start} to {event.end}"
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    more = len(names) - _NAMED_FEATURES
+    return ", ".join(names[:_NAMED_FEATURES]) + f" and {more:,} more" * (more > 0)

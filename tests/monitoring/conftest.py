@@ -1,0 +1,21 @@
+import time
+
+import pytest
+from plant import inbox
+
+
+@pytest.fixture
+def alerts(monkeypatch):
+    """A server whose URL is in PLANT_ALERTS."""
+    with inbox() as server:
+        monkeypatch.setenv("PLANT_ALERTS", server.url)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield server
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """A function that moves the system's clock on by some hours."""
+    real, moved = time.time, [0.0]
+    monkeypatch.setattr(time, "time", lambda: real() + sum(moved))
+    return lambda hours: moved.append(3600 * hours)
