@@ -149,9 +149,7 @@ def test_forecast(follow):
 
 def test_monitoring(follow):
     follow("monitoring")
-    assert "sensor=pressure" in Path("alarms.html").read_text(encoding="utf-8")
-    normal, live = (
-        xr.open_zarr(path, consolidated=False).reading.sel(sensor="pressure").values
-        for path in ("normal.zarr", "live.zarr")
-    )
-    assert normal.min() < live.min() < live.max() < normal.max()
+    assert "pressure" in Path("alarms.html").read_text(encoding="utf-8")
+    plant = pd.concat(pd.read_csv(file, index_col=0) for file in sorted(Path("export").iterdir()))
+    normal, faulty = plant.pressure[:"2025-01-31"], plant.pressure["2025-01-31":"2025-02-01"]
+    assert normal.min() < faulty.min() < faulty.max() < normal.max()

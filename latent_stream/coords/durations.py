@@ -14,8 +14,8 @@ from latent_stream.coords.labels import days_since_1970, time_field
 from latent_stream.errors import InputError
 
 _CALENDAR_UNIT = re.compile(r"(\d*)\s*(?:(M[SE]?|months?)|(Q[SE]?)|(Y[SE]?|years?))")
-_WEEKS = re.compile(r"\s*weeks?\b")
-"""pandas knows weeks only as W."""
+_WEEKS_OR_DAYS = re.compile(r"\s*(?<![a-z])(?:(w)(?:eeks?)?|(d))(?![a-z])")
+"""pandas knows weeks only as W, and warns about d for D."""
 _DAY = 86_400 * 10**6
 _LONGEST_MONTHS = 12 * 200
 """NumPy's dates of nanoseconds span 584 years, so a longer move could overflow."""
@@ -36,7 +36,8 @@ class Duration:
         else:
             try:
                 has_unit = re.search("[A-Za-z]", text)
-                length = pd.Timedelta(_WEEKS.sub("W", text)) if has_unit else pd.NaT
+                spelled = _WEEKS_OR_DAYS.sub(lambda unit: (unit[1] or unit[2]).upper(), text)
+                length = pd.Timedelta(spelled) if has_unit else pd.NaT
             except (ValueError, OverflowError):
                 length = pd.NaT
             duration = cls(0, -1 if pd.isna(length) else length // pd.Timedelta(1, "us"))

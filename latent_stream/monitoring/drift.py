@@ -20,7 +20,7 @@ follows the load and the weather, and its spread can double between one healthy 
 
 @dataclass(frozen=True)
 class Distribution:
-    """The data as a model describes it: the mean, and the covariance LLᵀ + diag(ψ) once scaled."""
+    """The data as a model describes it: a mean, components L, and residuals of variance ψ."""
 
     n_samples: int
     mean: np.ndarray
@@ -74,18 +74,15 @@ class Drift:
 def _mean_squares(model: Distribution, data: Distribution) -> tuple[np.ndarray, np.ndarray]:
     """E[e²] (p,) and E[t²] (A,) of the model's residuals e = x − PZᵀx and scores t = Zᵀx.
 
-    In the model's scaling, E[xxᵀ] = CCᵀ + diag(ψ), where C is L beside the shift of the mean. Then
-    E[t²] = diag(ZᵀCCᵀZ + S) with S = ZᵀψZ, and E[e²] = diag(RRᵀ + ψ − 2PZᵀψ + PSPᵀ) with
-    R = C − PZᵀC.
+    In the model's scaling, x is Cu + ε, where C is the data's L beside the shift of the mean, u has
+    unit mean squares, and ε is the data's own residual. Then E[t²] = diag(ZᵀCCᵀZ), and
+    E[e²] = diag(RRᵀ) + ψ with R = C − PZᵀC. This takes Zᵀε for zero, which is exact while the
+    components span the same space.
     """
     rescale = ratio(model.factor, data.factor)
     shift = np.nan_to_num(data.mean - model.mean) * model.factor
     spread = rescale[:, None] * data.loadings * np.sqrt(data.score_variance)
-    common, noise = np.column_stack([spread, shift]), rescale**2 * data.noise
-    p, z = model.loadings, model.projection
-    scores, of_noise = z.T @ common, z.T @ (noise[:, None] * z)
-    left = common - p @ scores
-    residuals = (
-        np.vecdot(left, left) + noise * (1 - 2 * np.vecdot(p, z)) + np.vecdot(p @ of_noise, p)
-    )
-    return residuals, np.vecdot(scores, scores) + np.diag(of_noise)
+    common = np.column_stack([spread, shift])
+    scores = model.projection.T @ common
+    left = common - model.loadings @ scores
+    return np.vecdot(left, left) + rescale**2 * data.noise, np.vecdot(scores, scores)
