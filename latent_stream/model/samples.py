@@ -124,8 +124,6 @@ class Scorer:
         for name, limit in zip(SAMPLE_LIMITS, (self.t2_limit, model.q_limit), strict=True):
             if name in out:
                 out[name][:] = limit
-        # The training samples keep the scores that NIPALS gave them.
-        regression = None if self.training else model.missing_features
         # A training sample without a response took no part in the fit, and is skipped here too.
         # In PLS-DA it is scored all the same, which gives it a predicted class.
         scored = block.has_y if self.training and not model.stacker.classifies else None
@@ -136,14 +134,7 @@ class Scorer:
                 out["observed_mean"][raw.at] = area_mean(raw.y, model.y)
             if self.folds and "cv_predictions" in out:
                 out["cv_predictions"][raw.at] = self.folds.predict(raw, len(model.components))
-            tile, projected = projected_rows(
-                preprocess(raw, model.steps),
-                model.components,
-                model.x,
-                model.y,
-                drop=settings.drops_gaps,
-                fill=regression.fill if regression else None,
-            )
+            tile, projected = self.projected(raw)
             if projected.gaps is not None and settings.missing == "error":
                 row, column = np.argwhere(projected.gaps)[0]
                 raise GapFound(int(block.rows[tile.at][row]), int(column))
@@ -157,6 +148,27 @@ class Scorer:
                 rows = projected.scores[known], tile.y[known], weights_of(tile)[known]
                 add_errors(errors, model.components, model.y, *rows)
         return out
+
+    def projected(self, raw: Tile) -> tuple[Tile, Projected]:
+        """The rows of a tile that can be scored, after the steps, and their projection."""
+        model = self.model
+        # The training samples keep the scores that NIPALS gave them.
+        regression = None if self.training else model.missing_features
+        return projected_rows(
+            preprocess(raw, model.steps),
+            model.components,
+            model.x,
+            model.y,
+            drop=model.config.model.drops_gaps,
+            fill=regression.fill if regression else None,
+        )
+
+    def deviations(self, projected: Projected) -> tuple[np.ndarray, np.ndarray]:
+        """S⁻¹t (n, A), with S the covariance of the training scores, and the residuals (n, p)."""
+        model = self.model
+        residuals = projected.residuals(model.components)
+        self._mark_moved_constants(projected, residuals)
+        return model.components.whitened(projected.scores) * (model.n_samples - 1), residuals
 
     def causes(self, tile: Tile) -> dict[str, np.ndarray]:
         """The `CAUSES` alone, for rows as they were read that have no gaps."""
@@ -204,9 +216,7 @@ class Scorer:
         With `explain`, rows with a high T² or Q also get the features that add most to it.
         """
         model = self.model
-        weighted = model.components.whitened(projected.scores) * (model.n_samples - 1)
-        residuals = projected.residuals(model.components)
-        self._mark_moved_constants(projected, residuals)
+        weighted, residuals = self.deviations(projected)
         t2, q = np.vecdot(projected.scores, weighted), np.vecdot(residuals, residuals)
         t2_limit, q_limit = limits = self._limits(tile, projected, t2)
         values = {"t2": t2, "q": q, "alarm": (t2 > t2_limit) | (q > q_limit)}
@@ -250,7 +260,8 @@ class Scorer:
         if at.size and model.residual_variance is not None:
             variance = model.residual_variance.sum() + (model.scaled_loadings**2).sum()
             size = np.sqrt(np.fmax(model.n_samples * variance, 2 * model.q_limit))
-            residuals[:, at] = size * (np.abs(projected.prepared[:, at]) > rounding)
+            moves = projected.prepared[:, at]
+            residuals[:, at] = np.copysign(size, moves) * (np.abs(moves) > rounding)
 
 
 def _count_missing(tile: Tile, model: Model) -> np.ndarray | int:
