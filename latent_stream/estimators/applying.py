@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +27,7 @@ from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import WEIGHT, Block, DataMatrix
 from latent_stream.matrix.field import Field
 from latent_stream.matrix.selection import Selected
+from latent_stream.model.contributions import contributions
 from latent_stream.model.dataset import assemble, held_out_variables
 from latent_stream.model.fitted import Model
 from latent_stream.model.new_data import calendar_of, check_calendar, new_inputs
@@ -36,6 +38,20 @@ from latent_stream.model.table_columns import wanted_as_x, wanted_as_y
 
 _DISTANCES = ("t2", "q", "alarm", *SAMPLE_LIMITS, "n_missing", "unlike_any_class")
 _CAUSES = ("t2_top_features", "t2_top_shares", "q_top_features", "q_top_shares")
+
+
+class Contributions(NamedTuple):
+    """The features' terms of T² and of Q, each in the container of X."""
+
+    t2: Any
+    q: Any
+
+
+def _unmasked_contributions(model: Model, block: Block) -> dict[str, np.ndarray]:
+    terms = dict(zip(Contributions._fields, contributions(model, block), strict=True))
+    for values in terms.values():
+        values[:, model.x.masked] = np.nan
+    return terms
 
 
 @dataclass(frozen=True)
@@ -88,10 +104,21 @@ class NewSamples:
     def values(self, *names: str) -> dict[str, Any]:
         """The per-sample variables of these names. They are lazy if X is a store or Dask."""
         scorer = Scorer(self.model, only=names)
+        return self._mapped(scorer.score, scorer.blanks(self.inputs.matrix, 1))
+
+    def _mapped(self, compute: Any, rows: dict[str, np.ndarray]) -> dict[str, Any]:
+        """What `compute` gives for each block. `rows` holds one row of each of its results."""
+        function = BlockFunction(compute, rows, self.source.published)
         lazy = containers.is_store(self.answers.given)
-        rows = scorer.blanks(self.inputs.matrix, 1)
-        function = BlockFunction(scorer.score, rows, self.source.published)
         return map_samples(function, self.inputs, self.model, lazy=lazy)
+
+    def contributions(self) -> Contributions:
+        features = self.model.stacker.features
+        rows = dict.fromkeys(Contributions._fields, np.zeros((1, features.size)))
+        terms = self._mapped(partial(_unmasked_contributions, self.model), rows)
+        # The terms have neither the units nor the long names of X's variables.
+        bare = Columns({k: replace(axes, attrs={}) for k, axes in features.by_variable.items()})
+        return Contributions(*(self.answers.shaped(values, bare) for values in terms.values()))
 
     def distances(self) -> xr.Dataset | pd.DataFrame:
         """T², Q, their limits and the alarms. A Dataset also names the features behind them."""

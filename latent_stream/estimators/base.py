@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from latent_stream.config import Method
 from latent_stream.errors import InputError
 from latent_stream.estimators import containers, display
-from latent_stream.estimators.applying import NewSamples
+from latent_stream.estimators.applying import Contributions, NewSamples
 from latent_stream.estimators.rebuilding import COMPONENT, rebuild, scores_name
 from latent_stream.estimators.settings import config_of
 from latent_stream.estimators.training import fit_result
@@ -130,6 +130,36 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             `unlike_any_class`.
         """
         return self._new(X, baseline=baseline).distances()
+
+    def contributions(self, X: Any, *, baseline: str = "training") -> Contributions:
+        """The signed contribution of every feature to each sample's T² and Q.
+
+        Parameters
+        ----------
+        X : DataArray, Dataset, store, DataFrame or array
+        baseline : {"training", "own"}
+            "own" takes the climatology and trend from X, which is read for each of them.
+
+        Returns
+        -------
+        t2, q : DataArray, Dataset, DataFrame or array of shape (n_samples, *feature shape)
+            A named pair, in the container of X, and lazy for a store or Dask. A sample's `t2` sum
+            to its T². Its `q` are the squared residuals with the residuals' signs, so their
+            absolute values sum to its Q. A masked feature is NaN, and so is a sample that cannot
+            be scored.
+
+        Examples
+        --------
+        >>> import numpy as np, pandas as pd
+        >>> from latent_stream import PCA
+        >>> rng = np.random.default_rng(0)
+        >>> values = rng.normal(size=(200, 1)) + rng.normal(0, 0.1, (200, 4))
+        >>> tags = pd.DataFrame(values, columns=["feed", "steam", "level", "flow"])
+        >>> model = PCA(1).fit(tags)
+        >>> model.contributions(tags.assign(steam=tags.steam - 2)).q.mean().round().to_dict()
+        {'feed': 0.0, 'steam': -2.0, 'level': 0.0, 'flow': 0.0}
+        """
+        return self._new(X, baseline=baseline).contributions()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `result_` as Zarr, or NetCDF for a path in .nc. The commands and `load` read both.

@@ -31,6 +31,7 @@ class PairedModel(LatentModel):
         sample_weights: str | None = None,
         preprocess: _Steps = None,
         absent_chunks: str = "auto",
+        window: int | str | None = None,
         y_variables: str | Sequence[str] | None = None,
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
@@ -40,7 +41,7 @@ class PairedModel(LatentModel):
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
         y_lead: int | str = 0,
-        match: str = "exact",
+        match: str | Mapping[str, str] = "exact",
         seed: int = 0,
         groups: str = "auto",
         bootstrap: int = 0,
@@ -51,10 +52,12 @@ class PairedModel(LatentModel):
         positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
+        consecutive: int | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
         scores: bool = True,
+        keep: int = 7,
     ) -> None:
         self.n_components = n_components
         self.sample_dims = sample_dims
@@ -68,6 +71,7 @@ class PairedModel(LatentModel):
         self.sample_weights = sample_weights
         self.preprocess = preprocess
         self.absent_chunks = absent_chunks
+        self.window = window
         self.y_variables = y_variables
         self.y_select = y_select
         self.y_exclude = y_exclude
@@ -88,10 +92,12 @@ class PairedModel(LatentModel):
         self.positive = positive
         self.confidence = confidence
         self.limits_method = limits_method
+        self.consecutive = consecutive
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler
         self.scores = scores
+        self.keep = keep
 
     def transform_pair(self, X: Any, y: Any, *, baseline: str = "training") -> tuple[Any, Any]:
         """The scores of new samples in X, and their scores in y.
@@ -215,6 +221,7 @@ class CCA(PairedModel):
         sample_weights: str | None = None,
         preprocess: _Steps = None,
         absent_chunks: str = "auto",
+        window: int | str | None = None,
         y_variables: str | Sequence[str] | None = None,
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
@@ -224,7 +231,7 @@ class CCA(PairedModel):
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: _Steps = None,
         y_lead: int | str = 0,
-        match: str = "exact",
+        match: str | Mapping[str, str] = "exact",
         seed: int = 0,
         groups: str = "auto",
         bootstrap: int = 0,
@@ -235,10 +242,12 @@ class CCA(PairedModel):
         positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
+        consecutive: int | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
         scores: bool = True,
+        keep: int = 7,
     ) -> None:
         super().__init__(
             n_components,
@@ -253,6 +262,7 @@ class CCA(PairedModel):
             sample_weights=sample_weights,
             preprocess=preprocess,
             absent_chunks=absent_chunks,
+            window=window,
             y_variables=y_variables,
             y_select=y_select,
             y_exclude=y_exclude,
@@ -273,9 +283,11 @@ class CCA(PairedModel):
             positive=positive,
             confidence=confidence,
             limits_method=limits_method,
+            consecutive=consecutive,
             memory=memory,
             threads=threads,
             scheduler=scheduler,
             scores=scores,
+            keep=keep,
         )
         self.n_pcs = n_pcs

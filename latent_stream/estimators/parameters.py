@@ -34,7 +34,9 @@ preprocess : list of str or dict, optional
     Steps before centring, such as ``["snv", {"step": "savgol", "deriv": 1}]``.
     The others are "msc", "baseline", "log", "climatology", "detrend" and "lag".
 absent_chunks : {"auto", "missing"}
-    Whether an absent chunk of a store is read as its fill value, or as a gap.""",
+    Whether an absent chunk of a store is read as its fill value, or as a gap.
+window : int or str, optional
+    Train on the latest samples only: a count, or a duration such as "90d".""",
     "{y}": """\
 y_variables : str or list of str, optional
     The variables or columns that make up y. Without y, they are taken from X.
@@ -48,8 +50,9 @@ y_resample : str, optional
     As `resample`, for y. Default: the same as X.
 y_scale : {"none", "std", "pareto"}
     y is always centred.
-match : {"exact", "day", "month", "year", "stamp"}
-    How closely the time labels of X and y must agree.
+match : {"exact", "hour", "day", "month", "year", "stamp"} or dict
+    How closely the time labels of X and y must agree. ``{"nearest": "10min"}`` gives each y to the
+    nearest sample within that distance.
 y_area_weights : str or dict, default "none"
     As `area_weights`, for y.
 y_preprocess : list of str or dict, optional
@@ -94,6 +97,8 @@ confidence : float, default 0.95
     Of the T² and Q limits.
 limits_method : {"held-out", "classical"}
     Set the limits from samples that a refit has not seen, or by the textbook formulas.
+consecutive : int, optional
+    The alarms in a row that make an episode in a log of `apply`. Default: a learned rule.
 memory : int or str, optional
     The peak resident memory of the whole process while fitting, such as "2GiB".
 threads : int, optional
@@ -101,7 +106,9 @@ threads : int, optional
 scheduler : str, optional
     The address of a dask.distributed scheduler. Default: the active client, if any.
 scores : bool, default True
-    False leaves the per-sample variables out of `result_`.""",
+    False leaves the per-sample variables out of `result_`.
+keep : int, default 7
+    How many earlier models a store keeps when `save` replaces its model.""",
 }
 
 

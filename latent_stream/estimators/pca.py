@@ -66,6 +66,7 @@ class PCA(LatentModel):
         sample_weights: str | None = None,
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
+        window: int | str | None = None,
         rotation: str = "none",
         regress_y: bool = False,
         y_variables: str | Sequence[str] | None = None,
@@ -77,7 +78,7 @@ class PCA(LatentModel):
         y_preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         y_resample: str | None = None,
         y_lead: int | str = 0,
-        match: str = "exact",
+        match: str | Mapping[str, str] = "exact",
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
         buffer: int | str = 0,
@@ -92,10 +93,12 @@ class PCA(LatentModel):
         positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
+        consecutive: int | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
         scores: bool = True,
+        keep: int = 7,
     ) -> None:
         self.n_components = n_components
         self.sample_dims = sample_dims
@@ -109,6 +112,7 @@ class PCA(LatentModel):
         self.sample_weights = sample_weights
         self.preprocess = preprocess
         self.absent_chunks = absent_chunks
+        self.window = window
         self.rotation = rotation
         self.regress_y = regress_y
         self.y_variables = y_variables
@@ -135,10 +139,12 @@ class PCA(LatentModel):
         self.positive = positive
         self.confidence = confidence
         self.limits_method = limits_method
+        self.consecutive = consecutive
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler
         self.scores = scores
+        self.keep = keep
 
     @property
     def singular_values_(self) -> np.ndarray:

@@ -12,15 +12,15 @@ from latent_stream.config_file import check_config
 
 _SECTIONS = {
     "x": "sample_dims variables select exclude mask resample scale area_weights sample_weights "
-    "preprocess absent_chunks",
+    "preprocess absent_chunks window",
     "y": "y_variables y_select y_exclude y_mask y_resample y_scale y_area_weights y_preprocess "
     "y_lead match balance",
     "model": "n_components n_pcs solver missing rotation positive",
     "validation": "folds scheme buffer seed groups stratify choose",
     "significance": "bootstrap permutations block_length",
-    "limits": "confidence limits_method",
+    "limits": "confidence limits_method consecutive",
     "compute": "memory threads scheduler",
-    "output": "scores",
+    "output": "scores keep",
 }
 """The estimators' arguments, by the section of the config that holds them."""
 _KEYS = {

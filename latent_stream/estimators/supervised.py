@@ -34,6 +34,7 @@ class SupervisedModel(LatentModel):
         sample_weights: str | None = None,
         preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         absent_chunks: str = "auto",
+        window: int | str | None = None,
         y_variables: str | Sequence[str] | None = None,
         y_select: Mapping[str, Any] | None = None,
         y_exclude: Mapping[str, Any] | None = None,
@@ -43,7 +44,7 @@ class SupervisedModel(LatentModel):
         y_area_weights: str | Mapping[str, str] = "none",
         y_preprocess: Sequence[str | Mapping[str, Any]] | None = None,
         y_lead: int | str = 0,
-        match: str = "exact",
+        match: str | Mapping[str, str] = "exact",
         balance: bool = False,
         folds: int | str | Mapping[str, str] | None = None,
         scheme: str = "consecutive",
@@ -60,10 +61,12 @@ class SupervisedModel(LatentModel):
         positive: Mapping[str, Any] | None = None,
         confidence: float = 0.95,
         limits_method: str = "held-out",
+        consecutive: int | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
         scheduler: str | None = None,
         scores: bool = True,
+        keep: int = 7,
     ) -> None:
         self.n_components = n_components
         self.sample_dims = sample_dims
@@ -77,6 +80,7 @@ class SupervisedModel(LatentModel):
         self.sample_weights = sample_weights
         self.preprocess = preprocess
         self.absent_chunks = absent_chunks
+        self.window = window
         self.y_variables = y_variables
         self.y_select = y_select
         self.y_exclude = y_exclude
@@ -103,10 +107,12 @@ class SupervisedModel(LatentModel):
         self.positive = positive
         self.confidence = confidence
         self.limits_method = limits_method
+        self.consecutive = consecutive
         self.memory = memory
         self.threads = threads
         self.scheduler = scheduler
         self.scores = scores
+        self.keep = keep
 
     @property
     def coef_(self) -> np.ndarray:
