@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Annotated, Any, Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BeforeValidator,
@@ -59,6 +60,18 @@ Areas = Annotated[
     str | Companion,
     BeforeValidator(lambda v: v if isinstance(v, str) else Companion.model_validate(v)),
 ]
+
+
+class Nearest(Section):
+    """Each value of Y belongs to the one sample that is nearest in time."""
+
+    nearest: str
+    """The tolerance: how far apart the two may be."""
+
+
+Rule = Literal["exact", "hour", "day", "month", "year", "stamp"]
+Match = str | Nearest
+"""A value of `y.match`, or a rule that follows from one."""
 
 
 class Variables(Section):
@@ -162,8 +175,10 @@ class Y(Variables):
         description="How much later than its sample each value of Y is: a count of Y's steps, or a "
         'duration such as "3 months" or "2h".',
     )
-    match: Literal["exact", "day", "month", "year", "stamp"] = Field(
-        "exact", description="How time labels pair with those of x."
+    match: Rule | Nearest = Field(
+        "exact",
+        description="How time labels [pair](soft-sensors.md#pairing-lab-values) with those of x: "
+        '`exact`, `hour`, `day`, `month`, `year`, `stamp`, or `{ nearest = "10min" }`.',
     )
     balance: bool = Field(False, description="For `plsda`: all classes weigh alike, however rare.")
 
@@ -171,3 +186,16 @@ class Y(Variables):
     @classmethod
     def _later(cls, lead: Any) -> Any:
         return count_or_duration(lead)
+
+    @field_validator("match", mode="before")
+    @classmethod
+    def _rule_or_tolerance(cls, match: Any) -> Any:
+        if isinstance(match, Nearest) or (isinstance(match, str) and match in get_args(Rule)):
+            return match
+        if isinstance(match, dict) and set(match) == {"nearest"}:
+            with suppress(ValueError):
+                if isinstance(tolerance := count_or_duration(match["nearest"]), str):
+                    return Nearest(nearest=tolerance)
+        raise ValueError(
+            f'give one of {", ".join(get_args(Rule))}, or a tolerance as {{ nearest = "10min" }}'
+        )

@@ -24,7 +24,7 @@ from latent_stream.errors import InputError
 _FIELDS = ("year", "month", "day", "hour", "minute", "second", "microsecond")
 _FIELD_BASES = (1, 13, 32, 24, 60, 60, 10**6)
 """For packing a date into one integer: each is above the largest value of its field."""
-_MATCH_DEPTH = {"year": 1, "month": 2, "day": 3, "exact": len(_FIELDS)}
+_MATCH_DEPTH = {"year": 1, "month": 2, "day": 3, "hour": 4, "exact": len(_FIELDS)}
 """How many of the fields must agree under each setting of `y.match`."""
 _KINDS = dict.fromkeys("biuf", "numbers") | {"m": "durations"}
 _HASH_KEYS = ("latent-stream-re", "latent-stream-im")
@@ -126,9 +126,10 @@ def pair(wanted: Values, offered: Values, what: str, match: str = "exact") -> np
         if count.max(initial=0) > 1:
             label = show(offered[order[first[count.argmax()]]])
             why = "" if match == "exact" else f"shares its {match} with another, so it "
+            remedy = ", average them with y.resample, or set y.match = { nearest = ... }"
             raise InputError(
                 f"Cannot pair {what}: the label {label} {why}is there more than once. "
-                "Make the labels unique."
+                f"Make the labels unique{remedy if why else ''}."
             )
         return order[np.where(count, first, -1)]
 
@@ -172,7 +173,7 @@ def _comparable(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both sets of labels as numbers, or NumPy's dates, that are equal where the labels are."""
     if is_time(a) and is_time(b):
-        if match in ("exact", "day") and calendar(a) != calendar(b):
+        if match in ("exact", "hour", "day") and calendar(a) != calendar(b):
             raise InputError(
                 f"Cannot pair {what}: the calendars differ ({calendar(a)} and {calendar(b)}). "
                 "Convert one, or for y set y.match to month or year."

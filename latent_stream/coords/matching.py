@@ -1,7 +1,8 @@
 """Pairing two axes that may be the same one, written in two ways.
 
 `labels.pair` pairs equal labels. This adds what differs between files that hold one grid: the
-precision, numbers that are stored as text, and longitudes that start elsewhere.
+precision, numbers that are stored as text, and longitudes that start elsewhere. It also pairs
+lab values with the samples that are nearest in time.
 """
 
 from __future__ import annotations
@@ -12,12 +13,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.config.data import Nearest
 from latent_stream.coords import labels
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, axis_units, is_geographic, kind_of
-from latent_stream.coords.segments import SEGMENT
+from latent_stream.coords.durations import Duration, microseconds_of
+from latent_stream.coords.headroom import reserve
+from latent_stream.coords.segments import SEGMENT, mapped
 from latent_stream.coords.spacing import rounding, smallest_step
 from latent_stream.errors import InputError
 
+NOT_A_TIME = np.iinfo(np.int64).min
+"""NaT as a number."""
 _MOST_LABELS = 4 * SEGMENT
 """Longer axes pair by equal labels alone, which needs no copies of them in memory."""
 _SIX_DIGITS = 5e-6
@@ -50,6 +56,55 @@ def pair_axes(
     turns[len(b) :][_near(turns[len(b) :], b, max(noise, 1e-9)) >= 0] = np.nan
     found = _nearest(a, turns, found, max(noise, 1e-9), printed)
     return np.where(found < 0, -1, stored[found])
+
+
+def tolerance_of(match: Nearest) -> int:
+    """The tolerance of `y.match` in microseconds."""
+    duration = Duration.parse(match.nearest, "y.match.nearest")
+    if duration.months:
+        raise InputError(
+            f"y.match.nearest = {match.nearest!r} has no fixed length. Give days, hours or minutes."
+        )
+    return duration.microseconds
+
+
+def pair_nearest(
+    samples: xr.Variable,
+    stamps: xr.Variable,
+    what: str,
+    match: Nearest,
+    has_value: np.ndarray | None = None,
+) -> np.ndarray:
+    """For each sample, the position of the stamp that belongs to it, or −1. Neither must be sorted.
+
+    Each stamp goes to the nearest sample within the tolerance, and to the earlier of two that are
+    equally near, as in `pandas.merge_asof(stamps, samples, direction="nearest")`. Of several stamps
+    a sample takes one that `has_value`, then the nearest, then the earlier, then the last given.
+    """
+    labels.pair(samples[:1], stamps[:1], what)  # refuses other calendars, and what is no date
+    reserve((samples.size + 2 * stamps.size) * labels.POSITION_BYTES)
+    (times, at), (own, rows) = _known_times(samples), _known_times(stamps)
+    found = np.full(samples.size, -1)
+    if not times.size:
+        return found
+    later = times.searchsorted(own).clip(max=len(times) - 1)
+    earlier = times.searchsorted(times[(later - 1).clip(0)])  # the first copy of a repeated label
+    nearest = np.where(abs(own - times[earlier]) <= abs(times[later] - own), earlier, later)
+    distance = abs(own - times[nearest])
+    is_empty = np.zeros(len(rows), bool) if has_value is None else ~has_value[rows]
+    ranked = np.lexsort((-rows, own, distance, is_empty))
+    ranked = ranked[distance[ranked] <= tolerance_of(match)]
+    taken, first = np.unique(nearest[ranked], return_index=True)
+    found[at[taken]] = rows[ranked[first]]
+    return found
+
+
+def _known_times(dates: xr.Variable) -> tuple[np.ndarray, np.ndarray]:
+    """The dates that are not missing, as sorted microseconds, and the position of each."""
+    times = mapped(microseconds_of, dates)
+    order = np.argsort(times, kind="stable")
+    order = order[times[order] != NOT_A_TIME]
+    return times[order], order
 
 
 def _check_same_quantity(dim: str, wanted: xr.Variable, offered: xr.Variable, what: str) -> None:

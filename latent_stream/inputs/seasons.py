@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from latent_stream import config
+from latent_stream.config.data import Match
 from latent_stream.coords.durations import Duration
 from latent_stream.coords.labels import is_time
 from latent_stream.coords.resampling import Frequency
@@ -112,7 +113,7 @@ def period_length(settings: config.Config, side: str) -> Duration | None:
     return Duration(frequency.months, frequency.length)
 
 
-def y_match(settings: config.Config) -> str:
+def y_match(settings: config.Config) -> Match:
     """`y.match`. Means on both sides pair by their labels, although their months may differ."""
     assert settings.y is not None
     return "stamp" if settings.x.resample and settings.y.match == "exact" else settings.y.match

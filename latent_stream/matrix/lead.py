@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.config.data import Match
 from latent_stream.coords import labels
 from latent_stream.coords.durations import Duration, microseconds_of
 from latent_stream.coords.headroom import reserve
@@ -27,7 +28,7 @@ from latent_stream.coords.timeline import (
 )
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Coordinates
-from latent_stream.matrix.responses import line_up
+from latent_stream.matrix.responses import line_up, paired_along
 from latent_stream.matrix.selection import NoOverlapError, Selected
 
 _NAMES = ("valid_time", "valid_time_y")
@@ -116,7 +117,7 @@ class Lead:
         return replace(samples, coords=coords)
 
     def line_up(
-        self, y: Selected, x: Selected, names: Sequence[str], samples: Coordinates, match: str
+        self, y: Selected, x: Selected, names: Sequence[str], samples: Coordinates, match: Match
     ) -> Selected:
         """Y's selection, reordered to follow the valid times of X's samples."""
         dim = samples.time_dim
@@ -132,7 +133,7 @@ class Lead:
         along = Coordinates({dim: valid.sizes[dim]}, coords)
         rule = "month" if self.by_month and match == "exact" else match
         y = line_up(y, x, names, samples, match, but=dim)
-        return y.paired(owners[0], along, f"x, {written_step(self.length)} later, and y", rule)
+        return paired_along(y, owners, along, f"x, {written_step(self.length)} later, and y", rule)
 
     def issued_before(self, samples: Coordinates) -> np.ndarray:
         """For each position in time, the one whose valid time is its own time, or else −1."""

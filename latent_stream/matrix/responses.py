@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
+from latent_stream.config.data import Match, Nearest
 from latent_stream.coords import labels
 from latent_stream.coords.axes import SAMPLE_ID, axis_in
 from latent_stream.coords.headroom import reserve
-from latent_stream.coords.segments import distinct, mapped, numbered
+from latent_stream.coords.segments import distinct, loaded, mapped, numbered
 from latent_stream.errors import InputError
 from latent_stream.io.arrays import Indicators
 from latent_stream.io.packing import Packing
@@ -21,6 +24,10 @@ from latent_stream.matrix.field import Field, Indexer
 from latent_stream.matrix.renaming import Renamed, origin, renamed_like
 from latent_stream.matrix.selection import NoOverlapError, Selected
 
+_TABLE_CELLS = 2**21
+"""A rule of thumb for the largest table of lab values: 20 responses every hour for 12 years."""
+_TABLE_TIME_UNITS = "nanoseconds since 1970-01-01"
+"""The units of times that were read from a table."""
 MAX_CLASSES = 1000
 CLASS = "class"
 """The dimension along which a variable of classes becomes one 0/1 column for each."""
@@ -43,7 +50,7 @@ def line_up(
     x: Selected,
     names: Sequence[str],
     samples: Coordinates,
-    match: str,
+    match: Match,
     but: str | None = None,
 ) -> Selected:
     """Y's selection, reordered to follow X's samples.
@@ -53,7 +60,8 @@ def line_up(
     """
     is_exact = match in ("exact", "stamp")
     if not is_exact and not any(labels.is_time(c) for c in samples.coords.values()):
-        raise InputError(f"y.match = {match} needs dates as sample labels. Use exact.")
+        shown = "nearest" if isinstance(match, Nearest) else match
+        raise InputError(f"y.match = {shown} needs dates as sample labels. Use exact.")
     y = with_sample_dims(y, names, samples)
     for name in names:
         if not set(y.sizes(name)) & set(samples.dims):
@@ -62,6 +70,8 @@ def line_up(
                 f"({', '.join(samples.dims)}). Rename its dimension, or set x.sample_dims."
             )
         check_same_projection(y, name, samples, "x")
+    if match == "hour" or isinstance(match, Nearest):
+        _check_same_zone(x, y, samples.time_dim)
     is_one_store = origin(y.source) is origin(x.source)
     for dim in samples.dims:
         owners = [name for name in names if dim in y.sizes(name)]
@@ -78,7 +88,7 @@ def line_up(
             y = _following(y, x, dim)
             continue
         along = Coordinates({dim: samples.sizes[dim]}, samples.coords)
-        y = y.paired(owners[0], along, "x and y", "stamp" if rule == "unclear" else rule)
+        y = paired_along(y, owners, along, "x and y", "stamp" if rule == "unclear" else rule)
         if rule == "unclear":
             raise InputError(
                 f"Cannot pair x and y along '{dim}': the time bounds of one put its values in "
@@ -86,6 +96,48 @@ def line_up(
                 '"day", "month" or "year" to pair the periods, or to "stamp" to pair the stamps.'
             )
     return y
+
+
+def _check_same_zone(x: Selected, y: Selected, dim: str) -> None:
+    """Refuse a table with UTC times beside one with local times, which would pair wrongly.
+
+    Other formats hold UTC by convention.
+    """
+    names = {}
+    for source in (x.source, y.source):
+        axis = axis_in(source.variables, dim)
+        if axis is not None and axis.attrs.get("units") == _TABLE_TIME_UNITS:
+            names["time_zone" in axis.attrs] = source.name
+    if len(names) > 1:
+        raise InputError(
+            f"The times of {names[True]} have a time zone, and those of {names[False]} have none, "
+            "so they could be hours apart. Write both with UTC offsets, or convert the second "
+            "with `import --timezone`."
+        )
+
+
+def paired_along(
+    y: Selected, names: Sequence[str], along: Coordinates, what: str, match: Match
+) -> Selected:
+    """Y reordered to follow the labels of one dimension, which the variables `names` have."""
+    has_value = rows_with_values(y, names, along.dims[0]) if isinstance(match, Nearest) else None
+    return y.paired(names[0], along, what, match, has_value=has_value)
+
+
+def small_table(y: Selected, names: Sequence[str], dim: str) -> list[np.ndarray] | None:
+    """Each variable with a row for each position of `dim`, or None if Y is too large to hold."""
+    if (n_cells := sum(math.prod(y.sizes(name).values()) for name in names)) > _TABLE_CELLS:
+        return None
+    reserve(n_cells * labels.POSITION_BYTES)
+    variables = (y.values(name).transpose(dim, ...) for name in names)
+    return [loaded(variable).reshape(len(variable), -1) for variable in variables]
+
+
+def rows_with_values(y: Selected, names: Sequence[str], dim: str) -> np.ndarray | None:
+    """Which positions of `dim` have any value, or None if Y is too large to look."""
+    if (table := small_table(y, names, dim)) is None:
+        return None
+    return np.any([(pd.notna(values) & (values != "")).any(1) for values in table], axis=0)
 
 
 def with_sample_dims(y: Selected, names: Sequence[str], samples: Coordinates) -> Selected:

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from latent_stream.config.data import Match, Nearest
 from latent_stream.coords import labels
 from latent_stream.coords.axes import LATITUDE, LONGITUDE, axis_in, is_geographic, kind_of
 from latent_stream.coords.georeference import is_grid_mapping, placed_at, reference_of
 from latent_stream.coords.headroom import reserve
-from latent_stream.coords.matching import pair_axes
+from latent_stream.coords.matching import pair_axes, pair_nearest
 from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import SEGMENT, Values
 from latent_stream.coords.selecting import select_labels
@@ -287,15 +288,17 @@ class Selected:
         name: str,
         coordinates: Coordinates,
         what: str,
-        match: str = "exact",
+        match: Match = "exact",
         by: str | None = None,
+        has_value: np.ndarray | None = None,
     ) -> Selected:
         """The selection reordered so that a variable's labels follow those of `coordinates`.
 
         A label that the variable lacks gets the position −1. A dimension without labels on both
         sides is paired by position. `what` names the two sides in errors. Dates pair by their
         stamps if `match` is "exact", and otherwise by their periods, which "period" compares whole.
-        `by` names a coordinate that stands in for the variable's own labels.
+        `by` names a coordinate that stands in for the variable's own labels. `has_value` is that
+        of `pair_nearest`.
         """
         indexers, own = dict(self.indexers), self.positions(name)
         for dim in (dim for dim in self.sizes(name) if dim in coordinates.sizes):
@@ -303,14 +306,20 @@ class Selected:
             if wanted is None or not (by or axis_in(self.source.variables, dim) is not None):
                 indexers[dim] = self._by_position(dim, own[dim], coordinates, what)
                 continue
-            offered, rule = self.values(by or dim), "exact"
+            offered = self.values(by or dim)
+            rule: Match = "exact"
             if match not in ("exact", "stamp") and labels.is_time(wanted):
                 wanted, offered = coordinates.period(dim), self.period(dim)
                 rule = "exact" if match == "period" else match
-            found = pair_axes(dim, wanted, offered, f"{what} along '{dim}'", rule)
+            sides = f"{what} along '{dim}'"
+            found = (
+                pair_nearest(wanted, offered, sides, rule, has_value)
+                if isinstance(rule, Nearest)
+                else pair_axes(dim, wanted, offered, sides, rule)
+            )
             if isinstance(found, np.ndarray):
                 if found.max() < 0:
-                    raise NoOverlapError(_no_overlap(what, dim, wanted, offered))
+                    raise NoOverlapError(_no_overlap(what, dim, wanted, offered, rule))
                 indexers[dim] = labels.as_range(taken(own[dim], found))
         return replace(self, indexers=indexers)
 
@@ -340,9 +349,11 @@ def mask_name(variable: str) -> str:
     return f"{variable}_selected"
 
 
-def _no_overlap(what: str, dim: str, wanted: Values, offered: Values) -> str:
+def _no_overlap(what: str, dim: str, wanted: Values, offered: Values, rule: Match) -> str:
     spans = [f"{labels.show(v[0])} to {labels.show(v[-1])}" for v in (wanted, offered)]
-    hint = " If the stamps differ within a day, month or year, set y.match."
+    hint = " If the stamps differ within an hour, a day, a month or a year, set y.match."
+    if isinstance(rule, Nearest):
+        hint = f" None is within {rule.nearest} of another. Check the time zones, and y.match."
     return (
         f"Cannot pair {what}: no label of '{dim}' is on both sides ({spans[0]}, and {spans[1]})."
         + (hint if labels.is_time(wanted) else "")
