@@ -23,8 +23,10 @@ VERDICT_COLUMNS = {
 """What a log holds for each sample beside the scorer's variables."""
 EVENT_COLUMNS = {"data_alarm": FLAG, "episode": Column(None, np.int32, 0)}
 """The variables that depend on a sample's neighbours, and so are worked out after the merge."""
-LAB_VARIABLES = ("observed", "y_scores", "y_outlier")
+LAB_VARIABLES = ("observed", "observed_offset", "y_scores", "y_outlier")
 """The variables that need Y, which may arrive after the sample."""
+_GIVEN = ("observed", "observed_offset")
+"""Those of them that no model has computed."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Schema:
         stacker, columns = new.stacker, {}
         if keep_responses:
             stacker = replace(stacker, responses=union_of_responses(self.stacker, stacker))
-            columns = {name: c for name, c in self.columns.items() if name == "observed"}
+            columns = {name: c for name, c in self.columns.items() if name in _GIVEN}
         if keep_features:
             features = union(self.stacker.features, stacker.features, "features")
             stacker, columns = replace(stacker, features=features), dict(self.columns)
