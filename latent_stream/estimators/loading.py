@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from typing import Any
 
@@ -15,6 +14,7 @@ from latent_stream.estimators.pca import PCA
 from latent_stream.estimators.settings import arguments_of
 from latent_stream.estimators.supervised import PCR, PLS, PLSDA
 from latent_stream.model.fitted import Model
+from latent_stream.model.kept import header_without_samples
 from latent_stream.model.opening import open_model
 from latent_stream.storage.location import Location
 from latent_stream.storage.restarts import restarting
@@ -61,7 +61,6 @@ def load(path: str | os.PathLike[str], *, scores: bool = True) -> Any:
 
 def _without_samples(result: xr.Dataset, model: Model) -> xr.Dataset:
     """The result as a fit with ``scores=False`` would have given it."""
-    header = copy.deepcopy(result.attrs["latent_stream"])
-    header["config"]["output"]["scores"], header["input_stamp"] = False, None
+    header = header_without_samples(result.attrs["latent_stream"])
     names = [*per_sample(result), *model.stacker.stored_samples.with_bounds]
     return result.drop_vars(names).assign_attrs(latent_stream=header)

@@ -14,10 +14,13 @@ from latent_stream.model.fitted import Model
 
 def is_comparable(previous: Model, model: Model) -> bool:
     """Whether the two models have the same kind of weights, over the same features."""
+    is_same_kind = previous.method.has_own_weights == model.method.has_own_weights
+    return is_same_kind and have_same_features(previous, model)
+
+
+def have_same_features(previous: Model, model: Model) -> bool:
     old, new = previous.stacker.features.by_variable, model.stacker.features.by_variable
-    if previous.method.has_own_weights != model.method.has_own_weights or list(old) != list(new):
-        return False
-    return all(old[name].has_axes_of(axes) for name, axes in new.items())
+    return list(old) == list(new) and all(old[name].has_axes_of(new[name]) for name in new)
 
 
 def follow_signs(old: Components, new: Components) -> tuple[Components, np.ndarray]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import json
 import os
 import uuid
 import warnings
@@ -17,7 +16,7 @@ from latent_stream.coords.labels import is_long_text, text_in_chunks, with_plain
 from latent_stream.model.checksums import model_checksums
 from latent_stream.model.export import publish_file
 from latent_stream.model.opening import open_zarr
-from latent_stream.storage.header import FORMAT_VERSION, ROOT
+from latent_stream.storage.header import FORMAT_VERSION, write_group
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import PROGRESS_GROUP, RECORDS_GROUP, FileRecord, write_manifest
 from latent_stream.storage.publish import Workspace, claim
@@ -30,13 +29,17 @@ MAX_LOADED_COORD_CELLS = 4 * COORD_CHUNK_CELLS
 thumb: loading a coordinate whole is quicker, and takes 32 MiB at this length."""
 
 
+def now() -> str:
+    return datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+
+
 def new_header(kind: str, **facts: Any) -> dict[str, Any]:
     return {
         "kind": kind,
         "format_version": FORMAT_VERSION,
         "version": VERSION,
         "run_id": uuid.uuid4().hex,
-        "created": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+        "created": now(),
         **plain_values(facts),
     }
 
@@ -49,21 +52,28 @@ def publish_dataset(
     `keeping` names files of the output that stay as they are. An output whose suffix names a file
     format gets the staged store in that format.
     """
-    progress = workspace.staging / PROGRESS_GROUP
-    for group in (workspace.staging / RECORDS_GROUP, *([progress] if progress.exists() else [])):
-        # Marking the package's own folders as groups lets Zarr list the store without a warning.
-        (group / ROOT).write_bytes(json.dumps({"zarr_format": 3, "node_type": "group"}).encode())
+    stage_dataset(dataset, workspace, keeping)
+    if file_format(workspace.output):
+        publish_file(open_zarr(workspace.staging.zarr_store()), workspace)
+    else:
+        workspace.publish(keeping or ())
+
+
+def stage_dataset(
+    dataset: xr.Dataset, workspace: Workspace, keeping: Mapping[str, FileRecord] | None = None
+) -> None:
+    """The part of `publish_dataset` that makes `staging` a whole store."""
+    write_group(workspace.staging / RECORDS_GROUP)
+    if (progress := workspace.staging / PROGRESS_GROUP).exists():
+        write_group(progress)
     header = dataset.attrs["latent_stream"]
     if header["kind"] == "model":
         header = header | {"checksums": model_checksums(dataset)}
     _write_zarr(dataset, header, workspace.staging)
-    if file_format(workspace.output):
-        publish_file(open_zarr(workspace.staging.zarr_store()), workspace)
-        return
-    # A reconstruction is as large as the data, and reading it back would double the job.
-    with_checksums = header["kind"] != "reconstruction"
-    write_manifest(workspace.staging, header, keeping or {}, with_checksums=with_checksums)
-    workspace.publish(keeping or ())
+    if not file_format(workspace.output):
+        # A reconstruction is as large as the data, and reading it back would double the job.
+        with_checksums = header["kind"] != "reconstruction"
+        write_manifest(workspace.staging, header, keeping or {}, with_checksums=with_checksums)
 
 
 def _write_zarr(dataset: xr.Dataset, header: dict[str, Any], folder: Location) -> None:

@@ -10,7 +10,14 @@ from typing import Any
 
 from latent_stream.errors import InputError
 from latent_stream.storage.faults import opening
-from latent_stream.storage.header import FORMAT_VERSION, ROOT, header_of, own_names, read_json
+from latent_stream.storage.header import (
+    FORMAT_VERSION,
+    HISTORY_GROUP,
+    ROOT,
+    header_of,
+    own_names,
+    read_json,
+)
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import Manifest
 from latent_stream.storage.result_files import check_file, check_store_name, file_format
@@ -71,6 +78,7 @@ def check_contents(work: WorkFolder, kind: str) -> None:
     else:  # the root is lost or damaged
         manifest = Manifest.read(output)
         header, ours = (manifest.header, manifest.names) if manifest else (None, set())
+        ours = ours | {HISTORY_GROUP}
     if header is None:
         raise InputError(
             f"The output {output} is not a latent-stream result, and it holds {_listed(names)}. "

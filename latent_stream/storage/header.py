@@ -11,6 +11,8 @@ from latent_stream.storage.location import Location
 
 FORMAT_VERSION = 1
 ROOT = "zarr.json"
+HISTORY_GROUP = "_history"
+"""The subgroup of a model that holds earlier ones. A user may delete it."""
 
 
 def read_json(file: Location) -> dict[str, Any]:
@@ -26,6 +28,13 @@ def read_json(file: Location) -> dict[str, Any]:
     except ValueError:
         return {}
     return document if isinstance(document, dict) else {}
+
+
+def write_group(folder: Location, attributes: dict[str, Any] | None = None) -> None:
+    """Mark one of the package's own folders as a group, so that Zarr lists it without a warning."""
+    metadata = {"zarr_format": 3, "node_type": "group"}
+    extra = {"attributes": attributes} if attributes else {}
+    (folder / ROOT).write_bytes(json.dumps(metadata | extra).encode())
 
 
 def header_of(root: dict[str, Any]) -> dict[str, Any] | None:
