@@ -39,6 +39,25 @@ def _of_steps(side: Side, columns: str) -> list[tuple[str, str, str]]:
     ]
 
 
+EPISODE_DIM = "episode_number"
+_RANKED = f"{EPISODE_DIM} episode_rank"
+EPISODE_VARIABLES = _entries(
+    ("episode_start", EPISODE_DIM, "label of the episode's first sample, or else its position"),
+    ("episode_end", EPISODE_DIM, "the same of its last sample so far"),
+    ("episode_is_open", EPISODE_DIM, "whether later samples may continue it"),
+    ("episode_place", EPISODE_DIM, "its labels on the later sample dimensions, if there are any"),
+    ("episode_peak", EPISODE_DIM, "label of its sample that is furthest over a limit"),
+    ("episode_statistic", EPISODE_DIM, "t2 or q: the one that is furthest over its limit there"),
+    ("episode_excess", EPISODE_DIM, "that statistic divided by its limit"),
+    ("episode_features", _RANKED, "names of the features with the largest contributions to it"),
+    ("episode_shares", _RANKED, "their shares of that statistic"),
+    ("episode_contributions", _RANKED, "their signed contributions; NaN if they were not read"),
+    ("episode_first_position", EPISODE_DIM, "position of its first sample on the first dimension"),
+    ("episode_last_position", EPISODE_DIM, "the same of its last sample"),
+    ("episode_series", EPISODE_DIM, "its flat position on the later sample dimensions"),
+)
+"""The table of a log's episodes."""
+
 VARIABLES = _entries(
     ("loadings", "component F", "X loadings P, in the scaled and weighted space"),
     ("weights", "component F", "weights W of PLS and CCA, of unit length"),
@@ -106,6 +125,7 @@ VARIABLES = _entries(
     ("rpd", "R", "standard deviation of Y over `sep`"),
     ("recent_rmse", "R", "root mean squared error over the latest lab values of a log"),
     ("recent_bias", "R", "mean of prediction less Y over those lab values"),
+    ("n_recent_lab_values", "R", "how many lab values those are"),
     ("prediction_se", "R", "standard error of predicting a new sample, before its leverage"),
     ("prediction_degrees_of_freedom", "R", "of Student's t in the prediction intervals"),
     ("confusion", "class predicted", "held-out samples by true and predicted class"),
@@ -123,6 +143,9 @@ VARIABLES = _entries(
     ("residual_variance", "F", "variance of prepared X that the model leaves; 0 if constant"),
     ("q_degrees_of_freedom", "", "of the multiple of χ² that has the mean and variance of Q"),
     ("training_t2", "training_rank", "training T² over `t2_limit`, then their own limit; if many"),
+    ("episode_level", "t2_or_q", "multiple of its limit that T² or Q must average in an episode"),
+    ("episode_usual", "t2_or_q", "median of held-out T² and Q, as a multiple of the limit"),
+    ("episode_recovery", "t2_or_q", "samples at that median that end an episode"),
     ("longest_repeat", "F", "most training samples in a row in which the feature kept one value"),
     ("longest_gap", "F", "most training samples in a row that lacked the feature"),
     ("longest_freeze", "", "most training samples in a row that were the same in every feature"),
@@ -138,6 +161,11 @@ VARIABLES = _entries(
     ("y_outlier", "S", "whether a value of Y is too far from its prediction to be chance"),
     ("observed_mean", "S", "area mean of Y, in a forecast of over 100 responses"),
     ("observed", "S R", "Y as given; in a model, for up to 100 responses"),
+    (
+        "observed_offset",
+        "S R",
+        "seconds from a sample to the stamp of its lab value, where y.match takes the nearest",
+    ),
     (
         "predicted_class",
         "S",
@@ -169,8 +197,9 @@ VARIABLES = _entries(
     ("data_alarm", "S", "whether the sample is empty or frozen, or a feature has died or stuck"),
     ("episode", "S", "the number of the episode that the sample is in, or 0"),
 )
+VARIABLES |= EPISODE_VARIABLES
 
-LOG_ONLY = frozenset({"model_id", "first_alarm", "data_alarm", "episode"})
+LOG_ONLY = frozenset({*EPISODE_VARIABLES, "model_id", "first_alarm", "data_alarm", "episode"})
 """The variables that only a score log has, as `apply` writes it."""
 
 RESERVED = frozenset(

@@ -27,6 +27,7 @@ _FIRST_LABELS = {
     "rotated_component": 1,
     "other_component": 1,
     "rank": 1,
+    "episode_rank": 1,
     "n_components": 0,
 }
 """The dimensions that the package numbers itself, and the number that each starts from."""
@@ -123,6 +124,8 @@ def _of_every_model(model: Model, fit: Fit) -> Variables:
         yield "prediction_degrees_of_freedom", model.uncertainty.freedom
     if model.longest_runs:
         yield from model.longest_runs.variables()
+    if model.episode_rule:
+        yield from ((f"episode_{name}", own) for name, own in vars(model.episode_rule).items())
     if model.calibration is not None:
         yield from ((f"class_{name}", values) for name, values in vars(model.calibration).items())
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from latent_stream.config_file import plain_values, stored_config
 from latent_stream.errors import InputError
 from latent_stream.linalg.classes import ClassCalibration, ClassMeans
 from latent_stream.linalg.components import Components
+from latent_stream.linalg.episode_rule import EpisodeRule
 from latent_stream.linalg.intervals import Uncertainty, leverage, spent_on_weights
 from latent_stream.linalg.limits import t2_limit
 from latent_stream.linalg.missing_features import MissingFeatures
@@ -42,6 +43,9 @@ _READING = {"select", "absent_chunks", "match", "preprocess"}
 """The settings that also govern how new data is read."""
 _LATER_READING = ("resample", "exclude")
 """More of those. They enter a model's hash only where they are set, so older models keep theirs."""
+_FEW_Q_FREEDOM, _MOST_Q_FREEDOM = 3, 1e6
+"""The first release did not store the degrees of freedom of Q. Few give a long tail, and so a
+cautious rule for episodes. The second keeps a Q that never varies from giving infinitely many."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,8 @@ class Model:
     """The error of a prediction, if the model `predicts_amounts` and its fit is complete."""
     longest_runs: LongestRuns | None = None
     """The longest repeats and gaps in training. The first release stored none."""
+    episode_rule: EpisodeRule | None = None
+    """None for classical limits, which hold no samples out, and in the first release."""
 
     def __getstate__(self) -> dict[str, object]:
         """Pickle without the sample labels, which grow with the data and which no task needs."""
@@ -137,6 +143,15 @@ class Model:
         confidence = self.config.limits.confidence
         return t2_limit(len(self.components), self.n_samples, confidence, new_samples=new_samples)
 
+    @property
+    def episode_rule_or_default(self) -> EpisodeRule:
+        """Without a learned rule, that for normal data whose correlation in time is not known."""
+        if self.episode_rule:
+            return self.episode_rule
+        q_freedom = self.q_freedom if self.q_freedom > 0 else _FEW_Q_FREEDOM
+        freedoms = np.array([len(self.components), q_freedom]).clip(1, _MOST_Q_FREEDOM)
+        return EpisodeRule.assumed(freedoms, self.config.limits.confidence, self.n_samples)
+
     @cached_property
     def missing_features(self) -> MissingFeatures | None:
         """What scores a new sample that has gaps, and gives it limits."""
@@ -191,6 +206,8 @@ class Model:
             limits = (limits, self.uncertainty) if self.uncertainty else limits
         if self.calibration is not None:
             limits = (limits, self.calibration)
+        if episodes := self.config.limits.consecutive or self.episode_rule:
+            limits = (limits, episodes)
         return digest(judging, numbers, limits, labels, plain_values(reading))
 
     def _has_setting(self, key: str) -> bool:
@@ -313,6 +330,7 @@ def read_model(result: xr.Dataset) -> Model:
         result["training_t2"].values if "training_t2" in result else None,
         calibration=_read_calibration(result),
         longest_runs=LongestRuns.read(flat),
+        episode_rule=_read_episode_rule(result),
     )
     if not model.predicts_amounts:
         return model
@@ -337,6 +355,12 @@ def _read_calibration(result: xr.Dataset) -> ClassCalibration | None:
     if "class_slope" not in result.data_vars:
         return None
     return ClassCalibration.of(lambda name: result.variables[f"class_{name}"].values)
+
+
+def _read_episode_rule(result: xr.Dataset) -> EpisodeRule | None:
+    if "episode_level" not in result.data_vars:
+        return None
+    return EpisodeRule(*(result.variables[f"episode_{f.name}"].values for f in fields(EpisodeRule)))
 
 
 def _read_steps(result: xr.Dataset, stacker: Stacker, steps: tuple[Step, ...]) -> tuple[Step, ...]:

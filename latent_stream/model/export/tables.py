@@ -17,7 +17,7 @@ from latent_stream.coords.labels import show
 from latent_stream.coords.lazy import on_demand
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import INPUT_LENGTH
-from latent_stream.model.catalogue import VARIABLES
+from latent_stream.model.catalogue import EPISODE_DIM, VARIABLES
 from latent_stream.model.export.blocks import Region, regions
 from latent_stream.model.stacker import Stacker, read_stacker
 from latent_stream.terminal import get_logger
@@ -34,6 +34,8 @@ _ORDER = (
     "observed",
     "y_outlier",
     "alarm",
+    "episode",
+    "data_alarm",
     "t2",
     "q",
     *VARIABLES,
@@ -193,6 +195,7 @@ def _row_dims(result: xr.Dataset) -> list[tuple[str, tuple[Hashable, ...]]]:
     grids = {f.dims: name for name, f in reversed(stacker.stored_features.items()) if f.dims}
     return [
         ("samples", stacker.stored_samples.dims),
+        ("episodes", (EPISODE_DIM,)),
         *_named("features", grids),
         ("errors", ("n_components",)),
         ("responses", stacker.stored_responses.dims),
