@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latent_stream.config.data import Match
 from latent_stream.engine.mapping import BlockFunction
 from latent_stream.engine.reduction import Reduction
 from latent_stream.errors import InputError
@@ -189,7 +190,7 @@ class NewSamples:
         )
         return float(counts @ (predicted == actual) / counts.sum()) if counts.any() else np.nan
 
-    def _at_valid_times(self, y: Selected, name: str, match: str) -> Selected:
+    def _at_valid_times(self, y: Selected, name: str, match: Match) -> Selected:
         """A variable of Y, lined up with the samples a lead later."""
         samples, lead = self.inputs.samples, self.model.lead
         assert lead is not None

@@ -16,6 +16,7 @@ from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from latent_stream.config import Method
+from latent_stream.config_file import check_config
 from latent_stream.errors import InputError
 from latent_stream.estimators import containers, display
 from latent_stream.estimators.applying import Contributions, NewSamples
@@ -24,8 +25,8 @@ from latent_stream.estimators.settings import config_of
 from latent_stream.estimators.training import fit_result
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.model.fitted import Model, read_model
+from latent_stream.model.history import save_model
 from latent_stream.model.stacker import flat_values
-from latent_stream.model.writing import save_result
 
 
 class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -34,6 +35,7 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
     _method: ClassVar[Method]
     """The class's `model.method`. Its entry in `config.METHODS` says what the method takes."""
     result_: xr.Dataset
+    keep: int
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the model, reading X block by block.
@@ -167,10 +169,11 @@ class LatentModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         Parameters
         ----------
         path : path or URL
-            An earlier model there is replaced whole. Anything else there is an error.
+            An earlier model there joins its history. Anything else there is an error.
         """
         check_is_fitted(self)
-        save_result(self.result_, path)
+        keep = check_config({"output": {"keep": self.keep}}).output.keep
+        save_model(self.result_, path, keep)
 
     @property
     def _model(self) -> Model:

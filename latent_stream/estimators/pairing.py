@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from sklearn.utils import column_or_1d
 
+from latent_stream.config.data import Match
 from latent_stream.errors import InputError
 from latent_stream.estimators import containers
 from latent_stream.estimators.containers import PANDAS, Rows
@@ -77,8 +78,8 @@ def per_sample(
     *,
     names: list[str] | None = None,
     select: Mapping[str, Any] | None = None,
-    match: str = "exact",
-    line_up: Callable[[Selected, str, str], Selected] | None = None,
+    match: Match = "exact",
+    line_up: Callable[[Selected, str, Match], Selected] | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A labelled variable's value for each flat sample, and which samples have one.
 

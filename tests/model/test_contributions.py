@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 
 import latent_stream
 from latent_stream import CCA, MCA, PCA, PCR, PLS, PLSDA
+from latent_stream.model.history import History
+from latent_stream.storage.location import Location
 
 X = planted(120, 8, rank=3, noise=0.3)
 Y = X @ np.random.default_rng(1).normal(size=(8, 3))
@@ -98,5 +100,21 @@ def test_the_monitoring_settings_are_arguments_that_a_saved_model_keeps(tmp_path
     arguments = {"window": 50, "consecutive": 3, "keep": 2}
     model = PCA(2, **arguments).fit(X)
     assert_allclose(model.mean_, X[-50:].mean(0))
+    for count in (3, 4, 5):
+        PCA(count).fit(X).save(tmp_path / "model.zarr")
     model.save(tmp_path / "model.zarr")
+    assert len(History.of(Location.parse(tmp_path / "model.zarr")).earlier) == 2
     assert arguments.items() <= latent_stream.load(tmp_path / "model.zarr").get_params().items()
+
+
+def test_a_window_takes_the_latest_rows_of_y_too():
+    expected = textbook.fit(X[-50:], Y[-50:, 0], method="pls", n_components=2).predict(NEW)
+    assert_allclose(PLS(2, window=50).fit(X, Y[:, 0]).predict(NEW), expected[:, 0])
+
+
+def test_lab_values_join_the_nearest_sample():
+    time = pd.date_range("2025", periods=120, freq="h", name="time")
+    lab = pd.Series(Y[::2, 0], time[::2] + pd.Timedelta("7min"))
+    model = PLS(2, match={"nearest": "10min"}).fit(pd.DataFrame(X, time), lab)
+    expected = textbook.fit(X[::2], lab, method="pls", n_components=2).predict(NEW)
+    assert_allclose(model.predict(NEW), expected[:, 0])
