@@ -20,8 +20,10 @@ from latent_stream.inputs.leakage import LEAK_NOTE
 from latent_stream.model import summary
 from latent_stream.model.alarms import describe_alarms
 from latent_stream.report.calibration_plots import figure_table, outlier_tables
+from latent_stream.report.event_plots import STATISTICS
+from latent_stream.report.events import MAX_TABULATED, LogEvents
 from latent_stream.report.index_plots import is_field_in_time, is_index
-from latent_stream.report.sections import OF_INDEX, OF_MONITORING, plots
+from latent_stream.report.sections import OF_ALARMS, OF_INDEX, OF_MONITORING, plots
 from latent_stream.report.subject import MAX_COMPONENTS, MAX_VARIABLES, Result, Subject
 from latent_stream.storage.faults import opening, writing
 from latent_stream.storage.location import Location
@@ -47,6 +49,7 @@ _COLUMNS = {"rmse": "RMSE", "r2": "R²", "rmsecv": "RMSECV", "q2": "Q²"}
 
 @dataclass(frozen=True)
 class _Image:
+    name: str
     title: str
     caption: str
     source: str
@@ -124,6 +127,7 @@ def _render(subject: Subject, source: Location | None, has_alarms: bool) -> str:
     facts = summary.summarise(subject.result)
     if not has_alarms:
         facts["n_alarms"] = None
+    events = subject.events if has_alarms else LogEvents()
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("latent_stream.report", ""),
         autoescape=True,
@@ -136,9 +140,12 @@ def _render(subject: Subject, source: Location | None, has_alarms: bool) -> str:
         facts=facts,
         name=source.name.partition("?")[0] if source else "",
         headline=summary.headline(facts)[0],
-        tiles=_tiles(facts),
+        tiles=_tiles(facts) | _event_tiles(events),
         notes=[*facts.get("notes", []), *_omissions(subject)],
-        sections=_images(subject, has_alarms),
+        sections=_with_events_first(_images(subject, has_alarms), events),
+        events=events,
+        most_rows=MAX_TABULATED,
+        statistics=STATISTICS,
         components=summary.component_table(facts)[:_MAX_ROWS],
         column_names=_COLUMNS,
         n_responses=subject.stacker.responses.size,
@@ -185,6 +192,24 @@ def _tiles(facts: dict[str, Any]) -> dict[str, str]:
     return tiles
 
 
+def _event_tiles(events: LogEvents) -> dict[str, str]:
+    counts = {"episodes": len(events.episodes), "data faults": len(events.faults)}
+    return {label: f"{count:,}" for label, count in counts.items() if count}
+
+
+def _with_events_first(
+    sections: dict[str, list[_Image]], events: LogEvents
+) -> dict[str, list[_Image]]:
+    """The sections of a log that has events begin with its control chart, and then the events."""
+    if not events:
+        return sections
+    chart = [image for image in sections["Alarms"] if image.name == "control_chart"]
+    first: dict[str, list[_Image]] = {"Control chart": chart}
+    first |= {"Episodes": []} if events.episodes else {}
+    first |= {"Data faults": []} if events.faults else {}
+    return first | sections | {"Alarms": [i for i in sections["Alarms"] if i not in chart]}
+
+
 def _omissions(subject: Subject) -> list[str]:
     """Notes on what the page does not show."""
     notes = []
@@ -224,7 +249,7 @@ def _record(subject: Subject, source: Location | None) -> dict[str, str]:
 
 def _images(subject: Subject, has_alarms: bool) -> dict[str, list[_Image]]:
     """The encoded plots by section. Each may take an equal share of the bytes that are left."""
-    without = OF_INDEX if has_alarms else OF_MONITORING if is_field_in_time(subject) else ["Alarms"]
+    without = OF_INDEX if has_alarms else OF_MONITORING if is_field_in_time(subject) else OF_ALARMS
     made, left = list(plots(subject, without)), current_tuning().report_image_bytes
     sections: dict[str, list[_Image]] = {}
     leak = _leak_note(subject.header)
@@ -237,7 +262,7 @@ def _images(subject: Subject, has_alarms: bool) -> dict[str, list[_Image]]:
         caption = (
             f"{plot.caption} {leak}" if leak and plot.name in _CROSS_VALIDATED else plot.caption
         )
-        sections.setdefault(section, []).append(_Image(plot.title, caption, source))
+        sections.setdefault(section, []).append(_Image(plot.name, plot.title, caption, source))
     return sections
 
 

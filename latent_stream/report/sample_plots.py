@@ -13,7 +13,7 @@ from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm
 from matplotlib.figure import Figure
 
 from latent_stream.matrix.coordinates import Coordinates
-from latent_stream.report import outliers, style, thinning
+from latent_stream.report import event_plots, outliers, style, thinning
 from latent_stream.report.axis import Axis, axis_of
 from latent_stream.report.colouring import draw_coloured, label_values
 from latent_stream.report.fields import Panel, draw_fields, draw_line, map_panels
@@ -49,17 +49,26 @@ def draw_samples(samples: Coordinates, variable: xr.Variable, titles: Sequence[s
 
 def draw_series(samples: Coordinates, columns: Sequence[Series], titles: Sequence[str]) -> Figure:
     figure, axes = style.panels(len(titles), 1, 1.5 if len(titles) > 2 else 2.2)
-    for ax, series, axis, title in zip(
-        axes, columns, sample_axes(samples, columns), titles, strict=True
-    ):
+    _draw_lines(axes, columns, sample_axes(samples, columns), titles)
+    share_x(axes)
+    return figure
+
+
+def _draw_lines(
+    axes: Sequence[Axes], columns: Sequence[Series], scales: Sequence[Axis], titles: Sequence[str]
+) -> None:
+    for ax, series, axis, title in zip(axes, columns, scales, titles, strict=True):
         draw_line(ax, axis, series)
         axis.label(ax.xaxis)
         style.set_title(ax, title)
+
+
+def share_x(axes: Sequence[Axes]) -> None:
+    """Give panels above one another the horizontal axis of the lowest."""
     for ax in axes[:-1]:
         ax.sharex(axes[-1])
         ax.tick_params(labelbottom=False)
         ax.set_xlabel("")
-    return figure
 
 
 def sample_axes(samples: Coordinates, columns: Sequence[Series]) -> list[Axis]:
@@ -212,16 +221,39 @@ def control_chart(subject: Subject) -> Iterator[Plot]:
     if samples.size > _MANY_SAMPLES:
         shares = thinning.bin_means(subject.judged("alarm"))
         columns["Samples with an alarm (%)"] = Series(shares.positions, 100 * shares.values)
-    figure = draw_series(samples, list(columns.values()), list(columns))
-    figure.set_figheight(2.2 * len(columns) + 0.3)
-    for ax, name in zip(figure.axes, DISTANCES, strict=False):
+    if subject.events:
+        caption += (
+            " The strip marks episodes with their numbers, data alarms, and where a new model "
+            "began to judge. Episodes are shaded too, and the shortest is widened to be seen."
+        )
+    figure, charts = _draw_charts(subject, columns)
+    for ax, name in zip(charts, DISTANCES, strict=False):
         limit = limits[name] if limits else 1.0
         _mark_alarms(
             ax, limit, "limit" if relative else f"{100 * confidence:g}% limit, {limit:.4g}"
         )
-    for ax in figure.axes:
+    for ax in charts:
         ax.set_ylim(bottom=0)
     yield Plot("control_chart", "T² and Q", caption, figure)
+
+
+def _draw_charts(subject: Subject, columns: dict[str, Series]) -> tuple[Figure, list[Axes]]:
+    """A line for each column, and below them a strip of the log's events, if it has any."""
+    samples, events, count = subject.samples, subject.events, len(columns)
+    heights = [2.2] * count + [1.0] * bool(events)
+    figure, axes = style.panels(len(heights), 1, heights)
+    marked = event_plots.marked_positions(events).astype(int)
+    rows = marked * (samples.size // samples.shape[0])
+    *scales, of_marks = sample_axes(samples, [*columns.values(), Series(rows, rows)])
+    _draw_lines(axes[:count], [*columns.values()], scales, [*columns])
+    if events:
+        strip, x = axes[-1], np.asarray(axes[0].convert_xunits(of_marks.values), float)
+        strip.xaxis.update_units(of_marks.values)
+        of_marks.label(strip.xaxis)
+    share_x(axes)
+    if events:
+        event_plots.mark_events(strip, axes[:count], events, lambda at: x[marked.searchsorted(at)])
+    return figure, axes[:count]
 
 
 def _mark_alarms(ax: Axes, limit: float, label: str) -> None:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from latent_stream.report import (
     calibration_plots,
     class_plots,
+    event_plots,
     forecast_plots,
     image_plots,
     index_plots,
@@ -17,6 +18,7 @@ from latent_stream.report import (
     prediction_plots,
     regression_plots,
     sample_plots,
+    soft_sensor_plots,
 )
 from latent_stream.report.style import Plot
 from latent_stream.report.subject import Result, Subject
@@ -33,6 +35,7 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
         image_plots.prediction_maps,
         prediction_plots.skill,
         prediction_plots.predictions,
+        soft_sensor_plots.running_error,
         model_plots.coefficients,
         model_plots.vip,
     ),
@@ -47,9 +50,11 @@ SECTIONS: dict[str, tuple[Callable[[Subject], Iterator[Plot]], ...]] = {
     "Regressions": (regression_plots.regressions,),
     "Scores": (sample_plots.scores, sample_plots.score_scatter),
     "Alarms": (sample_plots.influence, sample_plots.control_chart, sample_plots.alarm_map),
+    "Episodes": (event_plots.contributions,),
 }
 """Each function yields the plots that the result has the variables for, which may be none."""
-OF_INDEX, OF_MONITORING = ("Index",), ("Scores", "Alarms")
+OF_ALARMS = ("Alarms", "Episodes")
+OF_INDEX, OF_MONITORING = ("Index",), ("Scores", *OF_ALARMS)
 """A page shows the samples in one of these two ways."""
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,13 +54,15 @@ def with_units(name: Any, attrs: Mapping[Any, Any]) -> str:
     return plain(name) + (f" ({units})" if units else "")
 
 
-def panels(count: int, columns: int, height: float) -> tuple[Figure, list[Axes]]:
-    """`count` axes in rows of `columns`, each row `height` inches high."""
+def panels(count: int, columns: int, height: float | Sequence[float]) -> tuple[Figure, list[Axes]]:
+    """`count` axes in rows of `columns`, with a `height` in inches for all rows or for each."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
     layout = ConstrainedLayoutEngine(h_pad=0.07, w_pad=0.07)
-    figure = Figure((WIDTH, rows * height + 0.3), layout=layout, facecolor="white")
-    axes = [figure.add_subplot(rows, columns, i + 1, facecolor="white") for i in range(count)]
+    heights = list(height) if isinstance(height, Sequence) else [height] * rows
+    figure = Figure((WIDTH, sum(heights) + 0.3), layout=layout, facecolor="white")
+    grid = figure.add_gridspec(rows, columns, height_ratios=heights)
+    axes = [figure.add_subplot(grid[i], facecolor="white") for i in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
         ax.spines[:].set_color(GREY)

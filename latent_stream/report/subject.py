@@ -17,6 +17,7 @@ from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.alarms import worst_rows
 from latent_stream.model.opening import open_result
 from latent_stream.model.stacker import Stacker, feature_suffix, read_stacker
+from latent_stream.report.events import LogEvents
 from latent_stream.report.outliers import MAX_LISTED, YOutliers
 from latent_stream.report.style import plain, with_units
 from latent_stream.report.thinning import batches, evenly_spaced, in_batches
@@ -138,6 +139,10 @@ class Subject:
                 return None
             found[name] = float(low)
         return found
+
+    @cached_property
+    def events(self) -> LogEvents:
+        return LogEvents() if self.is_model else LogEvents.of(self.result)
 
     @cached_property
     def y_outliers(self) -> YOutliers:
