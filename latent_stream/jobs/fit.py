@@ -43,7 +43,7 @@ from latent_stream.jobs.training_scores import score
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.export import check_room
 from latent_stream.model.fitted import Model
-from latent_stream.model.history import publish_model
+from latent_stream.model.history import publish_model, trim_history
 from latent_stream.model.opening import open_model
 from latent_stream.model.stacker import Stacker
 from latent_stream.planning.admission import inputs_within_budget
@@ -200,6 +200,7 @@ def _run(
         and header.get("input_stamp") == fingerprint
     ):
         log.info("The input and the config are unchanged, so %s is up to date.", output)
+        trim_history(workspace, config.output.keep)
         return Outcome(output, header, changed=False)
     if fingerprint is None:
         log.info("The store cannot show whether it has changed, so it is fitted afresh.")

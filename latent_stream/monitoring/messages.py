@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from collections.abc import Sequence
 
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.monitoring.drift import Drift
@@ -22,10 +23,18 @@ _NAMED_FEATURES = 10
 
 
 def of_episode(episode: Episode) -> str:
+    place = f" at {episode.place}" if episode.place else ""
+    causes = f" Leading features: {_listed(episode.leading)}." if episode.leading else ""
     return (
-        f"Episode {episode.number} {_span(episode)}: {_STATISTICS[episode.statistic]} reached "
-        f"{episode.excess:.3g} times its limit at {episode.peak}. "
-        f"Leading features: {_listed(episode.leading)}."
+        f"Episode {episode.number}{place} {_span(episode)}: {_STATISTICS[episode.statistic]} "
+        f"reached {episode.excess:.3g} times its limit at {episode.peak}.{causes}"
+    )
+
+
+def of_many(events: Sequence[Episode | DataFault], kind: str) -> str:
+    return (
+        f"{len(events):,} earlier {kind}s are new too, the first from {events[0].start}. "
+        "`latent-stream report` of the log lists them."
     )
 
 

@@ -187,16 +187,10 @@ class _Run:
     def _report_events(self, log: xr.Dataset, judged: Outcome) -> None:
         """The log has recorded them, so those that an interrupted run found are reported too."""
         state, reporter = self.monitor.state, self.reporter
-        for episode in read_episodes(log):
-            if episode.number > state.n_episodes:
-                reporter.report(f"episode {episode.number}", messages.of_episode(episode))
-            elif episode.is_open:
-                reporter.note(f"Still in alarm. {messages.of_episode(episode)}")
-        for fault in read_data_faults(log):
-            if fault.number > state.n_data_faults:
-                reporter.report("data alarm", messages.of_data_fault(fault))
-            elif fault.is_open:
-                reporter.note(f"Still in alarm. {messages.of_data_fault(fault)}")
+        reporter.report_events(read_episodes(log), state.n_episodes, "episode", messages.of_episode)
+        reporter.report_events(
+            read_data_faults(log), state.n_data_faults, "data alarm", messages.of_data_fault
+        )
         reporter.needs_attention |= judged.n_data_alarms > 0
         header = log.attrs["latent_stream"]
         state.n_episodes = header.get("n_episodes", 0)

@@ -213,6 +213,19 @@ def test_each_service_gets_each_message_once_and_no_url_is_kept(plant, alerts, m
         assert not any(secret.encode() in content for content in stored)
 
 
+def test_a_flood_of_episodes_is_summed_up(tmp_path, capsys, alerts):
+    plant = Plant(tmp_path, capsys).days(20)
+    assert (
+        plant.run(*NOTIFY, "--set", "limits.consecutive=1", "--set", "limits.confidence=0.9") == 3
+    )
+    n_runs = np.count_nonzero(np.diff(plant.log.alarm.values.astype(int), prepend=0) == 1)
+    summed_up, *single = alerts.take()
+    assert summed_up["message"].startswith(f"{n_runs - 50} earlier episodes")
+    assert [m["title"] for m in single] == [
+        f"model.zarr: episode {number + 1}" for number in range(n_runs - 50, n_runs)
+    ]
+
+
 def test_a_failed_run_is_told(plant, alerts):
     (plant.folder / "live.zarr").rename(plant.folder / "away")
     assert plant.run(*NOTIFY) == 2

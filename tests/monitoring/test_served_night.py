@@ -59,7 +59,7 @@ def test_a_served_night_judges_tells_and_then_learns(tmp_path, alerts):
     assert episode.startswith("Episode 1 since 2025-01-21T18")
     assert fault.startswith("Data alarm from 2025-01-21T06")
     assert event["payload"]["lines"][:2] == [episode, fault]
-    night = load(tmp_path / "log.zarr").isel(time=slice(-DAY, None))
+    night = load(tmp_path / "log.zarr").isel(sample=slice(-DAY, None))
     assert set(night.model_id.values) == {judge}
     assert night.episode[-24:].all()
     assert header(load(tmp_path / "model.zarr"))["n_left_out_samples"] >= 48

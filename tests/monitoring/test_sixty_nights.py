@@ -70,7 +70,7 @@ def test_every_event_is_reported_once_and_the_log_is_whole(tmp_path, monkeypatch
             assert main(["accept", "job.toml", "-q"]) == 0
         if night % 10 == 0:
             log = load("log.zarr")
-            judged[night] = pd.Series(log.q.values, log.time.values)
+            judged[night] = pd.Series(log.q.values, log["sample"].values)
 
     (drift,) = set(told) - {5, KILL, OUTAGE[1], 51}
     assert 30 < drift < 47
@@ -90,10 +90,10 @@ def test_every_event_is_reported_once_and_the_log_is_whole(tmp_path, monkeypatch
     assert set(statuses.values()) == {0, 3}
 
     log = load("log.zarr")
-    np.testing.assert_array_equal(log.time, tags.index)
+    np.testing.assert_array_equal(log["sample"], tags.index)
     assert np.isfinite(log.q).all()
     for earlier in judged.values():
-        np.testing.assert_array_equal(log.q.sel(time=earlier.index), earlier)
+        np.testing.assert_array_equal(log.q.sel(sample=earlier.index), earlier)
     np.testing.assert_array_equal(log.data_alarm, tags.cooling.isna())
     assert (log.episode[at(5, 18) : at(7, 12)] == 1).all()
     assert (log.episode[at(51, 3) : at(57)] == 2).all()
