@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import Protocol
 
-import numpy as np
 import xarray as xr
 
 from latent_stream.coords.durations import Duration
-from latent_stream.coords.labels import among, is_time
-from latent_stream.coords.segments import SEGMENT, loaded
-from latent_stream.coords.selecting import matching
+from latent_stream.coords.labels import is_time
+from latent_stream.coords.segments import SEGMENT
+from latent_stream.coords.spans import Spans
 from latent_stream.coords.timeline import step_of
 from latent_stream.errors import InputError
 from latent_stream.matrix.coordinates import Coordinates
@@ -20,41 +19,20 @@ _STEPS_PER_WINDOW = 10
 samples only grow, so a fit reads just the new ones."""
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """Samples that must not train, by their labels on the first sample dimension.
+class LeftOut(Protocol):
+    """Samples that must not train. `monitoring/learning.py` finds them in a log."""
 
-    The labels of a dimension that has none are its positions.
-    """
+    @property
+    def before(self) -> str | int | float | None:
+        """The label before which all samples are left out, if any."""
 
-    labels: np.ndarray
-    before: str | int | float | None = None
-    """All samples before this label are left out too. It is written as in `select`."""
-    after: np.ndarray | None = None
-    """(1,): and so are all that follow this label."""
-
-    def allows(self, labels: np.ndarray, dim: str) -> np.ndarray:
-        """Which samples with these labels may train."""
-        what = f"'{dim}' of x.store with the log"
-        allowed = (
-            ~among(labels, self.labels, what) if self.labels.size else np.ones(len(labels), bool)
-        )
-        if self.before is not None:
-            try:
-                allowed &= matching(labels, {"from": self.before}, f"normal.{dim}")
-            except InputError:
-                raise InputError(
-                    f"x.store has no sample from {self.before} on, where the accepted normal "
-                    "begins. Add those samples to it, or make it the live input."
-                ) from None
-        if self.after is not None and (at := np.flatnonzero(among(labels, self.after, what))).size:
-            allowed[at[-1] + 1 :] = False
-        return allowed
+    def allowed(self, samples: Coordinates) -> Spans:
+        """The positions on the first dimension of these samples that may train."""
 
 
 def training_positions(
     samples: Coordinates, window: int | str | None, left_out: LeftOut | None
-) -> tuple[np.ndarray | None, int]:
+) -> tuple[Spans | None, int]:
     """The positions on the first dimension that train, or None for all, and how many samples
     `left_out` has taken from among them.
 
@@ -62,22 +40,19 @@ def training_positions(
     """
     if window is None and left_out is None:
         return None, 0
-    dim, n = samples.dims[0], samples.shape[0]
-    axis, allowed = samples.axis(dim), np.ones(n, bool)
-    if left_out:
-        allowed = left_out.allows(np.arange(n) if axis is None else loaded(axis), dim)
-    positions = np.flatnonzero(allowed)
-    if not positions.size:
+    n = samples.shape[0]
+    chosen = left_out.allowed(samples) if left_out else Spans.of([range(n)])
+    if not chosen:
         raise InputError(
             "Every sample of x.store is in an episode or has a data alarm, so none can train. "
             "If they are normal, say so with `latent-stream accept`."
         )
     if window is not None:
-        length = _window_length(window, axis)
+        length = _window_length(window, samples.axis(samples.dims[0]))
         step = max(length // _STEPS_PER_WINDOW, 1)
-        positions = positions[max(len(positions) - length, 0) // step * step :]
-    n_left_out = (n - int(positions[0]) - len(positions)) * (samples.size // n)
-    return (positions if len(positions) < n else None), n_left_out
+        chosen = chosen.within(int(chosen.at(max(len(chosen) - length, 0) // step * step)), n)
+    n_left_out = (n - int(chosen.starts[0]) - len(chosen)) * (samples.size // n)
+    return (chosen if len(chosen) < n else None), n_left_out
 
 
 def _window_length(window: int | str, axis: xr.Variable | None) -> int:

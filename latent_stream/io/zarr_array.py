@@ -87,6 +87,8 @@ class ZarrArray(Stored):
         return values
 
     def read_outer(self, key: tuple[Any, ...]) -> np.ndarray:
+        if self.direct and not self.absent_is_missing:
+            return np.require(super().read_outer(key), requirements="W")
         with self._naming_damage(tuple(slice(0, length) for length in self.shape)):
             return np.asarray(self.array.oindex[key] if key else self.array[()], self.dtype)
 

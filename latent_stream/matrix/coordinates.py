@@ -13,6 +13,7 @@ import xarray as xr
 
 from latent_stream.coords.labels import is_time, show
 from latent_stream.coords.periods import period_name
+from latent_stream.coords.spans import Positions, Spans, in_spans
 
 INPUT_LENGTH, KEPT_CELLS, INPUT_STEP = "input_length", "kept_cells", "input_step"
 """The attributes by which a result remembers its selection. The first marks the positions that
@@ -96,10 +97,16 @@ class Coordinates:
             return stamps
         return dates.fillna(stamps) if dates.dtype.kind == "M" else dates
 
-    def taking(self, dim: str, positions: np.ndarray) -> Coordinates:
+    def taking(self, dim: str, positions: Positions) -> Coordinates:
         """The labels at these positions along a dimension."""
+
+        def taken(variable: xr.Variable) -> xr.Variable:
+            if isinstance(positions, Spans):
+                return in_spans(variable, dim, positions)
+            return variable.isel({dim: positions}, missing_dims="ignore")
+
         coords, bounds = (
-            {name: v.isel({dim: positions}, missing_dims="ignore") for name, v in own.items()}
+            {name: taken(variable) for name, variable in own.items()}
             for own in (self.coords, self.bounds)
         )
         return Coordinates(self.sizes | {dim: len(positions)}, coords, self.attrs, bounds)

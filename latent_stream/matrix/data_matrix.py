@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latent_stream.coords.spans import Positions
 from latent_stream.matrix.field import Field, Region
 from latent_stream.storage.state import digest
 
@@ -83,7 +84,7 @@ class DataMatrix:
         """The matrix with these extras beside those that it has."""
         return replace(self, extras={**self.extras, **extras})
 
-    def taking(self, dim: str, positions: np.ndarray) -> DataMatrix:
+    def taking(self, dim: str, positions: Positions) -> DataMatrix:
         """The matrix of the rows at these positions along a sample dimension."""
         x, y = (tuple(f.taking(dim, positions) for f in side) for side in (self.x, self.y))
         extras = {name: extra.taking(dim, positions) for name, extra in self.extras.items()}

@@ -12,8 +12,10 @@ import xarray as xr
 
 from latent_stream.coords.headroom import reserve
 from latent_stream.coords.labels import as_range
+from latent_stream.coords.spans import Positions, Spans
 from latent_stream.io.arrays import MemoryArray, Stored
 from latent_stream.io.packing import Packing, exact_float
+from latent_stream.matrix.skipping import skipping
 from latent_stream.storage.state import digest
 
 Indexer = range | np.ndarray
@@ -130,12 +132,18 @@ class Field:
         axes = tuple(mask.set_dims(list(self.indexers)).values for mask in masks)
         return replace(self, masks=self.masks + axes)
 
-    def taking(self, dim: str, positions: np.ndarray) -> Field:
+    def taking(self, dim: str, positions: Positions) -> Field:
         """The same field at these of its positions along a sample dimension."""
         field = replace(self, samples=self.samples | {dim: len(positions)})
         if dim not in self.indexers:
             return field
-        axis, indexer = list(self.indexers).index(dim), taken(self.indexers[dim], positions)
+        axis, own = list(self.indexers).index(dim), self.indexers[dim]
+        if isinstance(positions, Spans):
+            if isinstance(own, range) and not (self.masks or self.array.in_memory):
+                array, span = skipping(self.array, axis, positions.moved(own.start))
+                return replace(field, array=array, indexers=self.indexers | {dim: span})
+            positions = positions.positions()
+        indexer = taken(own, positions)
         masks = tuple(m.take(positions, axis) if m.shape[axis] > 1 else m for m in self.masks)
         return replace(field, indexers=self.indexers | {dim: as_range(indexer)}, masks=masks)
 
@@ -225,8 +233,12 @@ class Field:
         return dim in self.indexers and self.array.was_rewritten(list(self.indexers).index(dim))
 
 
-def taken(indexer: Indexer, positions: np.ndarray) -> np.ndarray:
+def taken(indexer: Indexer, positions: Positions) -> np.ndarray:
     """`indexer[positions]`, in which a position of −1 gives −1."""
+    if isinstance(positions, Spans):
+        if isinstance(indexer, range):
+            return positions.moved(indexer.start).positions()
+        return indexer[positions.positions()]
     stored = positions + indexer.start if isinstance(indexer, range) else indexer[positions]
     stored[positions < 0] = -1
     return stored

@@ -2,16 +2,32 @@
 
 from __future__ import annotations
 
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
 from latent_stream.config import Config
-from latent_stream.coords.segments import mapped
+from latent_stream.coords.labels import among
+from latent_stream.coords.segments import loaded
 from latent_stream.coords.selecting import matching
+from latent_stream.coords.spans import Spans, in_spans
+from latent_stream.errors import InputError
 from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.jobs.running import input_locations
+from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.stacker import read_stacker
 from latent_stream.monitoring.state import Accepted
+from latent_stream.score_log.chunking import MIN_CHUNK_SAMPLES
+from latent_stream.score_log.data_alarms import read_data_faults
+from latent_stream.score_log.episodes import read_episodes
+
+_COMPARED_LABELS = 2**12
+"""How many of the last training labels are compared with the log's. Any that arrived after the
+samples were judged must be among them. It is a rule of thumb."""
 
 
 def trains_on_live_input(config: Config) -> bool:
@@ -38,23 +54,114 @@ def left_out(config: Config, log: xr.Dataset, accepted: Accepted | None) -> Left
     Those are the samples in an episode or with a data alarm, unless a person has accepted them,
     and those whose verdict is still to come.
     """
-    samples, is_live = read_stacker(log).samples, trains_on_live_input(config)
-    if not is_live and samples.axis(samples.dims[0]) is None:
+    header, samples = log.attrs["latent_stream"], read_stacker(log).samples
+    dim, n, is_live = samples.dims[0], samples.shape[0], trains_on_live_input(config)
+    axis = samples.axis(dim)
+    if axis is None and not is_live:
         return None  # without labels, the samples of another store cannot be found in the log
-    labels = log_labels(log)
-    is_suspect = np.zeros(len(labels), bool)
-    is_suspect[len(labels) - log.attrs["latent_stream"].get("n_undecided", 0) :] = True
-    for name in {"episode", "data_alarm"} & set(log.data_vars):
-        flags = mapped(lambda part: part != 0, log[name].variable)
-        is_suspect |= flags.reshape(len(labels), -1).any(1)
-    suspects = labels[np.flatnonzero(is_suspect)].values
-    if accepted and suspects.size:
-        suspects = suspects[~_are_accepted(labels, accepted)[is_suspect]]
-    if not (suspects.size or accepted or is_live):
+    if axis is None and dim in config.x.select | config.x.exclude:
+        raise InputError(
+            f"'{dim}' has no labels, so the samples that x.select or x.exclude leaves cannot be "
+            "found in the log. Give the samples labels, or use x.window."
+        )
+    ranges = [event.positions for event in (*read_episodes(log), *read_data_faults(log))]
+    suspects = Spans.of([*ranges, range(n - header.get("n_undecided", 0), n)])
+    start = 0
+    if accepted:
+        normal = _accepted_positions(log_labels(log), accepted, header["covered"])
+        suspects = Spans.of([*suspects.others(0, n).ranges(), *normal.ranges()]).others(0, n)
+        start = int(normal.starts[0]) if normal else 0
+    if not (suspects or accepted or is_live):
         return None
-    first = accepted.first if accepted else None
-    return LeftOut(suspects, first, labels[-1:].values if is_live else None)
+    before = accepted.first if accepted else None
+    return _Verdicts(axis, header["covered"], suspects, before, start, is_live)
 
 
-def _are_accepted(labels: xr.Variable, accepted: Accepted) -> np.ndarray:
-    return matching(labels, {"from": accepted.first, "to": accepted.last}, "accepted.labels")
+@dataclass(frozen=True)
+class _Verdicts:
+    """A log's verdicts by position, which are carried over to the samples of the training store."""
+
+    labels: xr.Variable | None
+    covered: dict[str, Any]
+    """Where the live input lies in the log (see score_log/coverage.py)."""
+    suspects: Spans
+    before: str | int | float | None
+    start: int
+    """The position of the label `before`."""
+    is_live: bool
+
+    def allowed(self, samples: Coordinates) -> Spans:
+        dim, n = samples.dims[0], samples.shape[0]
+        axis, offset = samples.axis(dim), self.covered["offset"]
+        end = offset + self.covered.get("length", n)
+        if axis is not None and self.labels is not None:
+            if (offset := self._offset_of(axis, self.labels, end)) is None:
+                return Spans.where(self._by_label(loaded(axis), self.labels, dim))
+        elif not (axis is None and self.labels is None):
+            raise InputError(f"Only one of x.store and the log has labels for '{dim}'.")
+        return self.suspects.others(max(self.start, offset), min(end, offset + n)).moved(-offset)
+
+    def _offset_of(self, axis: xr.Variable, logged: xr.Variable, end: int) -> int | None:
+        """Where the training samples begin in the log, if it has them one after another.
+
+        They are some of the live input's, in its order. If the first and the last are as far
+        apart in the log as they are here, none between them is lacking.
+        """
+        if not (self.is_live and self.covered.get("in_a_row") and axis.dtype == logged.dtype):
+            return None
+        latest = axis[-_COMPARED_LABELS:].values
+        at = np.flatnonzero(among(latest, logged[end - 1 : end].values, "x.store with the log"))
+        if not at.size:
+            return None
+        judged = latest[: at[-1] + 1]
+        offset = end - len(judged) - (len(axis) - len(latest))
+        is_same = (
+            offset >= self.covered["offset"]
+            and np.array_equal(judged, logged[end - len(judged) : end].values)
+            and np.array_equal(axis[:1].values, logged[offset : offset + 1].values)
+        )
+        return offset if is_same else None
+
+    def _by_label(self, labels: np.ndarray, logged: xr.Variable, dim: str) -> np.ndarray:
+        """Which samples with these labels may train."""
+        what, suspects = f"'{dim}' of x.store with the log", self.suspects
+        if _can_search(logged, self.covered) and labels.dtype.kind == logged.dtype.kind != "f":
+            suspects = suspects.within(*_search(logged, np.nanmin(labels), np.nanmax(labels)))
+        allowed = np.ones(len(labels), bool)
+        if suspects:
+            allowed = ~among(labels, loaded(in_spans(logged, str(logged.dims[0]), suspects)), what)
+        if self.before is not None:
+            try:
+                allowed &= matching(labels, {"from": self.before}, f"normal.{dim}")
+            except InputError:
+                raise InputError(
+                    f"x.store has no sample from {self.before} on, where the accepted normal "
+                    "begins. Add those samples to it, or make it the live input."
+                ) from None
+        if self.is_live and (at := np.flatnonzero(among(labels, logged[-1:].values, what))).size:
+            allowed[at[-1] + 1 :] = False
+        return allowed
+
+
+def _accepted_positions(labels: xr.Variable, accepted: Accepted, covered: dict[str, Any]) -> Spans:
+    if _can_search(labels, covered):
+        first, last = np.array([accepted.first, accepted.last], labels.dtype)
+        return Spans.of([range(*_search(labels, first, last))])
+    period = {"from": accepted.first, "to": accepted.last}
+    return Spans.where(matching(labels, period, "accepted.labels"))
+
+
+def _can_search(labels: xr.Variable, covered: dict[str, Any]) -> bool:
+    return bool(covered.get("ascending")) and labels.dtype.kind in "Miuf"
+
+
+def _search(labels: xr.Variable, first: Any, last: Any) -> tuple[int, int]:
+    """The start and stop of the ascending labels from `first` to `last`. Few of them are read."""
+
+    def position(is_past: Callable[[np.ndarray], np.ndarray]) -> int:
+        starts = range(0, len(labels), MIN_CHUNK_SAMPLES)
+        after = bisect.bisect(starts, False, lo=1, key=lambda at: is_past(labels[at].values))
+        start = starts[after - 1]
+        return start + int((~is_past(labels[start : start + starts.step].values)).sum())
+
+    return position(lambda part: part >= first), position(lambda part: part > last)

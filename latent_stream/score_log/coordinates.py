@@ -111,22 +111,25 @@ class Encoded:
 
         return Slabs(read, step)
 
-    def segments(self, stop: int | None = None) -> Iterator[tuple[int, np.ndarray]]:
-        """The first position and the values of each segment before `stop`."""
+    def segments(self, stop: int | None = None, start: int = 0) -> Iterator[tuple[int, np.ndarray]]:
+        """The first position and the values of each segment from `start` to `stop`."""
         stop = len(self) if stop is None else stop
-        return ((low, self[low : min(low + SEGMENT, stop)]) for low in range(0, stop, SEGMENT))
+        return ((low, self[low : min(low + SEGMENT, stop)]) for low in range(start, stop, SEGMENT))
 
-    def is_ascending(self) -> bool:
+    def is_ascending(self, n_known: int = 0) -> bool:
+        """Whether the values are in order, given that the first `n_known` are."""
         if self.encoding.kind == "text":
             return False
-        overlapping = (self[low : low + SEGMENT + 1] for low in range(0, len(self), SEGMENT))
+        starts = range(max(n_known - 1, 0), len(self), SEGMENT)
+        overlapping = (self[low : low + SEGMENT + 1] for low in starts)
         return all((part[:-1] <= part[1:]).all() for part in overlapping)
 
-    def repeats(self, other: Encoded, start: int) -> bool:
-        """Whether these are the other's values from `start` on, as far as both go."""
+    def repeats(self, other: Encoded, start: int, n_known: int = 0) -> bool:
+        """Whether these are the other's values from `start` on, as far as both go, given that
+        the first `n_known` are."""
         return all(
             np.array_equal(part, other[start + low : start + low + len(part)])
-            for low, part in self.segments(min(len(self), len(other) - start))
+            for low, part in self.segments(min(len(self), len(other) - start), n_known)
         )
 
 
@@ -173,8 +176,13 @@ class Coordinate:
         ).load()
 
 
-def leading_coordinates(logged: Coordinates | None, given: Coordinates) -> dict[str, Coordinate]:
-    """Every coordinate that the log or the input has along the leading dimension."""
+def leading_coordinates(
+    logged: Coordinates | None, given: Coordinates, *, is_continued: bool
+) -> dict[str, Coordinate]:
+    """Every coordinate that the log or the input has along the leading dimension.
+
+    `is_continued` says that the input may be a long one of the last run, of which the end will do.
+    """
     found = {}
     for name in (logged.coords if logged else {}) | given.coords:
         old, new = _along_lead(logged, name), _along_lead(given, name)
@@ -185,7 +193,7 @@ def leading_coordinates(logged: Coordinates | None, given: Coordinates) -> dict[
         if sides := [side for side in (old, new) if side is not None]:
             encoding = Encoding.common(sides, with_blanks=logged is not None and len(sides) == 1)
             found[name] = Coordinate(
-                Encoded(old, encoding), Encoded(new, encoding, is_read_whole=True)
+                Encoded(old, encoding), Encoded(new, encoding, is_read_whole=not is_continued)
             )
     return found
 

@@ -7,18 +7,25 @@ The entry `covered` of a log's header holds:
 - `stamp` and `labels`: hashes of the files and of the labels of those positions.
 - `samples`: for an input without labels, a hash of the values at three of its positions.
 - `ascending`: whether the log's labels are in order.
+- `in_a_row`: whether the log has the input's samples one after another, in the input's order.
+- `label_files`: for a long input, what spares the next run most of its labels (see `LabelFiles`).
 
 A log from the first release has only `offset`, `settled` and `stamp`.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from latent_stream.coords.axes import axis_in
+from latent_stream.coords.segments import SEGMENT
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.io.arrays import Stored
+from latent_stream.io.source import Source
 from latent_stream.matrix.data_matrix import Block
 from latent_stream.matrix.field import Region
 from latent_stream.model.fitted import Model
@@ -33,17 +40,34 @@ good part of a row of an image, and little memory."""
 
 
 @dataclass(frozen=True)
+class LabelFiles:
+    """The complete files of an input's labels. While they stay the same, so do those labels."""
+
+    n_stored: int
+    """The number of labels in those files."""
+    stamp: str
+    length: int
+    """A number of the input's first samples, in whole segments, whose labels are in those files."""
+    hashed: list[str]
+    """What `Coverage._hashed` gives for `length`."""
+
+
+@dataclass(frozen=True)
 class Coverage:
     """Compares an input with the `covered` entry of a log's header, and makes the next entry."""
 
     inputs: Inputs
     labels: Encoded | None
     """The input's labels along the leading dimension, if it has any."""
+    source: Source | None
+    covered: dict[str, Any]
+    """The last run's entry, which is empty for a new log."""
 
     def describe(self, offset: int) -> dict[str, Any]:
         """The entry for this input, which begins at `offset` in the log."""
         matrix = self.inputs.matrix
         complete_length, length = matrix.complete_length(), matrix.samples[matrix.lead]
+        files = self._label_files(complete_length)
         return {
             "offset": offset,
             "length": length,
@@ -51,14 +75,20 @@ class Coverage:
             "stamp": complete_length and matrix.fingerprint(complete_length),
             "labels": self._hash_of_labels(complete_length),
             "samples": self._hash_of_values(length) if self.labels is None else None,
+            "label_files": files and asdict(files),
         }
 
-    def n_unchanged(self, covered: dict[str, Any]) -> int:
+    @property
+    def n_known_labels(self) -> int:
+        """How many of the first labels are those of the last run, as their files show."""
+        return self._unchanged_label_files.length if self._unchanged_label_files else 0
+
+    def n_unchanged(self) -> int:
         """How many of the input's first positions hold what they held at the last run."""
-        if not self._has_same_files(covered):
+        if not self._has_same_files:
             return 0
-        complete_length = covered["settled"]
-        has_same_labels = covered.get("labels") == self._hash_of_labels(complete_length)
+        complete_length = self.covered["settled"]
+        has_same_labels = self.covered.get("labels") == self._hash_of_labels(complete_length)
         return complete_length if has_same_labels else 0
 
     def continues(self, log: PublishedLog, model: Model) -> bool:
@@ -66,9 +96,9 @@ class Coverage:
 
         In doubt it is not, since a sample that is logged twice does less harm than one overwritten.
         """
-        covered = log.header["covered"]
+        covered = self.covered
         length = covered.get("length", log.n_positions)
-        if self._has_same_files(covered):
+        if self._has_same_files:
             return True
         if length > self.inputs.samples.shape[0]:
             return False
@@ -76,15 +106,60 @@ class Coverage:
             return self._gives_logged_t2(log, model)
         return covered["samples"] is not None and covered["samples"] == self._hash_of_values(length)
 
-    def _has_same_files(self, covered: dict[str, Any]) -> bool:
-        complete_length, fingerprint = covered["settled"], covered["stamp"]
+    @cached_property
+    def _has_same_files(self) -> bool:
+        complete_length, fingerprint = self.covered.get("settled", 0), self.covered.get("stamp")
         if not (fingerprint and 0 < complete_length <= self.inputs.samples.shape[0]):
             return False
         return fingerprint == self.inputs.matrix.fingerprint(complete_length)
 
     def _hash_of_labels(self, stop: int) -> str:
-        segments = () if self.labels is None else self.labels.segments(stop)
-        return digest(sorted(self.inputs.samples.coords), [digest(part) for _, part in segments])
+        return digest(sorted(self.inputs.samples.coords), self._hashed(stop))
+
+    def _hashed(self, stop: int) -> list[str]:
+        """The hash of the labels before `stop`, if there are any.
+
+        Each segment's hash takes in that of the one before, so it can go on from the last run's.
+        """
+        known = self._unchanged_label_files
+        start, hashed = (known.length, known.hashed) if known and known.length <= stop else (0, [])
+        for _, part in () if self.labels is None else self.labels.segments(stop, start):
+            hashed = [digest(*hashed, part)]
+        return hashed
+
+    @cached_property
+    def _unchanged_label_files(self) -> LabelFiles | None:
+        """The same files of X also show that the same samples were taken from the store."""
+        if not (self.covered.get("label_files") and self._has_same_files):
+            return None
+        files = LabelFiles(**self.covered["label_files"])
+        return files if files.stamp == self._stamp_of_labels(files.n_stored) else None
+
+    def _label_files(self, complete_length: int) -> LabelFiles | None:
+        if (stored := self._stored_labels) is None:
+            return None
+        array, n_given = stored[0], self.inputs.samples.shape[0]
+        n_stored = array.complete_length(0)
+        # The input's samples are some of the store's, in the store's order.
+        length = min(n_given - (array.shape[0] - n_stored), complete_length) // SEGMENT * SEGMENT
+        stamp = self._stamp_of_labels(n_stored) if length > 0 else None
+        return LabelFiles(n_stored, stamp, length, self._hashed(length)) if stamp else None
+
+    @property
+    def _stored_labels(self) -> tuple[Stored, list[Any]] | None:
+        """The array that holds the labels, and all that decides what its numbers mean."""
+        lead, source = self.inputs.matrix.lead, self.source
+        if self.labels is None or source is None or axis_in(source.variables, lead) is None:
+            return None
+        (array, packing), attrs = source.stored(lead, False), source.variables[lead].attrs
+        return array, [packing, attrs.get("units"), attrs.get("calendar"), self.labels.encoding]
+
+    def _stamp_of_labels(self, n_stored: int) -> str | None:
+        """A hash of the files of the first stored labels, and of how their numbers are read."""
+        if (stored := self._stored_labels) is None or n_stored > stored[0].complete_length(0):
+            return None
+        files = stored[0].fingerprint(0, n_stored)
+        return files and digest(files, stored[1])
 
     def _compared_regions(self, length: int) -> list[Region]:
         """The first, middle and last of `length` positions, central in the other dimensions."""

@@ -11,6 +11,7 @@ from latent_stream.coords import labels
 from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs
+from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.fitted import Model
 from latent_stream.score_log.coordinates import Coordinate, leading_coordinates
@@ -37,30 +38,42 @@ class Pairing:
 
     @classmethod
     def of(
-        cls, old: PublishedLog | None, inputs: Inputs, model: Model, model_id: str, only_new: bool
+        cls,
+        old: PublishedLog | None,
+        inputs: Inputs,
+        model: Model,
+        model_id: str,
+        only_new: bool,
+        source: Source | None = None,
     ) -> Pairing:
+        """`source` is that of `inputs`. Its files show which labels need not be read again."""
         given, lead = inputs.samples, inputs.matrix.lead
         logged = old.schema.stacker.samples if old else None
         if old:
             _check_same_dimensions(old, given)
-        coordinates = leading_coordinates(logged, given)
+        before = old.header["covered"] if old else {}
+        is_continued = bool(before.get("label_files") and before["in_a_row"])
+        coordinates = leading_coordinates(logged, given, is_continued=is_continued)
         if _has_labels(given):
-            coverage = Coverage(inputs, coordinates[lead].given)
-            was_ascending = old.header["covered"].get("ascending") if old else None
-            placement = place_by_label(coordinates[lead], was_ascending, f"'{lead}' with the log")
+            coverage = Coverage(inputs, coordinates[lead].given, source, before)
+            offset = before.get("offset", 0)
+            known = range(offset, offset + coverage.n_known_labels * is_continued)
+            what = f"'{lead}' with the log"
+            placement = place_by_label(coordinates[lead], before.get("ascending"), known, what)
         else:
-            coverage = Coverage(inputs, None)
+            coverage = Coverage(inputs, None, source, before)
             placement = _place_without_labels(old, coverage, model)
         begin = 0
         if old and (only_new or old.header["model_id"] == model_id):
-            begin = coverage.n_unchanged(old.header["covered"])
+            begin = coverage.n_unchanged()
             begin = begin if placement.has_logged_copies(begin) else 0
         coords = (logged.coords if logged else {}) | given.coords
         if logged and (mapping := grid_mapping_among(logged.coords)):
             coords[mapping] = logged.coords[mapping]  # it says where the log's first cell lies
         coords |= {name: coordinate.template for name, coordinate in coordinates.items()}
         samples = Coordinates(given.sizes | {lead: placement.size}, coords, given.attrs)
-        covered = coverage.describe(placement.start) | {"ascending": placement.is_ascending}
+        covered = coverage.describe(placement.start)
+        covered |= {"ascending": placement.is_ascending, "in_a_row": placement.is_in_a_row}
         return cls(samples, coordinates, placement, begin, covered, only_new)
 
     @property

@@ -53,9 +53,14 @@ class Placement:
         return self.start + max(len(self.logged), len(self.given))
 
     @property
+    def is_in_a_row(self) -> bool:
+        """Whether the input's samples follow one another from `start` on, in their own order."""
+        return isinstance(self.given, range)
+
+    @property
     def is_input_alone(self) -> bool:
         """Whether the new log is just the input, in its own order."""
-        return isinstance(self.given, range) and len(self.given) == self.size
+        return self.is_in_a_row and len(self.given) == self.size
 
     def has_logged_copies(self, n_given: int) -> bool:
         """Whether each of the input's first `n_given` positions takes the place of a logged one."""
@@ -78,30 +83,35 @@ class Placement:
         return logged, given
 
 
-def place_by_label(coordinate: Coordinate, was_ascending: bool | None, what: str) -> Placement:
+def place_by_label(
+    coordinate: Coordinate, was_ascending: bool | None, known: range, what: str
+) -> Placement:
     """Place an input by the labels of the leading dimension.
 
-    `was_ascending` is the old log's `Placement.is_ascending`, where that is known. `what` names the
-    two sides in errors.
+    `was_ascending` is the old log's `Placement.is_ascending`, where that is known. The log has the
+    input's first labels at the positions `known`. `what` names the two sides in errors.
     """
     logged, given = coordinate.logged, coordinate.given
     log_ascends = logged.is_ascending() if was_ascending is None else was_ascending
-    input_ascends = given.is_ascending()
+    input_ascends = given.is_ascending(len(known) if log_ascends else 0)
     both_ascend = log_ascends and input_ascends
     keeps_order = both_ascend or given.encoding.kind in ("dates", "cftime")
     if not len(logged) or (keeps_order and not log_ascends):
         start = 0
+    elif known and both_ascend:
+        start = known.start
     elif keeps_order:
         lowest = given[:1][0] if input_ascends else min(part.min() for _, part in given.segments())
         start = _first_not_below(logged, lowest)
     else:
         start = _first_shared(logged, given, what)
-    if (both_ascend or not keeps_order) and _lies_over(given, logged, start):
+    n_known = len(known) if start == known.start else 0
+    if (both_ascend or not keeps_order) and _lies_over(given, logged, start, n_known):
         return Placement.in_a_row(start, len(logged), len(given), keeps_order)
     return _place_in_memory(coordinate, start, what, sort=keeps_order)
 
 
-def _lies_over(given: Encoded, logged: Encoded, start: int) -> bool:
+def _lies_over(given: Encoded, logged: Encoded, start: int, n_known: int) -> bool:
     """Whether the input can simply be laid over the log from `start` on.
 
     A missing label does not show which sample it belongs to, so it cannot be the only evidence.
@@ -109,7 +119,7 @@ def _lies_over(given: Encoded, logged: Encoded, start: int) -> bool:
     overlap = min(len(given), len(logged) - start)
     if overlap and given.encoding.is_missing(given[overlap - 1 : overlap]).any():
         return False
-    return given.repeats(logged, start)
+    return given.repeats(logged, start, n_known)
 
 
 def _place_in_memory(coordinate: Coordinate, start: int, what: str, *, sort: bool) -> Placement:
