@@ -107,7 +107,9 @@ class _Verdicts:
         They are some of the live input's, in its order. If the first and the last are as far
         apart in the log as they are here, none between them is lacking.
         """
-        if not (self.is_live and self.covered.get("in_a_row") and axis.dtype == logged.dtype):
+        if not (
+            self.is_live and self.covered.get("in_a_row") and axis.dtype.kind == logged.dtype.kind
+        ):
             return None
         latest = axis[-_COMPARED_LABELS:].values
         at = np.flatnonzero(among(latest, logged[end - 1 : end].values, "x.store with the log"))
