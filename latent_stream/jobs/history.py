@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 import xarray as xr
@@ -49,6 +50,8 @@ def listing(model: str | os.PathLike[str], *, as_json: bool = False) -> str:
 def restore(model: str | os.PathLike[str], run_id: str) -> Outcome:
     """Make the model whose run_id or model_id begins with `run_id` the current one."""
     store = Location.parse(model)
+    with suppress(InputChangedError):  # `claim` finishes a replacement that was interrupted
+        History.of(store)  # refuses what is no model, where `claim` would speak of an output
     with claim(store, [], "model") as workspace:
         history = History.of(workspace.output)
         entry = history.find(run_id)
