@@ -163,7 +163,10 @@ def _replaced(store: Location) -> Published | None:
 
 
 def _is_same_model(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    return old["model_id"] == new["model_id"] and not changed_settings(old, new)
+    """Whether two headers are of equal numbers and settings. The input may have been moved."""
+    return old["model_id"] == new["model_id"] and all(
+        key.endswith(".store") for key in changed_settings(old, new)
+    )
 
 
 def _publish_staged(

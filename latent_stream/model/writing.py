@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import os
 import uuid
 import warnings
 from collections.abc import Mapping
@@ -19,7 +18,7 @@ from latent_stream.model.opening import open_zarr
 from latent_stream.storage.header import FORMAT_VERSION, write_group
 from latent_stream.storage.location import Location
 from latent_stream.storage.manifest import PROGRESS_GROUP, RECORDS_GROUP, FileRecord, write_manifest
-from latent_stream.storage.publish import Workspace, claim
+from latent_stream.storage.publish import Workspace
 from latent_stream.storage.result_files import file_format
 from latent_stream.version import VERSION
 
@@ -126,11 +125,3 @@ def _storable_coord(coord: xr.Variable) -> xr.Variable:
         return coord.compute()
     step = max(COORD_CHUNK_CELLS * coord.shape[0] // coord.size, 1)
     return coord.chunk({dim: step if i == 0 else -1 for i, dim in enumerate(coord.dims)})
-
-
-def save_result(result: xr.Dataset, path: str | os.PathLike[str]) -> None:
-    """Publish a model's result that is already a Dataset, as an estimator's is."""
-    header = {k: v for k, v in result.attrs["latent_stream"].items() if k != "contents"}
-    header["run_id"] = uuid.uuid4().hex  # A new id tells readers that the store was replaced.
-    with claim(Location.parse(path), [], "model") as workspace:
-        publish_dataset(result.assign_attrs(latent_stream=header), workspace)

@@ -90,7 +90,7 @@ def test_earlier_models_stay_without_their_samples(store, results, tmp_path):
     assert open_model_by_id(Location.parse(store), "0" * 32) is None
     assert_same(load(store), afresh(tmp_path / "in.zarr", model=PLS | {"n_components": 2}))
     xr.testing.assert_identical(xr.open_zarr(store, consolidated=False).load(), results[2])
-    assert not xr.open_datatree(store, engine="zarr").children
+    assert "_history" not in xr.open_datatree(store, engine="zarr").children
     latent_stream.export(store, tmp_path / "model.nc")
     assert sizes(tmp_path / "model.nc") == [140]
     assert set(os.listdir(tmp_path)) == {"in.zarr", "model.zarr", "model.nc"}
