@@ -62,7 +62,7 @@ def _exchanged_rows(place: Location, result: xr.Dataset, n: int) -> float:
 
 
 def _classifies(entry: Entry) -> bool:
-    return "classes" in METHODS.get(entry.method, ())
+    return any(name == entry.method and "classes" in keys for name, keys in METHODS.items())
 
 
 def _class_sizes(shares: np.ndarray, entry: Entry) -> RowCounts:
