@@ -44,7 +44,10 @@ def scored_in_memory(scoring: Scoring, stand_in: StandIn) -> Passes[Scored | Non
     )
     whole = ChunkGrid.regular(matrix.samples, matrix.samples)
     scoring = replace(
-        scoring, scorer=replace(scorer, model=rotated, q_threshold=np.inf), read=whole
+        scoring,
+        scorer=replace(scorer, model=rotated, q_threshold=np.inf),
+        read=whole,
+        watches=False,
     )
     scored = scoring.add(scoring.start(matrix), Block(matrix, whole.regions()[0]))
     for values in scored.values:

@@ -1,23 +1,86 @@
-"""How long features repeated a value or were missing in training."""
+"""How long features repeated a value or were missing in training, and the limits that follow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 
+SHORTEST_FAULT = 9
+"""A feature must be dead or stuck for this many samples. With a tenth of the cells missing at
+random, 200 features give a month of minutes one such gap in a hundred."""
+_LONGEST_QUIET_OUTAGE = 16
+"""In a time series, more empty or frozen samples than this alarm whatever training had. One outage
+of a week in the training record must not hide every empty night after it."""
+_HEALTHY_SAMPLES = 100 * 43_200
+"""Chance should give a data alarm at most once in this many samples: 100 months of minutes."""
+
 
 @dataclass(frozen=True)
 class LongestRuns:
-    """The longest runs of training samples, from which the data alarms get their limits."""
+    """The longest runs of training samples, from which the data alarms get their limits.
+
+    They are described in the catalogue. NaN stands for a length that is not known.
+    """
+
+    repeat: np.ndarray
+    gap: np.ndarray
+    freeze: float
+    outage: float
 
     @classmethod
     def read(cls, flat: Callable[[str], np.ndarray | None]) -> LongestRuns | None:
         """From a result's flat variables by name. None if it has not stored them."""
-        return None
+        values: list[Any] = [flat(f"longest_{own.name}") for own in fields(cls)]
+        if any(own is None for own in values):
+            return None
+        return cls(values[0], values[1], values[2].item(), values[3].item())
+
+    @classmethod
+    def unknown(cls, n_features: int) -> LongestRuns:
+        lengths = np.full(n_features, np.nan, np.float32)
+        return cls(lengths, lengths, np.nan, np.nan)
 
     def variables(self) -> Iterator[tuple[str, Any]]:
         """The catalogue's variables, with flat values."""
-        return iter(())
+        return ((f"longest_{name}", values) for name, values in vars(self).items())
+
+    def limits(
+        self, columns: np.ndarray, is_constant: np.ndarray, n_samples: int, *, is_dated: bool
+    ) -> np.ndarray:
+        """The longest healthy runs (4, k) of some columns, for each kind of `linalg.runs`."""
+        repeats, gaps = (own[columns].astype(float) for own in (self.repeat, self.gap))
+        dead, stuck = (
+            np.maximum(_with_margin(own, n_samples, len(columns)), SHORTEST_FAULT - 1)
+            for own in (gaps, repeats - 1)
+        )
+        stuck[is_constant] = np.inf
+        whole = np.array([self.outage, self.freeze - 1])
+        limits = _with_margin(whole, n_samples, 1)
+        # Each feature that never repeated does so in fewer than one of n samples.
+        is_noisy = np.count_nonzero(repeats == 1) * np.log(n_samples) > np.log(_HEALTHY_SAMPLES)
+        limits[(whole == 0) & [True, is_noisy]] = 0
+        limits[np.isnan(whole)] = SHORTEST_FAULT - 1
+        if is_dated:
+            has_changes = (repeats < SHORTEST_FAULT).any()
+            limits = np.minimum(
+                limits, np.where([True, has_changes], _LONGEST_QUIET_OUTAGE, np.inf)
+            )
+            limits[0] *= not np.isnan(self.outage)
+        return np.vstack([np.repeat(limits[:, None], len(columns), 1), dead, stuck])
+
+
+def _with_margin(longest: np.ndarray, n_samples: int, n_features: int) -> np.ndarray:
+    """The length that healthy runs pass about once in `_HEALTHY_SAMPLES` samples of all features.
+
+    The lengths of runs have a tail that is about geometric. With L one more than the longest in n
+    samples, a run reaches L in at most about one of their m = n/L stretches of that length, and so
+    reaches k·L in one of mᵏ. For N healthy samples of p features, mᵏ = p·N/L gives k.
+    A run that took up half of the record, or is not known, gives no limit.
+    """
+    length = longest + 1
+    stretches = np.fmax(n_samples / length, 2)
+    factor = np.maximum(np.log(n_features * _HEALTHY_SAMPLES / length) / np.log(stretches), 2)
+    return np.where(stretches > 2, np.ceil(factor * length), np.inf)

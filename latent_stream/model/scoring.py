@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
 
 from latent_stream.engine.reduction import PassOptions, Reduction
+from latent_stream.linalg.runs import RunSearch, merged_searches
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.coordinates import Coordinates
@@ -19,8 +20,10 @@ from latent_stream.model.fitted import Model
 from latent_stream.model.samples import CLASS_VERDICTS, SAMPLE_LIMITS, Column, Scorer
 from latent_stream.model.score_series import TimeOrder
 from latent_stream.model.stacker import Stacker
+from latent_stream.model.watching import watch_of
 from latent_stream.solvers.problem import Subset
 from latent_stream.solvers.row_sample import RowSample, RowSampler, is_scattered
+from latent_stream.solvers.run_search import Watch, is_series
 
 MAX_DISTANCES = 2**17
 """The most training samples whose T² and Q set the limits. Thirteen lie over a 99.99% limit."""
@@ -48,6 +51,7 @@ class Scored:
     weight and scores (k, 2 + A)."""
     scattered: list[dict[str, np.ndarray]] = field(default_factory=list)
     """The variables `FOR_Y_OUTLIERS` and the extras, of some training samples in each block."""
+    runs: RunSearch | None = None
 
     def scattered_values(self) -> dict[str, np.ndarray]:
         names = self.scattered[0] if self.scattered else ()
@@ -80,6 +84,8 @@ class Scoring(Reduction[Scored]):
     """Chooses the rows that the summary keeps for held-out limits."""
     order: TimeOrder | None = None
     """Chooses the rows of `Scored.series`."""
+    watches: bool = field(default=True, compare=False)
+    """Whether the rows are the data's own, in which the pass finds `Scored.runs`."""
     label = "scores"
 
     @property
@@ -95,8 +101,16 @@ class Scoring(Reduction[Scored]):
         later = (*VERDICTS, *CLASS_VERDICTS) if self.scorer.training else ()
         return [name for name in names if name not in later]
 
+    @cached_property
+    def _watch(self) -> Watch:
+        model = self.scorer.model
+        return (
+            Watch.of_training(model.stacker.features) if self.scorer.training else watch_of(model)
+        )
+
     def start(self, matrix: DataMatrix) -> Scored:
-        return Scored(ColumnStats.empty(1))
+        watch = self._watch if self.watches and is_series(matrix) else None
+        return Scored(ColumnStats.empty(1), runs=watch.start(matrix) if watch else None)
 
     def add(self, summary: Scored, block: Block) -> Scored:
         out = self.scorer.blanks(block.matrix, len(block.rows))
@@ -107,6 +121,8 @@ class Scoring(Reduction[Scored]):
                 out[name][at] = own
             if self.scorer.training:
                 self._tally(summary, part, values)
+            if summary.runs:
+                self._watch.add(summary.runs, part)
             del part
         if self.target:
             self.target.write(block.region, {name: out[name] for name in self._written(out)})
@@ -148,6 +164,7 @@ class Scoring(Reduction[Scored]):
             first.sample + second.sample,
             first.series + second.series,
             first.scattered + second.scattered,
+            merged_searches([first.runs, second.runs]),
         )
 
 

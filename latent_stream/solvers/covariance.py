@@ -15,6 +15,7 @@ from latent_stream.errors import InputError
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.projector import project
+from latent_stream.linalg.runs import RunSearch
 from latent_stream.linalg.scatter import MAX_AMPLIFICATION, SINGLE_TOLERANCE, ScatterMatrix
 from latent_stream.matrix.data_matrix import product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Collect, Needs, Solver, count_rounds
@@ -157,6 +158,7 @@ def with_moments(
         capacity=problem.plan.gap_rows * problem.config.model.skips_gaps,
         sampler=problem.sampler_in_fit,
         allows_single=partial(_allows_single, problem, subset),
+        watch=problem.watch_in_fit(subset),
     )
     filled = filled_pass(problem, subset)
     while True:
@@ -224,6 +226,8 @@ def _solve(
     is_guess = with_gaps and not summary.holds_all_gaps
     fit = Fit("covariance", prepared, model, is_initial_guess=is_guess)
     if for_limits:
+        if problem.watch_in_fit(subset):  # saved moments hold no runs, and may cover all rows
+            fit = replace(fit, runs=summary.runs or RunSearch())
         residuals = project(rows[:, :p], model).residuals(model)
         squares = (
             np.dot(residuals.T, residuals) if len(rows) > p else np.dot(residuals, residuals.T)

@@ -21,11 +21,13 @@ from latent_stream.linalg.components import Components
 from latent_stream.linalg.held_out import CompressedRows
 from latent_stream.linalg.limits import QMoments
 from latent_stream.linalg.prediction_errors import Errors
+from latent_stream.linalg.runs import RunSearch
 from latent_stream.matrix.data_matrix import WEIGHT, Block, Tile
 from latent_stream.methods.base import Method
 from latent_stream.preprocessing.steps import Step, preprocess
 from latent_stream.solvers.plan import Plan
 from latent_stream.solvers.row_sample import DualRows, NarrowedRows, RowSample, RowSampler
+from latent_stream.solvers.run_search import Watch, is_series
 from latent_stream.solvers.shape import Shape
 from latent_stream.solvers.stand_in import StandIn
 
@@ -72,6 +74,15 @@ class Problem:
         """What the solver's first pass keeps for the limits. If a scoring pass follows, it does."""
         sampler = self.sampler_of_whole_rows
         return sampler if sampler and sampler.suffices and not self.config.output.scores else None
+
+    @cached_property
+    def watch(self) -> Watch | None:
+        """The search for the longest gaps and repeats of the training samples."""
+        return Watch.of_training(self.inputs.features) if is_series(self.inputs.matrix) else None
+
+    def watch_in_fit(self, subset: Subset) -> Watch | None:
+        """That search, if it must ride on the solver's pass since no scoring pass may follow."""
+        return None if self.config.output.scores or subset.held_out is not None else self.watch
 
     def class_factors(self, held_out: int | None) -> tuple[float, ...] | None:
         """What balances the classes again among the samples that train one model, if needed."""
@@ -195,6 +206,8 @@ class Fit:
     coefficient_span: tuple[np.ndarray, np.ndarray] | None = None
     """For a fold that was fitted to rotated features: an orthonormal basis (r, c) that spans its
     coefficients there, and those vectors as coefficients (p, c) of the data's own features."""
+    runs: RunSearch | None = None
+    """The gaps and repeats that the solver's own pass has found, in the rows that it read."""
 
     def raw_coefficients(self, count: int) -> np.ndarray:
         """The coefficients (p, m) between centred X and Y in their own units."""

@@ -18,6 +18,7 @@ from latent_stream.engine.reduction import Passes, PassOptions
 from latent_stream.inputs.buffers import extras_of_groups, fold_groups, trains
 from latent_stream.linalg.centring import CompleteRows
 from latent_stream.linalg.moments import Moments
+from latent_stream.linalg.runs import RunSearch, merged_searches
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.linalg.scatter import ScatterMatrix, TsqrFactor
 from latent_stream.linalg.vector_products import VectorProducts
@@ -39,6 +40,7 @@ from latent_stream.solvers.problem import (
 )
 from latent_stream.solvers.row_sample import RowSample, RowSampler
 from latent_stream.solvers.row_summary import IncompleteRows, RowSummary
+from latent_stream.solvers.run_search import Watch
 from latent_stream.solvers.screening import Screened
 from latent_stream.solvers.shared_by_folds import SharedByFolds
 
@@ -71,6 +73,7 @@ class RowMoments(SharedByFolds[Groups]):
     """Rows with gaps that each summary may keep."""
     sampler: RowSampler | None = field(default=None, compare=False)
     allows_single: Callable[[RowSummary], bool] | None = field(default=None, compare=False)
+    watch: Watch | None = field(default=None, compare=False)
 
     @property
     def label(self) -> str:
@@ -90,7 +93,7 @@ class RowMoments(SharedByFolds[Groups]):
     def without_rows(self, summary: Groups) -> tuple[Groups, RowCounts]:
         """The summary as a model may hold it, and the number of rows in each fold's moments."""
         groups = {
-            fold: replace(own, incomplete=own.incomplete.withheld(), sample=RowSample())
+            fold: replace(own, incomplete=own.incomplete.withheld(), sample=RowSample(), runs=None)
             for fold, own in summary.items()
         }
         return groups, RowCounts.of({fold: own.moments for fold, own in summary.items()})
@@ -129,6 +132,9 @@ class RowMoments(SharedByFolds[Groups]):
                 self.add_tile(own, tile, block.rows[tile.at])
         if self.sampler and self.subset.held_out is None:
             own.sample += self.sampler.take(block, self.subset.tiles)
+        if self.watch and self.subset.held_out is None:
+            runs = _take_runs(summary) or self.watch.start(block.matrix)
+            own.runs = self.watch.add(runs, block)
         return summary
 
     def add_tile(self, summary: RowSummary, tile: Tile, numbers: np.ndarray) -> None:
@@ -177,6 +183,7 @@ class RowMoments(SharedByFolds[Groups]):
             first.seen + second.seen,
             first.incomplete.merge(second.incomplete, self.capacity * (len(self.folds) + 1)),
             first.sample + second.sample,
+            merged_searches([first.runs, second.runs]),
         )
 
     def joined(self, summaries: Iterable[RowSummary]) -> RowSummary:
@@ -186,6 +193,8 @@ class RowMoments(SharedByFolds[Groups]):
         for group in list(second):
             other = second.pop(group)
             first[group] = self.join(first[group], other) if group in first else other
+        if runs := _take_runs(first):
+            first[min(first)].runs = runs
         return first
 
     def leaving_out(
@@ -289,6 +298,14 @@ class IncompleteRowsPass(RowMoments):
     def join(self, first: RowSummary, second: RowSummary) -> RowSummary:
         capacity = self.capacity * (len(self.folds) + 1)
         return replace(first, incomplete=first.incomplete.merge(second.incomplete, capacity))
+
+
+def _take_runs(groups: Groups) -> RunSearch | None:
+    """Take the runs out of the groups. They belong to no fold, and so any one group holds them."""
+    runs = merged_searches([own.runs for own in groups.values()])
+    for own in groups.values():
+        own.runs = None
+    return runs
 
 
 def _spans(numbers: np.ndarray) -> list[tuple[int, int]]:

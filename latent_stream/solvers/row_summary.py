@@ -10,6 +10,7 @@ import numpy as np
 from latent_stream.inputs.gaps import Counts
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.linalg.moments import Moments
+from latent_stream.linalg.runs import RunSearch
 from latent_stream.linalg.scaling import ColumnStats
 from latent_stream.solvers.problem import Problem, Subset, earliest
 from latent_stream.solvers.row_sample import RowSample
@@ -75,6 +76,7 @@ class RowSummary:
     """Per column, how many rows of the moments have a value there."""
     incomplete: IncompleteRows = field(default_factory=IncompleteRows)
     sample: RowSample = field(default_factory=RowSample)
+    runs: RunSearch | None = None
 
     @property
     def blank(self) -> np.ndarray:
