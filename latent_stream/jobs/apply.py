@@ -38,9 +38,10 @@ from latent_stream.model.writing import new_header, publish_dataset
 from latent_stream.planning.label_budget import labels_within_budget
 from latent_stream.planning.one_pass import OnePass
 from latent_stream.score_log.chunking import update_bytes
-from latent_stream.score_log.lab_values import LabValues
+from latent_stream.score_log.lab_values import LabValues, takes_nearest
 from latent_stream.score_log.label_union import union_of_responses
 from latent_stream.score_log.pairing import Pairing, most_label_bytes
+from latent_stream.score_log.running_error import running_error_header
 from latent_stream.score_log.schema import Schema
 from latent_stream.score_log.stored import PublishedLog
 from latent_stream.score_log.update import Update
@@ -209,6 +210,9 @@ def _score(
     identity = digest(steps, pairing.begin, model_id, matrix.fingerprint())
     columns = scorer.columns(matrix)
     schema = Schema.of_run(model, columns, pairing.samples, with_y=opened.has_lab_values)
+    if opened.has_lab_values and takes_nearest(model, inputs.samples):
+        offsets = {"observed_offset": schema.columns["observed"]}
+        schema = replace(schema, columns=schema.columns | offsets)
     check_file_output(workspace.output, schema.stacker, opened.model_header)
     blanks = templates(columns, schema.stacker)
     arrays = SampleArrays.create(
@@ -244,7 +248,7 @@ def _paired(opened: _Opened, inputs: Inputs) -> tuple[Pairing, LabValues | None]
         # A lab value may name a class that only an earlier model knew.
         classes = union_of_responses(opened.old.schema.stacker, model.stacker)
         model = replace(model, stacker=replace(model.stacker, responses=classes))
-    return pairing, LabValues.open(model, opened.x, opened.y, inputs.samples, pairing)
+    return pairing, LabValues.open(model, opened.x, opened.y, inputs.samples, pairing, opened.old)
 
 
 def _publish(opened: _Opened, scored: _Scored, workspace: Workspace) -> Outcome:
@@ -262,6 +266,7 @@ def _publish(opened: _Opened, scored: _Scored, workspace: Workspace) -> Outcome:
         n_components=len(model.components),
         n_skipped_samples=before.get("n_skipped_samples", 0) + changes.skipped_gained,
         n_absent_chunks=scored.inputs.n_absent_chunks + absent_in_y,
+        n_unpaired_y_samples=update.lab_values.n_unpaired if update.lab_values else 0,
         n_alarms=before.get("n_alarms", 0) + changes.alarms_gained,
         n_new_alarms=changes.n_new_alarms,
         bytes_read=scored.bytes_read,
@@ -270,6 +275,7 @@ def _publish(opened: _Opened, scored: _Scored, workspace: Workspace) -> Outcome:
         covered=update.pairing.covered,
         layout=staged.stacker.describe(),
         **staged.header,
+        **running_error_header(staged.result, staged.stacker.responses),
     )
     check_not_rewritten(matrix)
     publish_dataset(staged.result.assign_attrs(latent_stream=header), workspace, staged.keeping)

@@ -283,6 +283,13 @@ def new_responses(model: Model, source: Source, samples: Coordinates, x: Selecte
     """Y for these samples: by position if it shares a store with `x`, and otherwise by label."""
     y, names = selected_responses(model, source, samples)
     y = averaged_y(y, names, samples.dims, model.config)
+    return paired_responses(model, y, names, samples, x)
+
+
+def paired_responses(
+    model: Model, y: Selected, names: list[str], samples: Coordinates, x: Selected
+) -> Responses:
+    """The same for a Y that has been selected and averaged."""
     y = (model.lead.line_up if model.lead else line_up)(y, x, names, samples, y_match(model.config))
     if model.classes is not None:
         return class_responses(y, names, samples, model.classes)

@@ -2,104 +2,281 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import xarray as xr
 
+from latent_stream.config.data import Nearest
+from latent_stream.coords.axes import axis_in
+from latent_stream.coords.durations import microseconds_of
 from latent_stream.coords.headroom import reserve
-from latent_stream.coords.labels import pair
+from latent_stream.coords.labels import are_same, is_time, pair
 from latent_stream.coords.periods import period_name
-from latent_stream.coords.segments import lazily
+from latent_stream.coords.segments import lazily, mapped
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import SMALL_FIELD_BYTES, count_absent
-from latent_stream.inputs.seasons import Season
+from latent_stream.inputs.seasons import Season, averaged_y
 from latent_stream.io.source import Source
+from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.coordinates import Columns, Coordinates
 from latent_stream.matrix.data_matrix import flat_positions
-from latent_stream.matrix.field import Field, Region
+from latent_stream.matrix.field import Field, Indexer, Region, taken
+from latent_stream.matrix.responses import rows_with_values
 from latent_stream.matrix.selection import NoOverlapError, Selected
-from latent_stream.methods.pls import y_scores
 from latent_stream.model.fitted import Model
-from latent_stream.model.new_data import new_responses, selected_responses
+from latent_stream.model.new_data import paired_responses, selected_responses
 from latent_stream.score_log.coordinates import Coordinate, Encoded, Encoding
+from latent_stream.score_log.lab_index import LabIndex
 from latent_stream.score_log.pairing import Pairing
 from latent_stream.score_log.placement import Placement, pairing_bytes
-from latent_stream.score_log.predictors import Predictor, Predictors
-from latent_stream.score_log.schema import Conversion
-from latent_stream.score_log.staged import StagedLog, leading_span
+from latent_stream.score_log.staged import leading_span
+from latent_stream.score_log.stored import PublishedLog
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
 
 @dataclass(frozen=True)
-class LabValues:
-    """Y, lined up so that it can be read for any region of the new log."""
+class _Stretch:
+    """Y lined up with the samples in one span of the log's leading dimension."""
 
-    fields: tuple[Field, ...]
-    responses: Columns
+    span: slice
+    at: Placement | int
+    """Where the fields' samples lie in the log: the input's placement, or the first position."""
     samples: Coordinates
-    """The samples that the fields follow, which are either the log's or the input's."""
-    placement: Placement | None
-    """Where the input's samples lie in the log, if the fields follow those."""
+    fields: tuple[Field, ...]
+    records: Indexer | None
+    """For each of the samples' leading positions, that of its value in Y's store, or −1."""
+
+    def overlap(self, span: slice) -> tuple[np.ndarray, np.ndarray]:
+        """The places within a span of the log that this covers, and their own positions."""
+        low, high = max(span.start, self.span.start), min(span.stop, self.span.stop)
+        places = np.arange(low, high)
+        if isinstance(self.at, int):
+            return places - span.start, places - self.at
+        own = self.at.sources(slice(low, max(low, high)))[1]
+        return places[own >= 0] - span.start, own[own >= 0]
+
+    def read(self, region: Region, at: np.ndarray, responses: Columns) -> np.ndarray:
+        """(positions, other samples, responses) `at` these leading positions of a region."""
+        low, high = int(at.min()), int(at.max()) + 1
+        own = {**region, self.samples.dims[0]: slice(low, high)}
+        values = np.hstack([f.packing.decode(f.read(own)) for f in self.fields])
+        for row, column in np.argwhere(np.isinf(values))[:1]:
+            sample = self.samples.describe(flat_positions(self.samples.sizes, own)[row])
+            raise InputError(
+                f"{responses.describe(column)} at {sample} is infinite. Correct it, or make it NaN."
+            )
+        return values.reshape(high - low, -1, responses.size)[at - low]
+
+
+@dataclass(frozen=True)
+class _Stamps:
+    """The times of Y in microseconds, where each of its values goes to the nearest sample."""
+
+    stored: np.ndarray
+    of_values: np.ndarray
+    """Those of the selected rows that are not empty."""
+
+
+@dataclass(frozen=True)
+class LabValues:
+    """Y, lined up so that it can be read for any region of the new log where it may be news."""
+
+    stretches: tuple[_Stretch, ...]
+    responses: Columns
     n_absent_chunks: int
+    nearest: _Stamps | None = None
+    index: LabIndex | None = None
+    """What the next run can skip, once these values have joined the log."""
+    n_unpaired: int = 0
+    """The rows of a table of dated lab values that belong to no sample of the log."""
 
     @classmethod
     def open(
-        cls, model: Model, x: Source, y: Source, given: Coordinates, pairing: Pairing
+        cls,
+        model: Model,
+        x: Source,
+        y: Source,
+        given: Coordinates,
+        pairing: Pairing,
+        old: PublishedLog | None,
     ) -> LabValues | None:
         """Y for the log's samples by label, or else for the input's samples (`given`) by position.
 
-        The answer is None where Y has nothing for any of them yet.
+        The answer is None where Y is empty.
         """
         selected, names = selected_responses(model, y, given)
         if any(selected.sizes(name).get(dim) == 0 for name in names for dim in given.dims):
             log.info("%s has no lab values yet.", y.name)
             return None
-        labels, placement = pairing.labels, pairing.placement
-        samples, lead = given, given.dims[0]
-        by_label = False
-        if labels is not None and (y is not x or model.lead) and not placement.is_input_alone:
-            by_label = _pairs_by_label(model, selected, lead, labels)
-        if labels is not None and by_label:
-            coords = given.coords | {lead: _labels_of_log(labels, placement)}
-            if (dates := pairing.coordinates.get(period_name(lead))) is not None:
-                coords[period_name(lead)] = _labels_of_log(dates, placement)
-            samples = Coordinates(given.sizes | {lead: placement.size}, coords)
-        try:
-            responses = new_responses(model, y, samples, _scored_part(model, x, given))
-        except NoOverlapError as error:
-            log.warning("No lab value belongs to a sample of the log yet. %s", error)
-            return None
-        fields = tuple(f.loaded() if f.nbytes <= SMALL_FIELD_BYTES else f for f in responses.fields)
-        absent = count_absent(responses.fields)
-        return cls(
-            fields, model.stacker.responses, samples, None if by_label else placement, absent
-        )
+        is_apart = y is not x or model.lead is not None
+        by_label = is_apart and _pairs_by_label(model, selected, x, pairing)
+        selected = averaged_y(selected, names, given.dims, model.config)
+        lab = _Lab(model, selected, names, _scored_part(model, x, given), given, pairing)
+        if by_label and (found := LabIndex.of(model, selected, names, pairing, old)):
+            return lab.where_changed(*found)
+        return lab.everywhere(by_label and (lab.is_nearest or not pairing.placement.is_input_alone))
+
+    def regions(self, grid: ChunkGrid) -> list[Region]:
+        """The log's chunks that may get lab values."""
+        starts, stops = grid.lead[:-1], grid.lead[1:]
+        is_touched = np.zeros(len(starts), bool)
+        for stretch in self.stretches:
+            is_touched |= (starts < stretch.span.stop) & (stops > stretch.span.start)
+        chunks = zip(starts[is_touched], stops[is_touched], strict=True)
+        return [region for start, stop in chunks for region in grid.regions(start, stop)]
+
+    def _overlaps(self, region: Region) -> Iterator[tuple[_Stretch, np.ndarray, np.ndarray]]:
+        for stretch in self.stretches:
+            places, at = stretch.overlap(leading_span(region))
+            if places.size:
+                yield stretch, places, at
 
     def read(self, region: Region) -> np.ndarray:
         """(samples, responses) for a region of the log, with NaN where Y has no value."""
-        lead, span = self.samples.dims[0], leading_span(region)
-        at = self.placement.sources(span)[1] if self.placement else np.arange(span.start, span.stop)
-        inner = np.prod([side.stop - side.start for side in region.values()]) // len(at)
-        values = np.full((len(at), inner, self.responses.size), np.nan)
-        if (present := at >= 0).any():
-            low, high = int(at[present].min()), int(at.max()) + 1
-            own = {**region, lead: slice(low, high)}
-            found = np.hstack([f.packing.decode(f.read(own)) for f in self.fields])
-            self._refuse_infinity(found, own)
-            values[present] = found.reshape(high - low, inner, -1)[at[present] - low]
+        values = np.full((*_shape(region), self.responses.size), np.nan)
+        for stretch, places, at in self._overlaps(region):
+            values[places] = stretch.read(region, at, self.responses)
         return values.reshape(-1, self.responses.size)
 
-    def _refuse_infinity(self, values: np.ndarray, region: Region) -> None:
-        for row, column in np.argwhere(np.isinf(values))[:1]:
-            sample = self.samples.describe(flat_positions(self.samples.sizes, region)[row])
-            raise InputError(
-                f"{self.responses.describe(column)} at {sample} is infinite. "
-                "Correct it, or make it NaN."
-            )
+    def _times(self, region: Region) -> np.ndarray:
+        """(2, samples): the time of each in a region, and that of its lab value, in microseconds.
+
+        They are NaN where the sample was not paired, or has no value.
+        """
+        times = np.full((2, *_shape(region)), np.nan)
+        if self.nearest is not None:
+            for stretch, places, at in self._overlaps(region):
+                assert stretch.records is not None
+                dates = stretch.samples.coords[stretch.samples.dims[0]][at].values
+                records = taken(stretch.records, at)
+                stamps = np.where(records < 0, np.nan, self.nearest.stored[records])
+                times[:, places] = np.array([microseconds_of(dates), stamps])[:, :, None]
+        return times.reshape(2, -1)
+
+    def offsets(self, region: Region) -> np.ndarray:
+        """The seconds from each sample to the stamp of its nearest lab value, or else NaN."""
+        own, of_y = self._times(region)
+        return (of_y - own) / 1e6
+
+    def have_moved(self, region: Region, logged_offsets: np.ndarray) -> np.ndarray:
+        """Which logged values (samples, responses) Y has again, but no longer for their sample.
+
+        That happens when a nearer sample or a nearer lab value has arrived since.
+        """
+        own, of_y = self._times(region)[:, :, None]
+        stamps = own + np.round(1e6 * logged_offsets)
+        moved = ~np.isnan(stamps) & (stamps != of_y)
+        moved[moved] = np.isin(stamps[moved], self.nearest.of_values if self.nearest else [])
+        return moved
+
+
+def _shape(region: Region) -> tuple[int, int]:
+    """The leading positions of a region, and the samples at each."""
+    length, *others = (side.stop - side.start for side in region.values())
+    return length, math.prod(others)
+
+
+@dataclass(frozen=True)
+class _Lab:
+    """Y as it is selected and averaged, with what it is to be paired with."""
+
+    model: Model
+    y: Selected
+    names: list[str]
+    x: Selected
+    given: Coordinates
+    pairing: Pairing
+
+    @property
+    def dim(self) -> str:
+        return self.given.dims[0]
+
+    @property
+    def is_nearest(self) -> bool:
+        return takes_nearest(self.model, self.given) and all(
+            self.dim in self.y.sizes(name) for name in self.names
+        )
+
+    def everywhere(self, by_label: bool) -> LabValues:
+        """Y for all of the log's samples, or else for all of the input's."""
+        placement = self.pairing.placement
+        try:
+            if by_label:
+                stretch = self._by_label(slice(0, placement.size))
+            else:
+                span = slice(placement.start, placement.size)
+                stretch = self._stretch(span, placement, self.given)
+        except NoOverlapError as error:
+            log.warning("No lab value belongs to a sample of the log yet. %s", error)
+            return self._values([], by_label=False)
+        return self._values([stretch], by_label=by_label)
+
+    def where_changed(self, index: LabIndex, spans: list[slice]) -> LabValues:
+        """Y for these spans of the log. The index says that the others have their values."""
+        stretches, reason = [], ""
+        has_value = np.zeros(self.y.stored_size(self.dim) + 1, bool)  # the last is for −1
+        has_value[self._rows_with_values] = True
+        for span in spans:
+            try:
+                stretches.append(stretch := self._by_label(span))
+            except NoOverlapError as error:
+                reason = f" {error}"
+                continue
+            records, at = np.asarray(stretch.records), stretch.overlap(span)[1]
+            is_first_with_value = has_value[records] & (np.diff(records, prepend=-1) != 0)
+            index.count_paired(span.start + np.flatnonzero(is_first_with_value[at]))
+        if not index.n_paired.any() and has_value.any():
+            log.warning("No lab value belongs to a sample of the log yet.%s", reason)
+        n_unpaired = max(int(has_value.sum() - index.n_paired.sum()), 0)
+        return replace(self._values(stretches, by_label=True), index=index, n_unpaired=n_unpaired)
+
+    @cached_property
+    def _rows_with_values(self) -> np.ndarray:
+        """The stored positions of Y's selected rows that are not empty."""
+        rows = np.asarray(self.y.positions(self.names[0])[self.dim])
+        has_value = rows_with_values(self.y, self.names, self.dim)
+        return rows if has_value is None else rows[has_value]
+
+    def _values(self, stretches: list[_Stretch], *, by_label: bool) -> LabValues:
+        stamps = None
+        if stretches and by_label and self.is_nearest:
+            stored = mapped(microseconds_of, self.y.stored_labels(self.dim))
+            stamps = _Stamps(stored, stored[self._rows_with_values])
+        absent = count_absent(stretches[0].fields) if stretches else 0
+        return LabValues(
+            tuple(map(_held_if_small, stretches)), self.model.stacker.responses, absent, stamps
+        )
+
+    def _by_label(self, span: slice) -> _Stretch:
+        """Y for a span of the log. The samples on either side take the values that are theirs."""
+        placement, coords = self.pairing.placement, dict(self.given.coords)
+        wider = slice(max(span.start - 1, 0), min(span.stop + 1, placement.size))
+        for name in self.pairing.coordinates.keys() & {self.dim, period_name(self.dim)}:
+            coords[name] = _labels_of_log(self.pairing.coordinates[name], placement, wider)
+        sizes = self.given.sizes | {self.dim: wider.stop - wider.start}
+        return self._stretch(span, wider.start, Coordinates(sizes, coords))
+
+    def _stretch(self, span: slice, at: Placement | int, samples: Coordinates) -> _Stretch:
+        responses = paired_responses(self.model, self.y, self.names, samples, self.x)
+        return _Stretch(span, at, samples, responses.fields, responses.records.get(self.dim))
+
+
+def takes_nearest(model: Model, samples: Coordinates) -> bool:
+    """Whether each lab value goes to the nearest sample along the log's leading dimension."""
+    axis, settings = samples.axis(samples.dims[0]), model.config.y
+    is_dated = axis is not None and is_time(axis)
+    return is_dated and settings is not None and isinstance(settings.match, Nearest)
+
+
+def _held_if_small(stretch: _Stretch) -> _Stretch:
+    fields = tuple(f.loaded() if f.nbytes <= SMALL_FIELD_BYTES else f for f in stretch.fields)
+    return replace(stretch, fields=fields)
 
 
 def _scored_part(model: Model, x: Source, given: Coordinates) -> Selected:
@@ -116,113 +293,39 @@ def _scored_part(model: Model, x: Source, given: Coordinates) -> Selected:
     return season.chosen(data, name, given.dims)
 
 
-def _pairs_by_label(model: Model, y: Selected, lead: str, labels: Coordinate) -> bool:
+def _pairs_by_label(model: Model, y: Selected, x: Source, pairing: Pairing) -> bool:
     """Whether Y may have values for samples of the log that are not in the input.
 
     If its labels are just the input's, it pairs with the input, which allows for repeated labels.
     """
-    if lead not in y.source.variables or y.source.variables[lead].dims != (lead,):
+    dim, labels = pairing.samples.dims[0], pairing.labels
+    if labels is None or axis_in(y.source.variables, dim) is None:
         return False
     if model.lead:
         return model.lead.length is not None
     if model.config.y and model.config.y.match not in ("exact", "stamp"):
         return True
-    offered, given = y.values(lead), labels.given
+    offered, given = y.values(dim), labels.given
+    is_whole_log = pairing.placement.is_input_alone and axis_in(x.variables, dim) is not None
+    if is_whole_log and are_same(offered, x.decoded(dim)):  # lags or months may leave out some
+        return False
     if len(offered) != len(given) or Encoding.common([offered]) != given.encoding:
         return True
     return not Encoded(offered, given.encoding).repeats(given, 0)
 
 
-def _labels_of_log(labels: Coordinate, placement: Placement) -> xr.Variable:
-    """The labels of the new log. Text takes too much memory to hold, so it is read on demand."""
+def _labels_of_log(labels: Coordinate, placement: Placement, span: slice) -> xr.Variable:
+    """A span of the new log's labels. Text takes too much memory, so it is read on demand."""
     if labels.encoding.kind != "text":
-        reserve(pairing_bytes(placement.size, labels.encoding.dtype) // 2)
-        return labels.decoded(*placement.sources(slice(0, placement.size)))
+        reserve(pairing_bytes(span.stop - span.start, labels.encoding.dtype) // 2)
+        return labels.decoded(*placement.sources(span))
 
     def read(at: np.ndarray) -> np.ndarray:
         if not at.size:
             return np.empty(at.shape, object)
-        span = slice(int(at.min()), int(at.max()) + 1)
-        logged_at, given_at = (side[at.ravel() - span.start] for side in placement.sources(span))
+        part = slice(int(at.min()), int(at.max()) + 1)
+        logged_at, given_at = (side[at.ravel() - part.start] for side in placement.sources(part))
         return labels.encoded(logged_at, given_at).reshape(at.shape)
 
-    reserve(8 * placement.size)
-    return lazily(read, xr.Variable(labels.template.dims, np.arange(placement.size)), object)
-
-
-def join_lab_values(
-    staged: StagedLog, arrived: LabValues | None, rescored: list[Region], predictors: Predictors
-) -> bool:
-    """Write the `LAB_VARIABLES` where they change, and say whether they do anywhere.
-
-    `rescored` are the regions in which a sample that has lab values got other scores.
-    """
-    changed = False
-    for region, values in _arriving(staged, arrived, rescored):
-        logged = staged.read(region, "observed")
-        observed = np.where(np.isnan(values), logged, values)
-        if region in rescored or not np.array_equal(observed, logged, equal_nan=True):
-            changed = True
-            staged.write(region, {"observed": observed})
-            if "y_scores" in staged.schema.columns:
-                staged.write(region, {"y_scores": _y_scores(staged, region, observed, predictors)})
-            if "y_outlier" in staged.schema.columns:
-                staged.write(region, {"y_outlier": _outliers(staged, region, observed, predictors)})
-    return changed
-
-
-def _arriving(
-    staged: StagedLog, arrived: LabValues | None, rescored: list[Region]
-) -> Iterator[tuple[Region, np.ndarray | float]]:
-    """The regions whose lab values may change, each with its new values or else NaN."""
-    if arrived is None:
-        yield from ((region, np.nan) for region in rescored)
-        return
-    convert = Conversion(replace(staged.schema.stacker, responses=arrived.responses), staged.schema)
-    for region in staged.target.grid.regions():
-        values = arrived.read(region)
-        if region in rescored or not np.isnan(values).all():
-            yield region, convert("observed", values)
-
-
-def _y_scores(
-    staged: StagedLog, region: Region, observed: np.ndarray, predictors: Predictors
-) -> np.ndarray:
-    """The Y scores of a region. Samples whose model has no predictor keep those that they have."""
-    scores, found = staged.read(region, "scores"), staged.read(region, "y_scores").copy()
-    for rows, predictor in rows_by_model(staged, region, observed, predictors):
-        if predictor is None:
-            continue
-        found[rows] = np.nan
-        if predictor.has_y_scores:
-            logged = staged.read(region, "predictions")[rows]
-            y = predictor.after_steps(observed[rows], scores[rows], logged)
-            count, y = predictor.n_components, predictor.scaling.prepare(y)
-            found[rows, :count] = y_scores(predictor.y_loadings, y, scores[rows, :count])
-    return found
-
-
-def _outliers(
-    staged: StagedLog, region: Region, observed: np.ndarray, predictors: Predictors
-) -> np.ndarray:
-    """Which samples have a lab value far outside the interval that was logged for them."""
-    names = ("scores", "predictions", "prediction_upper")
-    scores, predictions, upper = (staged.read(region, name) for name in names)
-    found = np.zeros(len(observed), bool)
-    for rows, predictor in rows_by_model(staged, region, observed, predictors):
-        if predictor is not None:
-            y, centre, end = (
-                predictor.after_steps(values[rows], scores[rows], predictions[rows])
-                for values in (observed, predictions, upper)
-            )
-            found[rows] = (abs(y - centre) > predictor.outlier_widths * abs(end - centre)).any(1)
-    return found
-
-
-def rows_by_model(
-    staged: StagedLog, region: Region, observed: np.ndarray, predictors: Predictors
-) -> Iterator[tuple[np.ndarray, Predictor | None]]:
-    """The rows of a region that have scores and lab values, grouped by the model of each."""
-    rows = np.flatnonzero(~np.isnan(observed).all(1) & ~np.isnan(staged.read(region, "q")))
-    for model_id, own in staged.by_model(region, rows).items() if len(rows) else ():
-        yield own, predictors.get(model_id)
+    reserve(8 * (span.stop - span.start))
+    return lazily(read, xr.Variable(labels.template.dims, np.arange(span.start, span.stop)), object)

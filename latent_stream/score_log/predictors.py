@@ -7,7 +7,10 @@ the log can still give that sample's Y scores, and its errors for each number of
 from __future__ import annotations
 
 import io
+import itertools
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -15,12 +18,15 @@ from latent_stream.linalg.scaling import Scaling
 from latent_stream.model.fitted import Model
 from latent_stream.preprocessing.logarithm import Logarithm
 from latent_stream.preprocessing.steps import steps_of
+from latent_stream.score_log.records import decoded_arrays, encoded_arrays, record_key
 from latent_stream.score_log.schema import Conversion
 from latent_stream.score_log.stored import PublishedLog
 from latent_stream.storage.location import Location
-from latent_stream.storage.manifest import RECORDS_GROUP, FileRecord
+from latent_stream.storage.manifest import FileRecord
 
-_FOLDER = f"{RECORDS_GROUP}/predictors/"
+_FILE_BYTES = 2**19
+"""A file of predictors takes more until it has this size, which is over 200 models of a few
+responses. It is a rule of thumb: the last file is written again each night, in milliseconds."""
 
 
 @dataclass(frozen=True)
@@ -99,38 +105,80 @@ class Predictor:
 
 @dataclass
 class Predictors:
-    """The predictors of a log by model id. A stored one is read only when a sample needs it."""
+    """The predictors of a log by model id. A stored one is read only when a sample needs it.
+
+    They are stored in ZIP files in the order of their arrival, so that years of nightly models
+    make few files. A night adds to the last of those, and late lab values find their models there.
+    """
 
     old: PublishedLog | None
     convert: Conversion
     """The conversion from the old log's responses to the new log's."""
     known: dict[str, Predictor | None] = field(default_factory=dict)
+    _places: dict[str, str] = field(default_factory=dict)
+    """The file of each model, among the files that have been read."""
+    _last_read: tuple[str, dict[str, bytes]] | None = None
 
-    @property
+    @cached_property
     def _files(self) -> dict[str, FileRecord]:
         files = self.old.files if self.old else {}
-        return {key: record for key, record in files.items() if key.startswith(_FOLDER)}
+        keys = map(_key, itertools.count())
+        return {key: files[key] for key in itertools.takewhile(files.__contains__, keys)}
 
     def get(self, model_id: str) -> Predictor | None:
         """None if the model predicts nothing, or if the first release logged its samples."""
         if model_id not in self.known:
-            self.known[model_id] = None
-            if self.old and (key := _key(model_id)) in self.old.files:
-                content = io.BytesIO(self.old.published.read_bytes(key))
-                with np.load(content, allow_pickle=False) as arrays:
-                    self.known[model_id] = Predictor(**arrays).converted(self.convert)
+            key = self._find(model_id)
+            self.known[model_id] = self._decoded(self._read(key)[model_id]) if key else None
         return self.known[model_id]
 
     def store(self, staging: Location, latest: str) -> dict[str, FileRecord]:
         """Write the new or rearranged predictors, and return the files to keep for the rest."""
-        kept = self._files if self.convert.responses is None else {}
-        names = {key.removeprefix(_FOLDER).removesuffix(".npz") for key in self._files}
-        for model_id in {*names, latest}:
-            if _key(model_id) not in kept and (predictor := self.get(model_id)):
-                np.savez(content := io.BytesIO(), **vars(predictor))
-                (staging / _key(model_id)).write_bytes(content.getvalue())
+        kept = dict(self._files)
+        if self.convert.responses is not None:
+            for key in self._files:
+                stored = self._read(key).items()
+                _write(staging / key, {name: _encoded(self._decoded(old)) for name, old in stored})
+                del kept[key]
+        is_stored = self.old and self.old.header["model_id"] == latest and self._find(latest)
+        if not is_stored and (predictor := self.known.get(latest)):
+            key, others = _key(len(self._files)), {}
+            if (last := _key(len(self._files) - 1)) in kept and kept[last].size < _FILE_BYTES:
+                key, others = last, self._read(last)
+                del kept[last]
+            _write(staging / key, others | {latest: _encoded(predictor)})
         return kept
 
+    def _find(self, model_id: str) -> str | None:
+        """The file that holds a model. The search begins with the latest."""
+        searched = set(self._places.values())
+        for key in reversed(self._files):
+            if model_id not in self._places and key not in searched:
+                self._read(key)
+        return self._places.get(model_id)
 
-def _key(model_id: str) -> str:
-    return f"{_FOLDER}{model_id}.npz"
+    def _read(self, key: str) -> dict[str, bytes]:
+        assert self.old is not None
+        if self._last_read is None or self._last_read[0] != key:
+            with ZipFile(io.BytesIO(self.old.published.read_bytes(key))) as file:
+                self._last_read = key, {name: file.read(name) for name in file.namelist()}
+            self._places = dict.fromkeys(self._last_read[1], key) | self._places
+        return self._last_read[1]
+
+    def _decoded(self, content: bytes) -> Predictor:
+        return Predictor(**decoded_arrays(content)).converted(self.convert)
+
+
+def _encoded(predictor: Predictor) -> bytes:
+    return encoded_arrays(vars(predictor))
+
+
+def _write(place: Location, predictors: dict[str, bytes]) -> None:
+    with ZipFile(content := io.BytesIO(), "w") as file:
+        for model_id, encoded in predictors.items():
+            file.writestr(model_id, encoded)
+    place.write_bytes(content.getvalue())
+
+
+def _key(number: int) -> str:
+    return record_key(f"predictors/{number}.zip")
