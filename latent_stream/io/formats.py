@@ -12,7 +12,7 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
@@ -90,14 +90,17 @@ def expand_glob(pattern: str) -> list[str]:
 
     An ENVI header stands for its image. Other files that lie beside the data are passed over.
     """
-
-    def natural(path: str) -> list[int | str]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
-
     matches = [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
     paths = {_envi_image(path) if path.lower().endswith(".hdr") else path for path in matches}
     data = [path for path in paths if not path.lower().endswith(_SIDECARS)]
-    return sorted(sorted(data or paths), key=natural)
+    return natural_order(data or paths)
+
+
+def natural_order(paths: Iterable[str]) -> list[str]:
+    def key(path: str) -> list[int | str]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", path)]
+
+    return sorted(sorted(paths), key=key)
 
 
 def _envi_image(header: str) -> str:

@@ -15,7 +15,7 @@ from latent_stream.errors import InputError
 from latent_stream.io.files import file_source
 from latent_stream.io.formats import expand_glob, is_references
 from latent_stream.io.source import Source
-from latent_stream.io.tables.formats import find_tables
+from latent_stream.io.tables.formats import Tables, find_tables
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.storage.faults import opening
 from latent_stream.storage.location import Location
@@ -33,7 +33,7 @@ def open_source(
     if tables := _tables(entries):
         from latent_stream.io.tables.source import open_table_source
 
-        return open_table_source(*tables, sample_dims, wanted or Wanted())
+        return open_table_source(tables, sample_dims, wanted or Wanted())
     locations = _once_each([place for entry in entries for place in _expanded(entry)])
     sources = _open_all(locations, wanted.memory if wanted else None)
     if len(sources) == 1 and not _is_file(locations[0]):
@@ -44,17 +44,20 @@ def open_source(
     return combine(f"{Location.parse(entries[0])}{others}", sources, sample_dims)
 
 
-def _tables(entries: Sequence[Any]) -> tuple[list[Location], str | None] | None:
-    """The files and the sheet, if the entries are tables."""
+def _tables(entries: Sequence[Any]) -> Tables | None:
+    """The files, if the entries are tables."""
     found = list(filter(None, map(find_tables, entries)))
     if not found:
         return None
-    if len(found) < len(entries) or len({sheet for _, sheet in found}) > 1:
+    if len(found) < len(entries) or len({tables.sheet for tables in found}) > 1:
         raise InputError(
-            f"{found[0][0][0]} is a table, which joins only other tables, and sheets of one name. "
-            "Give it as y.store, or turn it into a store with `latent-stream import`."
+            f"{found[0].files[0]} is a table, which joins only other tables, and sheets of one "
+            "name. Give it as y.store, or turn it into a store with `latent-stream import`."
         )
-    return _once_each([file for files, _ in found for file in files]), found[0][1]
+    if len(found) == 1:
+        return found[0]
+    files = _once_each([file for tables in found for file in tables.files])
+    return Tables(files, found[0].sheet, found[0].series or str(files[0]))
 
 
 def _expanded(entry: Any) -> list[Location]:

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from latent_stream.errors import InputError
 from latent_stream.io.formats import expand_glob, format_of, is_references
+from latent_stream.io.tables.folder import TABLE_NAME, tables_among
 from latent_stream.storage.location import Location
 
 _START_BYTES = 512
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _WORKBOOK_STARTS = (b"PK", b"\xd0\xcf\x11\xe0")  # a zip archive, and an older Office file
-_TABLE_NAME = re.compile(
-    r".*\.(csv|tsv|tab|txt|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz|zst|zip))?", re.IGNORECASE
-)
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst", ".zip")
 _SHEET = re.compile(r"(.*\.(?:xls[xmb]?|ods))#(.+)", re.IGNORECASE | re.DOTALL)
 _IN_PLACE = "Give it as a store, from a local disk."
 _EXPORT = "Export the data from its own program as CSV, Parquet or NetCDF."
@@ -43,19 +43,29 @@ def split_sheet(store: str) -> tuple[str, str | None]:
     return (match[1], match[2]) if match else (store, None)
 
 
-def find_tables(given: Any) -> tuple[list[Location], str | None] | None:
-    """The files and the sheet that a store names, or None if it is not a table."""
+@dataclass(frozen=True)
+class Tables:
+    files: list[Location]
+    sheet: str | None
+    series: str | None = None
+    """The folder, glob or list that names the files, unless a single one was named."""
+
+
+def find_tables(given: Any) -> Tables | None:
+    """The tables that a store names, or None if it is something else."""
     store, sheet = split_sheet(os.fspath(given))
     place = Location.parse(store)
     if not place.is_local:
-        return ([place], sheet) if has_table_name(place) else None
-    paths = expand_glob(place.url)
-    files = [Location(path) for path in paths]
-    return (files, sheet) if files and os.path.isfile(paths[0]) and is_table(files[0]) else None
+        return Tables([place], sheet) if has_table_name(place) else None
+    if not (paths := tables_among(place.url)):
+        paths = expand_glob(place.url)
+        if not (paths and os.path.isfile(paths[0]) and is_table(Location(paths[0]))):
+            return None
+    return Tables(list(map(Location, paths)), sheet, None if paths == [place.url] else place.url)
 
 
 def has_table_name(file: Location) -> bool:
-    return bool(_TABLE_NAME.fullmatch(file.name))
+    return bool(TABLE_NAME.fullmatch(file.name))
 
 
 def is_table(file: Location) -> bool:
@@ -80,6 +90,10 @@ def table_format(file: Location) -> str:
     if file.name.lower().endswith(_WORKBOOK_SUFFIXES) and start.startswith(_WORKBOOK_STARTS):
         return "workbook"
     return "parquet" if start.startswith(b"PAR1") else "text"
+
+
+def is_plain_text(file: Location) -> bool:
+    return not file.name.lower().endswith(_COMPRESSED) and table_format(file) == "text"
 
 
 def _other(start: bytes) -> tuple[str, str] | None:

@@ -55,6 +55,8 @@ class Summary:
     notes: list[str] = field(default_factory=list)
     is_image: bool = False
     """Whether the samples are pixels, of which `sample_dim` counts the rows."""
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    """For each array that holds columns of a table, their keys in its header."""
 
 
 def listed(items: list[str], limit: int = 6) -> str:

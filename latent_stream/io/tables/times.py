@@ -70,7 +70,8 @@ class TimeParser:
     def __init__(self, column: Iterable[Cells], options: Options) -> None:
         self._timezone, self._format = options.timezone, options.date_format
         # Finding the order takes a pass over the column, which ISO dates are spared.
-        self._order = cache(lambda: options.date_order or _find_order(column))
+        self._order = cache(lambda: options.date_order or self._find_order(column))
+        self.found_order: str | None = None
         self._last_wall = self._last_utc = NOT_A_TIME
         self.is_utc = bool(options.timezone)
         self._zoned: bool | None = None
@@ -97,6 +98,10 @@ class TimeParser:
             "such as --timezone Europe/Berlin.",
         )
         return times
+
+    def _find_order(self, column: Iterable[Cells]) -> str | None:
+        self.found_order = _find_order(column)
+        return self.found_order
 
     def _to_utc(self, cells: Cells, wall: np.ndarray) -> np.ndarray:
         """Local times as UTC. When the clocks go back, a repeated hour is the later one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -28,8 +29,14 @@ def options_for(
     names, roles = header.names, first_roles(header, first)
     spelt = tuple(str(f) for f in wanted.features if isinstance(f, str) and header.among((f,)))
     taken = set(header.among(wanted.columns + spelt + options.drop))
-    index = _index(
-        wanted, tables, header, first, [n for n in range(len(names)) if n not in taken], dim
+    index = header.among(options.index) or index_for(
+        tables[0],
+        header,
+        first,
+        dim,
+        by_time=wanted.by_time,
+        is_one_of_many=len(tables) > 1,
+        taken=taken,
     )
     y = _variables(wanted, header, roles, index, tables[0].origin.file)
     if len(wanted.features):
@@ -59,22 +66,25 @@ def _errors(names: list[str], features: list[int]) -> set[int]:
     return errors if 2 * len(errors) == len(features) else set()
 
 
-def _index(
-    wanted: Wanted,
-    tables: list[TableFile],
+def index_for(
+    table: TableFile,
     header: Header,
     first: Block,
-    free: list[int],
     dim: str | None,
+    *,
+    by_time: bool,
+    is_one_of_many: bool,
+    taken: Collection[int] = (),
 ) -> list[int]:
     """The column that `x.sample_dims` names, else the file's own index, else the likeliest."""
+    free = [n for n in range(len(header.names)) if n not in taken]
     named = header.among((dim,)) if dim and dim not in ("time", "sample") else []
-    own = header.among(tables[0].ids) if len(tables[0].ids) == 1 else []
+    own = header.among(table.ids) if len(table.ids) == 1 else []
     if given := [n for n in named or own if n in free]:
         return given
-    if len(tables) > 1 and counts_rows(first, 0):  # each file may number its own rows
+    if is_one_of_many and counts_rows(first, 0):  # each file may number its own rows
         free = [n for n in free if n]
-    return find_index(header, first, free, by_time=wanted.by_time or dim == "time")
+    return find_index(header, first, free, by_time=by_time or dim == "time")
 
 
 def _variables(

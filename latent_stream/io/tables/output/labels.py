@@ -63,6 +63,14 @@ class Spill:
             )
 
 
+def cells_of(block: Block, columns: list[int], name: str) -> Cells:
+    """The text of some columns of a block, joined by spaces."""
+    text, origin = block.text(columns), block.origin
+    return Cells(
+        text, origin.decimal, partial(_describe, origin, name, text, pa.array(block.lines))
+    )
+
+
 def _describe(origin: Origin, name: str, text: pa.Array, lines: pa.Array, row: int) -> str:
     return f"{origin.at(lines[row].as_py())}: {text[row].as_py()!r} in column {name!r}"
 

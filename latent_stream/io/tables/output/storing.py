@@ -169,6 +169,8 @@ class _Writer:
             if name in self._group and name_key(name) != name_key(self._header.names[column]):
                 self._group[name].attrs["long_name"] = self._header.names[column]
         counts = {"n_samples": self._n_samples, "n_features": len(roles.features)}
+        held = {name: [n] for n, name in self._names.items() if name in self._group}
+        held |= dict.fromkeys(variables, roles.features)
         return Summary(
             sample_dim=self._dim,
             counts=counts | self._count_gaps(profile),
@@ -176,6 +178,7 @@ class _Writer:
             responses=tuple(self._names[n] for n in roles.responses),
             classes=tuple(self._names[n] for n in roles.classes),
             notes=self._notes,
+            columns={name: [self._header.keys[n] for n in own] for name, own in held.items()},
         )
 
     def _write_features(self) -> None:
