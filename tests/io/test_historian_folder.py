@@ -81,7 +81,7 @@ def test_strays_and_empty_files_neither_stop_a_job_nor_add_samples(warnings):
     for name in ("2025-01-06.csv.tmp", ".2025-01-06.csv", "~$2025-01-06.csv", "README.txt"):
         export(name, day(5))
     export("tags.csv", "tag,low,high\nfeed,1,2\nsteam,3,4\n")
-    export("notes.txt", 'Ask "the shift, lead\n')
+    export("notes.txt", 'Ask the\n"shift, lead\nor call\n')
     export("lab.csv", day(7).feed.rename("quality"))
     export("layout.pdf", "%PDF-")
     os.mkdir("export/archive")
@@ -201,7 +201,9 @@ def test_a_log_has_each_sample_once_with_a_run_for_each_file_or_one_in_all(start
         export(f"{number}.csv", rows[first:stop])
         assert main(["apply", "model.zarr", "export", "nightly.zarr", "-q"]) == 0
     assert main(["apply", "model.zarr", "export", "once.zarr", "-q"]) == 0
-    scores = (expected[TAGS.columns] - TAGS.mean()).to_numpy() @ model.loadings.transpose("feature", ...).values
+    scores = (expected[TAGS.columns] - TAGS.mean()).to_numpy() @ model.loadings.transpose(
+        "feature", ...
+    ).values
     for log in map(load, ("nightly.zarr", "once.zarr")):
         assert_array_equal(log["sample"], expected.index)
         assert_allclose(log.scores, scores, atol=1e-4)
