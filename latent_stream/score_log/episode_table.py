@@ -44,11 +44,14 @@ class Episode:
 
 
 def read_episodes(log: xr.Dataset, after: int = 0) -> list[Episode]:
-    """The log's episodes whose numbers are above `after`."""
-    if not (table := read_table(log)):
+    """The log's episodes whose numbers are above `after`, and any others that are still open."""
+    if not (columns := _columns(log)):
         return []
-    rows = np.flatnonzero(table["number"] > after)
-    return [_episode({name: column[row] for name, column in table.items()}) for row in rows]
+    rows = np.flatnonzero((columns["number"].values > after) | columns["is_open"].values)
+    if not rows.size:
+        return []
+    table = {name: _values(own[rows[0] :]) for name, own in columns.items()}
+    return [_episode({name: own[row] for name, own in table.items()}) for row in rows - rows[0]]
 
 
 def _episode(row: dict[str, np.ndarray]) -> Episode:
@@ -72,11 +75,19 @@ def _episode(row: dict[str, np.ndarray]) -> Episode:
 
 def read_table(log: xr.Dataset) -> Table:
     """The table, which has no columns if the log has no episodes."""
+    return {name: _values(column) for name, column in _columns(log).items()}
+
+
+def _columns(log: xr.Dataset) -> dict[str, xr.Variable]:
     names = [name for name in (EPISODE_DIM, *EPISODE_VARIABLES) if name in log.variables]
     if EPISODE_DIM not in names or "n_episodes" not in log.attrs["latent_stream"]:
         return {}
-    table = {name.removeprefix("episode_"): log.variables[name].values for name in names}
-    return {k: v.astype(object) if v.dtype.kind in "TU" else v for k, v in table.items()}
+    return {name.removeprefix("episode_"): log.variables[name] for name in names}
+
+
+def _values(column: xr.Variable) -> np.ndarray:
+    values = column.values
+    return values.astype(object) if values.dtype.kind in "TU" else values
 
 
 def rows_of(table: Table, rows: np.ndarray) -> Table:
