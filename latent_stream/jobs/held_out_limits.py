@@ -11,7 +11,7 @@ There are three sources, from the best:
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -21,6 +21,7 @@ from latent_stream.jobs.held_out_classes import HeldOutClasses
 from latent_stream.jobs.held_out_responses import HeldOutResponses
 from latent_stream.linalg.components import Components
 from latent_stream.linalg.decompositions import Goal
+from latent_stream.linalg.episode_rule import WINDOW
 from latent_stream.linalg.held_out import (
     ENOUGH_HELD_OUT,
     N_FOLDS,
@@ -50,6 +51,8 @@ _ROUGH_ANGLE = 1e-3
 """A refit's vectors need be no better, since the fold itself turns them much further."""
 _FEWEST_ROWS = 4
 """With fewer training samples, a fold would leave too few to estimate a variance from."""
+_N_STRETCHES, _STRETCH_ROWS = 8, 512
+"""This many sampled rows show the correlation in time. They are rules of thumb."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,8 @@ class HeldOut:
     """For a classifier, what collects the held-out samples of each refit."""
     responses: HeldOutResponses | None = None
     """For a regression, what collects their errors in Y."""
+    _validated: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    """The `series` of all rows, once `values` has cross-validated them."""
 
     @property
     def narrow(self) -> NarrowedRows | None:
@@ -90,6 +95,25 @@ class HeldOut:
         factor = self._inflation() * scale * (n + learned) / max(n - learned, 1)
         return self._as_if_complete(trained[:2], trained[2]) * factor
 
+    def series(self, first_row: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The numbers (k,) of sampled rows that lie close together, and their T² and Q (2, k).
+
+        They are held-out values if `values` has cross-validated all rows, and else training ones.
+        """
+        if self._validated:
+            return self._validated[-1]
+        model, numbers = self.model, self._numbers
+        if self.narrow:
+            return numbers, self._distances_narrowed(self.narrow)
+        is_close = np.diff(numbers) <= WINDOW
+        has_neighbour = np.r_[is_close, False] | np.r_[False, is_close]
+        at = np.flatnonzero(has_neighbour[: len(numbers)] & (numbers >= first_row))
+        at = np.concatenate([own[:_STRETCH_ROWS] for own in np.array_split(at, _N_STRETCHES)])
+        if not at.size:
+            return at, np.zeros((2, 0))
+        rows = model.x.prepare(self._rows.x[at])
+        return numbers[at], distances(model.components, model.n_samples, rows)
+
     def trained_values(self, first_row: int = 0) -> np.ndarray:
         """T², Q and the number of gaps (3, j) of the scattered rows of the sample."""
         if self.narrow:
@@ -114,9 +138,16 @@ class HeldOut:
         complete = chosen & ~narrow.is_filled
         if 2 * complete.sum() < chosen.sum():
             return np.zeros((3, 0))
-        whole = self._refitted(narrow.compressed.rows)
-        t2, q = distances(whole, self.model.n_samples, narrow.rows[:, : narrow.p])
-        return np.array([t2, (q + narrow.lost_squares()).clip(0), np.zeros(len(q))])[:, complete]
+        return np.vstack([self._distances_narrowed(narrow), np.zeros(len(chosen))])[:, complete]
+
+    def _distances_narrowed(self, narrow: NarrowedRows) -> np.ndarray:
+        t2, q = distances(self._whole, self.model.n_samples, narrow.rows[:, : narrow.p])
+        return np.array([t2, (q + narrow.lost_squares()).clip(0)])
+
+    @cached_property
+    def _whole(self) -> Components:
+        """The model of all samples, in the columns that the sampled rows have."""
+        return self._refitted(self.narrow.compressed.rows) if self.narrow else self.model.components
 
     @property
     def _widths(self) -> tuple[int, int]:
@@ -226,6 +257,7 @@ class HeldOut:
         stand_in = None if as_is else self.fit.stand_in
         whole = stand_in.components.first(len(self.model.components)) if stand_in else None
         values = cross_validate(x, y, weights, order, refit, most, on_fold, whole)
+        self._validated.append((rows.numbers, values))
         return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:
@@ -247,7 +279,7 @@ class HeldOut:
         n, (p, m) = counts.n_samples, self._widths
         if not (isinstance(compressed, CompressedRows) and sampler and n >= _FEWEST_ROWS):
             return
-        whole = self._refitted(compressed.rows) if self.narrow else self.model.components
+        whole = self._whole
         folds = sampler.folds(self._numbers, max(n // N_FOLDS, 1))
         for removed, judged in islice(folds, self._most_fits(len(compressed.rows), p, m)):
             tile = self._rows.part(removed)

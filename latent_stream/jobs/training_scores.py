@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -21,9 +22,12 @@ from latent_stream.jobs.updated_limits import (
     calibration_to_carry_over,
     carried_calibration,
     carried_over,
+    carried_variogram,
     to_carry_over,
 )
+from latent_stream.linalg.episode_rule import WINDOW, EpisodeRule, Variogram, root
 from latent_stream.linalg.limits import QMoments, predictive_quantile, without_outliers
+from latent_stream.linalg.scaling import ratio
 from latent_stream.matrix.data_matrix import WEIGHT, Block
 from latent_stream.model.arrays import SampleArrays, chunk_steps
 from latent_stream.model.fitted import Model
@@ -101,7 +105,7 @@ def _with_limits(
         with executor.solving():
             values = held_out.values(distances)
             trained = _calibrated(trained, held_out, values)
-        trained = _with_held_out_limits(problem, executor, trained, values)
+        trained = _with_held_out_limits(executor, trained, values, held_out.series())
     if config.limits.method == "held-out":
         confidence = config.limits.confidence
         if distances.shape[1] * (1 - confidence) >= _FEWEST_OVER_LIMIT:
@@ -191,7 +195,8 @@ def _without_a_pass(
         if not values.size:
             return None
         trained = _calibrated(trained, held_out, values)
-    return _with_held_out_limits(problem, executor, trained, values)
+    series = held_out.series(first_row)
+    return _with_held_out_limits(executor, trained, values, series, replaced if first_row else None)
 
 
 def _scoring_pass(
@@ -255,12 +260,18 @@ def _with_classical_limits(problem: Problem, trained: Trained, q: QMoments) -> T
 
 
 def _with_held_out_limits(
-    problem: Problem, executor: Executor, trained: Trained, values: np.ndarray
+    executor: Executor,
+    trained: Trained,
+    values: np.ndarray,
+    series: tuple[np.ndarray, np.ndarray],
+    updated: dict[str, Any] | None = None,
 ) -> Trained:
-    """With the limits that follow from held-out T² and Q, the rows of `values`.
+    """With the limits and the rule for episodes that follow from held-out T² and Q, the `values`.
 
+    `series` is `HeldOut.series`. In an update, the header `updated` speaks for the rows before it.
     A classifier with classical limits keeps those, and only notes the values for its updates.
     """
+    problem = trained.problem
     confidence, (t2, q) = problem.config.limits.confidence, map(without_outliers, values)
     rounding = _q_limit_floors(problem, trained)[0]
     model = replace(
@@ -269,6 +280,24 @@ def _with_held_out_limits(
         q_limit=max(float(predictive_quantile(q, confidence)), rounding),
         q_freedom=QMoments.of(q).freedom if len(q) > 1 and q.mean() > rounding else 1.0,
     )
-    facts = to_carry_over(problem, trained.fit, model, (t2, q)) if executor.checkpoints else {}
-    model = model if problem.config.limits.method == "held-out" else trained.model
-    return replace(trained, model=model, facts=trained.facts | facts)
+    variogram = carried_variogram(updated) + _variogram(problem, *series, (t2, q))
+    facts = {}
+    if executor.checkpoints:
+        facts = to_carry_over(problem, trained.fit, model, (t2, q), variogram)
+    if problem.config.limits.method == "classical":
+        return replace(trained, facts=trained.facts | facts)
+    excess = [ratio(t2, model.t2_limit(new_samples=True)), ratio(q, model.q_limit)]
+    spacing = problem.inputs.samples.shape[0] / model.n_samples
+    rule = EpisodeRule.learned(excess, variogram, model.n_samples, spacing)
+    return replace(trained, model=replace(model, episode_rule=rule), facts=trained.facts | facts)
+
+
+def _variogram(
+    problem: Problem, rows: np.ndarray, values: np.ndarray, held_out: tuple[np.ndarray, ...]
+) -> Variogram:
+    """Along the first sample dimension, as a log runs. Outliers count as the highest `held_out`."""
+    shape = problem.inputs.samples.shape
+    position, series = np.divmod(rows, math.prod(shape[1:]))
+    values = np.minimum(values, [[own.max()] for own in held_out])
+    variances = np.array([root(own).var() for own in held_out])
+    return Variogram.of(series * (shape[0] + WINDOW) + position, values, variances)

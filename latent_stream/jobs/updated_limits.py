@@ -5,7 +5,8 @@ header keeps quantiles of their held-out T² and Q instead, and those stand in f
 
 The quantiles hold for one choice of components and scaling. After another, the saved moments give
 the limits only if the data has proved to be close to normal. Other data is read again.
-A classifier's calibration is kept in the same way.
+A classifier's calibration is kept in the same way, and so is the correlation in time from which the
+rule for episodes is learned.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import numpy as np
 
 from latent_stream.config_file import plain_values, public_values
 from latent_stream.linalg.classes import ClassCalibration
+from latent_stream.linalg.episode_rule import Variogram
 from latent_stream.linalg.limits import predictive_quantile, residual_inflation, t2_limit
 from latent_stream.model.fitted import Model
 from latent_stream.solvers.problem import Fit, Problem
@@ -65,7 +67,7 @@ def _is_normal(fit: Fit, model: Model, held_out: Sequence[np.ndarray]) -> bool:
 
 
 def to_carry_over(
-    problem: Problem, fit: Fit, model: Model, held_out: Sequence[np.ndarray]
+    problem: Problem, fit: Fit, model: Model, held_out: Sequence[np.ndarray], variogram: Variogram
 ) -> dict[str, Any]:
     """The header's entry for the held-out T² and Q, if a later update could use it."""
     matrix = problem.inputs.matrix
@@ -82,8 +84,15 @@ def to_carry_over(
             [float(f"{v:.5g}") for v in predictive_quantile(own, levels)] for own in held_out
         ],
         "is_normal": _is_normal(fit, model, held_out),
+        "variogram": [variogram.shares.round(6).tolist(), variogram.pairs.tolist()],
     }
     return {"held_out": entry}
+
+
+def carried_variogram(replaced: dict[str, Any] | None) -> Variogram:
+    """That of the rows for which `carried_over` has given values."""
+    stored = (replaced or {}).get("held_out", {}).get("variogram")
+    return Variogram(*map(np.array, stored)) if stored else Variogram.unknown()
 
 
 def calibration_to_carry_over(model: Model) -> dict[str, Any]:

@@ -23,6 +23,9 @@ _SAMPLES_PER_FALSE_EPISODE = 4 * 43_200
 """For each of the two statistics: four months of minutes."""
 _ASSUMED_CORRELATION = 0.97
 """That of neighbours where training does not show it. About this value needs the highest level."""
+_PERSISTENCE = 0.7
+"""High values outlast ordinary ones. Where the roots have the correlation ρ, the scores behind them
+have about √ρ, and an excursion fades as a power of ρ between the two."""
 _ASSUMED_RECOVERY = 60.0
 _SHORTEST_RECOVERY, _LONGEST_RECOVERY = 2 * WINDOW, 240
 _LONGEST_IN_RECOVERIES = 6
@@ -35,8 +38,8 @@ _LAGS = np.arange(1, WINDOW + 1)
 
 
 def root(excess: np.ndarray) -> np.ndarray:
-    """The fourth root, on which the rule works."""
-    return np.sqrt(np.sqrt(excess))
+    """The fourth root, on which the rule works. NaN counts as 0."""
+    return np.sqrt(np.sqrt(np.fmax(excess, 0)))
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ class EpisodeRule:
         and the spread come from only n/τ independent samples, with τ = (1 + ρ)/(1 − ρ).
         """
         rho = variogram.correlations()
-        variance = (WINDOW + 2 * rho @ (WINDOW - _LAGS)) / WINDOW**2
+        variance = (WINDOW + 2 * rho**_PERSISTENCE @ (WINDOW - _LAGS)) / WINDOW**2
         crossings = np.sqrt(2 * (1 - rho[:, -1]) / variance) / (2 * np.pi * WINDOW)
         z = np.sqrt(2 * np.log(crossings * _SAMPLES_PER_FALSE_EPISODE))
         per_step = rho[:, -1] ** (1 / WINDOW)

@@ -102,6 +102,30 @@ class _Excursion(NamedTuple):
     """The position at which the statistic was seen to have recovered."""
 
 
+class _Marks(NamedTuple):
+    """An `EpisodeRule` for one statistic, with sizes as roots."""
+
+    usual: float
+    level: float
+    recovery: float
+    longest: float
+
+    @classmethod
+    def of(cls, rule: EpisodeRule, which: int) -> _Marks:
+        usual, level = root(np.array([rule.usual[which], rule.level[which]])).tolist()
+        usual = min(usual, _HIGHEST_USUAL_ROOT)
+        return cls(usual, level, rule.recovery[which], rule.longest[which])
+
+    @property
+    def far(self) -> float:
+        """A root over this shows a large fault. It and `aftermath` were chosen in trials."""
+        return self.level + (self.level - self.usual) / 4
+
+    @property
+    def aftermath(self) -> int:
+        return int(3 * self.recovery)
+
+
 @dataclass
 class _Statistic:
     """Follows the roots y of T² or of Q through one series, with Page's cumulative sums.
@@ -110,7 +134,8 @@ class _Statistic:
     rule, the sum D = max(D + (m − y)/(m − u), 0) takes over, where u is the usual root and m lies
     halfway from there to the limit. Usual samples thus add 1, and samples near the limit take
     away. The excursion has ended when D reaches `recovery`, and its last sample is the last alarm
-    at which D was 0.
+    at which D was 0. In the aftermath of a large fault, an alarm must also pass the rule's level,
+    since a healthy plant that moves slowly may well come back to a little over the limit.
     """
 
     recent: list[float] = field(default_factory=list)
@@ -118,51 +143,60 @@ class _Statistic:
     total: float = 0
     """S or D."""
     length: int = 0
+    """The samples since S was 0. While D has taken over, those since one was far over the limit."""
     first: int = -1
     last: int = -1
     found_at: int = -1
     """The first and last position of the excursion, and where it met the rule, or −1."""
 
-    def add(self, at: np.ndarray, y: np.ndarray, rule: EpisodeRule, which: int) -> list[_Excursion]:
+    def add(self, at: np.ndarray, y: np.ndarray, marks: _Marks) -> list[_Excursion]:
         """Take the roots at some positions, and return the excursions that have ended."""
-        usual = min(float(root(rule.usual[which])), _HIGHEST_USUAL_ROOT)
-        padded = np.r_[self.recent or [usual] * (WINDOW - 1), y]
+        padded = np.r_[self.recent or [marks.usual] * (WINDOW - 1), y]
         self.recent = padded[1 - WINDOW :].tolist()
-        is_high = np.convolve(padded, np.ones(WINDOW), "valid") > WINDOW * root(rule.level[which])
+        is_high = np.convolve(padded, np.ones(WINDOW), "valid") > WINDOW * marks.level
         ended, done = [], 0
         while done < len(y):
             part = slice(done, done + _STEP)
             if self.found_at < 0:
-                done += self._watch(at[part], y[part], is_high[part], rule.longest[which])
+                done += self._watch(at[part], y[part], is_high[part], marks)
                 continue
-            done += self._follow(at[part], y[part], usual, rule.recovery[which])
-            if self.total >= rule.recovery[which]:
+            done += self._follow(at[part], y[part], marks)
+            if self.total >= marks.recovery:
                 ended.append(_Excursion(self.found_at, self.first, self.last, int(at[done - 1])))
                 self.total, self.length, self.first, self.last, self.found_at = 0, 0, -1, -1, -1
         return ended
 
-    def _watch(self, at: np.ndarray, y: np.ndarray, is_high: np.ndarray, longest: float) -> int:
+    def _watch(self, at: np.ndarray, y: np.ndarray, is_high: np.ndarray, marks: _Marks) -> int:
         """Go on until the rule is met, and return the number of samples used."""
-        totals, steps = _page_sums(self.total, y - 1), np.arange(len(y))
-        lengths = steps - np.maximum.accumulate(np.where(totals > 0, -1 - self.length, steps))
-        is_met = (y > 1) & (is_high | (lengths >= longest))
+        totals = _page_sums(self.total, y - 1)
+        lengths = _run_lengths(totals > 0, self.length)
+        is_met = (y > 1) & (totals > 0) & (is_high | (lengths >= marks.longest))
         end = _first_or_end(is_met)
         self.total, self.length = float(totals[end]), int(lengths[end])
         if self.length <= end + 1:
             self.first = int(at[end + 1 - self.length]) if self.length else -1
         if is_met[end]:
             self.total, self.last, self.found_at = 0, int(at[end]), int(at[end])
+            self.length = 0 if y[end] > marks.far else marks.aftermath
         return end + 1
 
-    def _follow(self, at: np.ndarray, y: np.ndarray, usual: float, recovery: float) -> int:
+    def _follow(self, at: np.ndarray, y: np.ndarray, marks: _Marks) -> int:
         """Go on until the statistic has recovered, and return the number of samples used."""
-        gains = np.minimum((1 + usual - 2 * y) / (1 - usual), _FASTEST_RECOVERY)
+        gains = np.minimum((1 + marks.usual - 2 * y) / (1 - marks.usual), _FASTEST_RECOVERY)
         totals = _page_sums(self.total, gains)
-        end = _first_or_end(totals >= recovery)
-        if (inside := np.flatnonzero(((totals == 0) & (y > 1))[: end + 1])).size:
+        since_far = _run_lengths(y <= marks.far, self.length)
+        end = _first_or_end(totals >= marks.recovery)
+        is_inside = (totals == 0) & (y > np.where(since_far < marks.aftermath, marks.level, 1))
+        if (inside := np.flatnonzero(is_inside[: end + 1])).size:
             self.last = int(at[inside[-1]])
-        self.total = float(totals[end])
+        self.total, self.length = float(totals[end]), int(since_far[end])
         return end + 1
+
+
+def _run_lengths(flags: np.ndarray, before: int) -> np.ndarray:
+    """How many flags in a row are set at each place, if `before` were set ahead of the first."""
+    steps = np.arange(len(flags))
+    return steps - np.maximum.accumulate(np.where(flags, -1 - before, steps))
 
 
 def _page_sums(start: float, steps: np.ndarray) -> np.ndarray:
@@ -233,8 +267,8 @@ class Learned:
                 continue
             own = self.series[number]
             for which, statistic in enumerate(own.statistics):
-                y = np.minimum(root(np.fmax(values[which, at], 0)), _LARGEST_ROOT)
-                own.ended += statistic.add(at + start, y, self.rule, which)
+                y = np.minimum(root(values[which, at]), _LARGEST_ROOT)
+                own.ended += statistic.add(at + start, y, _Marks.of(self.rule, which))
 
     def spans(self) -> np.ndarray:
         found = [

@@ -1,0 +1,129 @@
+"""False episodes in simulated months of healthy minutes, and how soon a step becomes an episode.
+
+python benchmarks/episodes.py [--plants N] [--limits classical] [--tags N] [--scale none]
+
+Each plant has its own loadings and training record. Three causes drive its tags, and both the
+causes and the noise are AR(1) series. The search is the one that `apply` runs on its log.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import logging
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import signal
+
+from latent_stream.config_file import check_config
+from latent_stream.jobs.fit import fit_in_memory
+from latent_stream.model.fitted import Model, read_model
+from latent_stream.score_log.excursions import Learned
+
+DAY, MONTH = 1440, 43_200
+N_CAUSES, NOISE = 3, 0.3
+CORRELATIONS = ((0, 0), (0.9, 0), (0.99, 0), (0.9, 0.9), (0.97, 0.97), (0.99, 0.99))
+"""At one minute, of the causes and of the noise."""
+ONSET, FAULT = 100, 300
+"""A step begins at this sample of a stretch, and lasts for this many."""
+
+
+def autoregressive(rng: np.random.Generator, n: int, width: int, rho: float) -> np.ndarray:
+    """Stationary AR(1) series (n, width) of unit variance."""
+    shocks = rng.standard_normal((width, n))
+    shocks[:, 1:] *= np.sqrt(1 - rho**2)
+    return signal.lfilter([1], [1, -rho], shocks).T
+
+
+def plant(seed: int, p: int, rho: tuple[float, float]) -> Callable[[int], np.ndarray]:
+    """A function that gives the next n minutes of a plant's tags."""
+    rng = np.random.default_rng(seed)
+    loadings = rng.standard_normal((N_CAUSES, p))
+
+    def minutes(n: int) -> np.ndarray:
+        causes = autoregressive(rng, n, N_CAUSES, rho[0])
+        return causes @ loadings + NOISE * autoregressive(rng, n, p, rho[1])
+
+    return minutes
+
+
+def fitted(x: np.ndarray, count: int, scale: str, **limits: object) -> Model:
+    time = pd.date_range("2025-01-01", periods=len(x), freq="min")
+    data = xr.DataArray(x, {"time": time}, ("time", "tag"), name="x")
+    job = {"x": {"scale": scale}, "model": {"n_components": count}, "limits": limits}
+    return read_model(fit_in_memory(check_config(job), data, None))
+
+
+def excess_of(model: Model, x: np.ndarray) -> np.ndarray:
+    """T² and Q over their limits (2, n)."""
+    x = model.x.prepare(x)
+    scores = x @ model.components.loadings
+    q = np.vecdot(x, x) - np.vecdot(scores, scores)
+    t2 = scores**2 @ (1 / model.score_variance)
+    return np.array([t2 / model.t2_limit(new_samples=True), q / model.q_limit])
+
+
+def episodes(model: Model, x: np.ndarray) -> np.ndarray:
+    search = Learned(model.episode_rule_or_default, None)
+    search.add(0, np.zeros(1, int), excess_of(model, x)[:, :, None])
+    return search.spans()
+
+
+def after_steps(model: Model, healthy: np.ndarray, sizes: np.ndarray) -> list[tuple[float, ...]]:
+    """For a step in each tag: the samples until its episode is found, the errors of its first and
+    last sample, and the number of episodes."""
+    results = []
+    for tag, x in enumerate(np.array_split(healthy[: 1000 * len(sizes)].copy(), len(sizes))):
+        x[ONSET : ONSET + FAULT, tag] += sizes[tag]
+        found = episodes(model, x)
+        found = found[(found["last"] >= ONSET) & (found["first"] < ONSET + FAULT)]
+        if not len(found):
+            results.append((np.inf, np.nan, np.nan, 0))
+            continue
+        errors = found["first"][0] - ONSET, found["last"][-1] - (ONSET + FAULT - 1)
+        results.append((found["found_at"][0] - ONSET + 1, *np.abs(errors), len(found)))
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--plants", type=int, default=20)
+    parser.add_argument("--months", type=int, default=2)
+    parser.add_argument("--tags", type=int, default=12)
+    parser.add_argument("--days", type=int, nargs="+", default=[3, 30])
+    parser.add_argument("--limits", default="held-out")
+    parser.add_argument("--scale", default="std")
+    args = parser.parse_args()
+    logging.disable(logging.WARNING)
+    print("rho | days | confidence | alarms a day | false episodes a month: mean, worst plant")
+    print("| 5 sd of the tag: % found in 10, % one episode, 90% error of start and end")
+    print("| 5 sd of the noise: % found in 10, % found at all")
+    for rho, days, confidence in itertools.product(CORRELATIONS, args.days, (0.95, 0.99)):
+        alarms, false, large, small = [], [], [], []
+        for seed in range(args.plants):
+            minutes = plant(seed, args.tags, rho)
+            training, new = minutes(days * DAY), minutes(args.months * MONTH)
+            model = fitted(
+                training, N_CAUSES, args.scale, confidence=confidence, method=args.limits
+            )
+            alarms.append((excess_of(model, new) > 1).any(0).mean() * DAY)
+            false.append(len(episodes(model, new)) / args.months)
+            large += after_steps(model, new, 5 * new.std(0)[:12])
+            small += after_steps(model, new, np.full(min(args.tags, 12), 5 * NOISE))
+        delay, start, end, count = np.transpose(large)
+        small_delay = np.transpose(small)[0]
+        print(
+            f"{rho[0]}, {rho[1]} | {days} | {confidence} | {np.mean(alarms):.0f} "
+            f"| {np.mean(false):.2f}, {max(false):.1f} "
+            f"| {np.mean(delay <= 10):.1%}, {np.mean(count == 1):.1%}, "
+            f"{np.nanquantile(start, 0.9):.0f}, {np.nanquantile(end, 0.9):.0f} "
+            f"| {np.mean(small_delay <= 10):.0%}, {np.isfinite(small_delay).mean():.0%}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
