@@ -44,9 +44,8 @@ class Peaks:
     @classmethod
     def none(cls, k: int) -> Peaks:
         top = k, TOP_FEATURES
-        return cls(
-            np.zeros(k), *np.zeros((2, k), int), np.zeros(k), np.full(top, -1), np.zeros(top)
-        )
+        position, which = np.zeros((2, k), int)
+        return cls(np.zeros(k), position, which, np.zeros(k), np.full(top, -1), np.zeros(top))
 
     def add(self, log: StagedLog, region: Region, excess: np.ndarray, owners: np.ndarray) -> None:
         """Take a region's `excess` (2, n, m). `owners` (n, m) has each sample's stretch, or −1."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -12,15 +13,13 @@ from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.matrix.data_matrix import flat_positions
 from latent_stream.matrix.field import Region
 from latent_stream.score_log.episode_peaks import STATISTICS, Peaks
-from latent_stream.score_log.episode_table import (
-    Table,
-)
+from latent_stream.score_log.episode_table import Table
 from latent_stream.score_log.excursions import SPAN, Search
 from latent_stream.score_log.judged import Judged
 from latent_stream.score_log.staged import leading_span
 
-_SAME_Q = 1e-6
-"""A sample whose Q has moved by less than this share has not changed."""
+_SAME_EXCESS = 1e-6
+"""A sample whose T² and Q over their limits have moved by less than this share has not changed."""
 
 
 def spans_of(table: Table) -> np.ndarray:
@@ -29,6 +28,12 @@ def spans_of(table: Table) -> np.ndarray:
         spans["first"], spans["last"] = table["first_position"], table["last_position"]
         spans["series"], spans["is_open"] = table.get("series", 0), table["is_open"]
     return spans
+
+
+def _over_limits(read: Callable[[str], np.ndarray]) -> np.ndarray:
+    """T² and Q over their limits (2, ...), with NaN for a sample that has no verdict."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.array([read(name) / read(f"sample_{name}_limit") for name in STATISTICS])
 
 
 @dataclass(frozen=True)
@@ -64,14 +69,7 @@ class SampleSeries:
         return self.judged.staged.read(region, name).reshape(span.stop - span.start, -1)
 
     def _excess(self, region: Region) -> np.ndarray:
-        """T² and Q over their limits (2, n, m), with NaN for a sample that has no verdict."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.array(
-                [
-                    self._read(region, s) / self._read(region, f"sample_{s}_limit")
-                    for s in STATISTICS
-                ]
-            )
+        return _over_limits(partial(self._read, region))
 
     def search(self, search: Search, begin: int) -> int:
         """Search from `begin` on. The result is the position after the last verdict, or else 0."""
@@ -112,10 +110,10 @@ class SampleSeries:
         for region in self._regions(begin):
             span = leading_span(region)
             logged_at, given_at = judged.pairing.placement.sources(span)
-            q, alarm = (self._read(region, name) for name in ("q", "alarm"))
-            old_q, old_alarm = (logged.read(name, logged_at, region) for name in ("q", "alarm"))
-            differs = ~np.isclose(q, old_q.reshape(q.shape), _SAME_Q, 0, equal_nan=True)
-            differs = (differs | (alarm != old_alarm.reshape(q.shape))).any(1)
+            new = self._excess(region)
+            old = _over_limits(partial(logged.read, at=logged_at, region=region))
+            is_same = np.isclose(new, old.reshape(new.shape), _SAME_EXCESS, 0, equal_nan=True)
+            differs = ~is_same.all((0, 2))
             differs |= rescored & (given_at >= 0)
             start = max(begin, span.start)
             changed[start - begin : span.stop - begin] |= differs[start - span.start :]
