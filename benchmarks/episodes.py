@@ -1,6 +1,6 @@
 """False episodes in simulated months of healthy minutes, and how soon a step becomes an episode.
 
-python benchmarks/episodes.py [--plants N] [--limits classical] [--tags N] [--scale none]
+python benchmarks/episodes.py [--plants N] [--limits classical] [--lab-every N] [--scale std]
 
 Each plant has its own loadings and training record. Three causes drive its tags, and both the
 causes and the noise are AR(1) series. The search is the one that `apply` runs on its log.
@@ -20,6 +20,7 @@ from scipy import signal
 
 from latent_stream.config_file import check_config
 from latent_stream.jobs.fit import fit_in_memory
+from latent_stream.linalg.held_out import distances
 from latent_stream.model.fitted import Model, read_model
 from latent_stream.score_log.excursions import Learned
 
@@ -50,20 +51,21 @@ def plant(seed: int, p: int, rho: tuple[float, float]) -> Callable[[int], np.nda
     return minutes
 
 
-def fitted(x: np.ndarray, count: int, scale: str, **limits: object) -> Model:
+def fitted(x: np.ndarray, count: int, scale: str, lab_every: int = 0, **limits: object) -> Model:
+    """PCA, or PLS of the sum of the tags, which a lab gives for every `lab_every`th sample."""
     time = pd.date_range("2025-01-01", periods=len(x), freq="min")
-    data = xr.DataArray(x, {"time": time}, ("time", "tag"), name="x")
+    data, lab = xr.DataArray(x, {"time": time}, ("time", "tag"), name="x"), None
     job = {"x": {"scale": scale}, "model": {"n_components": count}, "limits": limits}
-    return read_model(fit_in_memory(check_config(job), data, None))
+    if lab_every:
+        lab = data.sum("tag").where(np.arange(len(x)) % lab_every == 0).rename("y")
+        job |= {"y": {}, "model": {"method": "pls", "n_components": count}}
+    return read_model(fit_in_memory(check_config(job), data, lab))
 
 
 def excess_of(model: Model, x: np.ndarray) -> np.ndarray:
     """T² and Q over their limits (2, n)."""
-    x = model.x.prepare(x)
-    scores = x @ model.components.loadings
-    q = np.vecdot(x, x) - np.vecdot(scores, scores)
-    t2 = scores**2 @ (1 / model.score_variance)
-    return np.array([t2 / model.t2_limit(new_samples=True), q / model.q_limit])
+    values = distances(model.components, model.n_samples, model.x.prepare(x))
+    return values / [[model.t2_limit(new_samples=True)], [model.q_limit]]
 
 
 def episodes(model: Model, x: np.ndarray) -> np.ndarray:
@@ -75,7 +77,7 @@ def episodes(model: Model, x: np.ndarray) -> np.ndarray:
 def after_steps(model: Model, healthy: np.ndarray, sizes: np.ndarray) -> list[tuple[float, ...]]:
     """For a step in each tag: the samples until its episode is found, the errors of its first and
     last sample, and the number of episodes."""
-    results = []
+    results: list[tuple[float, ...]] = []
     for tag, x in enumerate(np.array_split(healthy[: 1000 * len(sizes)].copy(), len(sizes))):
         x[ONSET : ONSET + FAULT, tag] += sizes[tag]
         found = episodes(model, x)
@@ -95,20 +97,21 @@ def main() -> None:
     parser.add_argument("--tags", type=int, default=12)
     parser.add_argument("--days", type=int, nargs="+", default=[3, 30])
     parser.add_argument("--limits", default="held-out")
-    parser.add_argument("--scale", default="std")
+    parser.add_argument("--scale", default="none")
+    parser.add_argument("--lab-every", type=int, default=0)
+    parser.add_argument("--confidence", type=float, default=0.99)
     args = parser.parse_args()
+    limits = {"confidence": args.confidence, "method": args.limits}
     logging.disable(logging.WARNING)
-    print("rho | days | confidence | alarms a day | false episodes a month: mean, worst plant")
+    print("rho | days | alarms a day | false episodes a month: mean, worst plant")
     print("| 5 sd of the tag: % found in 10, % one episode, 90% error of start and end")
     print("| 5 sd of the noise: % found in 10, % found at all")
-    for rho, days, confidence in itertools.product(CORRELATIONS, args.days, (0.95, 0.99)):
+    for rho, days in itertools.product(CORRELATIONS, args.days):
         alarms, false, large, small = [], [], [], []
         for seed in range(args.plants):
             minutes = plant(seed, args.tags, rho)
             training, new = minutes(days * DAY), minutes(args.months * MONTH)
-            model = fitted(
-                training, N_CAUSES, args.scale, confidence=confidence, method=args.limits
-            )
+            model = fitted(training, N_CAUSES, args.scale, args.lab_every, **limits)
             alarms.append((excess_of(model, new) > 1).any(0).mean() * DAY)
             false.append(len(episodes(model, new)) / args.months)
             large += after_steps(model, new, 5 * new.std(0)[:12])
@@ -116,7 +119,7 @@ def main() -> None:
         delay, start, end, count = np.transpose(large)
         small_delay = np.transpose(small)[0]
         print(
-            f"{rho[0]}, {rho[1]} | {days} | {confidence} | {np.mean(alarms):.0f} "
+            f"{rho[0]}, {rho[1]} | {days} | {np.mean(alarms):.0f} "
             f"| {np.mean(false):.2f}, {max(false):.1f} "
             f"| {np.mean(delay <= 10):.1%}, {np.mean(count == 1):.1%}, "
             f"{np.nanquantile(start, 0.9):.0f}, {np.nanquantile(end, 0.9):.0f} "

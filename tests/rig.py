@@ -81,13 +81,14 @@ def assert_same(result, expected, tolerance=1e-7):
     """In every variable and label. Only the earlier model, and so the signs, may differ.
 
     Without scores, an update has only quantiles of the old samples to set held-out limits from.
-    test_limits.py measures how well that works.
+    test_limits.py and test_episode_rule.py measure how well that works.
     """
     result, expected = (r.drop_vars("component_drift", errors="ignore") for r in (result, expected))
     assert set(result.variables) == set(expected.variables)
     header, fresh = (r.attrs["latent_stream"] for r in (result, expected))
     if "held_out" in header and "q" not in result and header["bytes_read"] < fresh["bytes_read"]:
         expected = expected.drop_vars(["t2_limit", "q_limit", "q_degrees_of_freedom"])
+        expected = expected.drop_vars(["episode_level", "episode_usual", "episode_recovery"])
         if "prediction_se" in result and "rmsecv" not in result:  # no old row can be held out
             np.testing.assert_allclose(result.prediction_se, expected.prediction_se, 0.05)
             expected = expected.drop_vars("prediction_se")
