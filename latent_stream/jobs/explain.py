@@ -96,10 +96,7 @@ class _Job:
         self, log: xr.Dataset, at: str | slice | None, episode: int | None
     ) -> dict[str, Any]:
         samples = read_stacker(log).samples
-        if at is None:
-            chosen = {samples.dims[0]: _positions_of(log, episode)}
-        else:
-            chosen = named_samples(samples, at, "The log")
+        chosen = _episode(log, episode) if at is None else named_samples(samples, at, "The log")
         lead = samples.dims[0]
         positions = chosen.get(lead, np.arange(samples.shape[0]))
         sums, gone = {}, {}
@@ -183,12 +180,15 @@ class _Job:
         return about | {"notes": notes} | reduce(operator.add, sums.values()).means()
 
 
-def _positions_of(log: xr.Dataset, number: int | None) -> np.ndarray:
+def _episode(log: xr.Dataset, number: int | None) -> Chosen:
+    """An episode's samples, which lie at one place on any later sample dimensions."""
     episodes = {episode.number: episode for episode in read_episodes(log)}
     if number not in episodes:
         known = f"Its last is number {max(episodes)}" if episodes else "It has none at all"
         raise InputError(f"The log has no episode {number}. {known}.")
-    return np.array(episodes[number].positions)
+    episode, samples = episodes[number], read_stacker(log).samples
+    _, *place = np.unravel_index([episode.series], samples.shape)
+    return dict(zip(samples.dims, (np.array(episode.positions), *place), strict=True))
 
 
 def _values(log: xr.Dataset, name: str, chosen: Chosen) -> np.ndarray:

@@ -84,12 +84,16 @@ def _number(strip: Axes, episodes: Sequence[Episode], centres: np.ndarray) -> No
 
 def contributions(subject: Subject) -> Iterator[Plot]:
     """A panel for each episode. Several figures share them, so that none is too tall to read."""
-    episodes = [e for e in subject.events.chosen_episodes(MAX_PLOTTED) if e.contributions]
+    known = LogEvents([episode for episode in subject.events.episodes if episode.contributions])
+    episodes = known.chosen_episodes(MAX_PLOTTED)
     caption = (
-        "The features that add most to each episode, from the latest. In Q, a bar to the right is "
-        "a feature above what the model expects from the others, and one to the left is below. In "
-        "T², a bar to the left lowers it." + subject.events.choice_note(MAX_PLOTTED)
+        "The features that add most at the peak of each episode. In Q, a bar to the right is a "
+        "feature above what the model expects, and one to the left is below. In T², a bar to the "
+        "left lowers it."
     )
+    if lacking := len(subject.events.episodes) - len(known.episodes):
+        caption += f" The log holds these terms for all but {lacking:,} of its episodes."
+    caption += known.choice_note(MAX_PLOTTED)
     for page, start in enumerate(range(0, len(episodes), _PER_FIGURE), 1):
         shown = episodes[start : start + _PER_FIGURE]
         n_bars = min(max(len(episode.contributions) for episode in shown), _MOST_BARS)
@@ -113,8 +117,9 @@ def _draw_contributions(ax: Axes, episode: Episode) -> None:
     ax.use_sticky_edges = False
     ax.invert_yaxis()
     ax.xaxis.set_major_locator(MaxNLocator(5))
-    ax.set_xlabel(f"contribution to {STATISTICS[episode.statistic]}")
-    style.set_title(ax, f"Episode {episode.number}, from {style.plain(episode.start, 24)}")
+    ax.set_xlabel(f"contribution to {STATISTICS[episode.statistic]} at the peak")
+    when = episode.place or f"from {episode.start}"
+    style.set_title(ax, f"Episode {episode.number}, {style.plain(when, 28)}")
 
 
 def _shortened(names: Sequence[str]) -> list[str]:

@@ -43,7 +43,7 @@ class LogEvents:
         if len(self.episodes) <= most:
             return ""
         return (
-            f" Of the {len(self.episodes):,} episodes, these are the {most // 2} latest, and the "
+            f" Of {len(self.episodes):,} episodes, these are the {most // 2} latest, and the "
             f"{most - most // 2} others that went furthest over a limit."
         )
 
