@@ -187,7 +187,8 @@ class _Run:
     def _report_events(self, log: xr.Dataset, judged: Outcome) -> None:
         """The log has recorded them, so those that an interrupted run found are reported too."""
         state, reporter = self.monitor.state, self.reporter
-        reporter.report_events(read_episodes(log), state.n_episodes, "episode", messages.of_episode)
+        episodes = read_episodes(log, after=state.n_episodes)
+        reporter.report_events(episodes, state.n_episodes, "episode", messages.of_episode)
         reporter.report_events(
             read_data_faults(log), state.n_data_faults, "data alarm", messages.of_data_fault
         )
