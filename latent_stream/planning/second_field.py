@@ -80,5 +80,5 @@ def with_second_field(problem: Problem, resources: Resources, scratch_room: floa
 def _held_rows(problem: Problem) -> int:
     """The bytes of the solver's rows and of the sampled ones, which outlast the fit."""
     shape, plan = problem.shape, problem.plan
-    kept = SOLVERS[plan.solver].needs(shape, plan.batch, plan.basis).kept
+    kept = SOLVERS[plan.route].needs(shape, plan.batch, plan.basis).kept
     return kept + result_memory.sample_bytes(shape, plan.sampler)[0]

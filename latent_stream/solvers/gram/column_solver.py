@@ -16,6 +16,7 @@ from latent_stream.matrix.data_matrix import product_rows
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
 from latent_stream.solvers.gram.accuracy import resolves
 from latent_stream.solvers.gram.dual_problem import DualProblem, dual_problem
+from latent_stream.solvers.gram.workspace import refitting_bytes, workspace_bytes
 from latent_stream.solvers.problem import Fit, Problem, Subset
 from latent_stream.solvers.row_sample import DualRows, RowSampler
 from latent_stream.solvers.shape import Shape
@@ -42,18 +43,23 @@ class ColumnSolver(Solver):
         # Narrow fields that are wide together are held as they came while they are factored.
         pieces = 8 * n * narrow * (narrow > n)
         flops = shape.method.flops(n, side, min(n, shape.m), shape.count)
+        kept = 8 * n * (narrow + min(wide, n * len(set(sides))))
+        solving = 3 * dual_form + pieces + max(24 * side**2, workspace_bytes(shape))
         return Needs(
             per_thread=(at_once + 2) * square
             + 8 * 3 * n * min(product_rows(n), max(f.width for f in matrix.fields)),
             resident=at_once * (2 * square + 16 * n * narrow + 2 * shape.fit_bytes),
-            solve=at_once * (dual_form + shape.fit_bytes) + 3 * dual_form + pieces + 24 * side**2,
+            solve=max(
+                at_once * (dual_form + shape.fit_bytes) + solving,
+                kept + refitting_bytes(shape) + shape.fit_bytes,
+            ),
             passes={**passes, ROWS: rounds if shape.folds else 0},
             work=fits * n * (wide * n / FLOPS + (wide + narrow) * 8 / SWEEP_RATE),
             solves=fits,
             solve_seconds=flops / FLOPS + 60 * n * side / SWEEP_RATE,
             rounds=rounds,
             extra_bytes={i: 8 * n for i, own in enumerate(sides) if own in gathers},
-            kept=8 * n * (narrow + min(wide, n * len(set(sides)))),
+            kept=kept,
         )
 
     def sampler(self, shape: Shape, basis: int) -> RowSampler | None:

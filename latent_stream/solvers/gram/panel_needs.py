@@ -12,6 +12,7 @@ from latent_stream.preprocessing.steps import Side, steps_of
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, count_rounds
 from latent_stream.solvers.gram.panels import BASIS_ROWS, count_reads, strip_rows
 from latent_stream.solvers.gram.rotated import deferred_steps
+from latent_stream.solvers.gram.workspace import refitting_bytes, workspace_bytes
 from latent_stream.solvers.shape import Shape
 from latent_stream.tuning import current_tuning
 
@@ -93,9 +94,29 @@ class PanelShape:
         """The bytes of the factors of the rotated sides."""
         return 8 * self.shape.n * (self.shape.n + BASIS_ROWS) * len(self.sides)
 
+    @property
+    def _held_y(self) -> int:
+        return 8 * self.shape.n * self.shape.m * ("y" not in self.sides)
+
+    def _solving_bytes(self, at_once: int) -> int:
+        """The Gram matrices, and for each model its factors, its rows and its workspace."""
+        data = self._square + self._held_y
+        return data + at_once * (2 * data + workspace_bytes(self.shape))
+
     def fits_at_once(self, panel_rows: int) -> int:
-        """Two models are fitted side by side where the panel has left room for the second."""
-        return 2 if self.panel_bytes(panel_rows) >= 3 * self._square else 1
+        """Two models are fitted side by side where the panel has left room for the second.
+
+        A panel takes about half of the room, and the blocks that stream past it the rest.
+        """
+        return 2 if 2 * self.panel_bytes(panel_rows) >= self._solving_bytes(2) else 1
+
+    def keeps_factors(self, panel_rows: int) -> bool:
+        """Whether the factors outlast the fit, as its `StandIn`.
+
+        Those of two sides take so much memory that they stay only to spare the scores their read.
+        """
+        spares_a_read = self.shape.config.output.scores and self._has_room_for_alarms(panel_rows)
+        return self.gives_scores and (len(self.sides) == 1 or spares_a_read)
 
     @property
     def _row_bytes(self) -> int:
@@ -139,11 +160,12 @@ class PanelShape:
         shape, square, at_once = self.shape, self._square, self.fits_at_once(panel_rows)
         n, d, width, count = shape.n, shape.p + shape.m, max(self._widths), shape.count
         rounds = count_rounds(shape, batch)
-        held_y = 8 * n * shape.m * ("y" not in self.sides)
+        held_y = self._held_y
         of_folds = min(batch, shape.folds) * self._vectors_per_fold
         vectors = 8 * (d * (1 + shape.method.has_y_scores) * count + shape.p * of_folds)
         small_fits = min(batch, shape.folds) * shape.fit_bytes * (n + shape.m) // d
-        kept, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
+        rotated, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
+        kept = rotated - square * (not self.keeps_factors(panel_rows))
         strip = max(4 * strip_rows(panel_rows), 8 * strip_rows(0)) * width
         height = panel_rows if self.tries_float32 else panel_rows // 2
         # Products, and about five elementwise operations for each cell that is read.
@@ -153,10 +175,11 @@ class PanelShape:
         flops = shape.method.flops(n, n, min(n, shape.m), count)
         return Needs(
             per_thread=vectors + 8 * 6 * d + shape.tile_bytes(vector_product_rows(d), 0.5),
-            resident=kept + vectors + small_fits,
+            resident=rotated + vectors + small_fits,
             solve=max(
-                (3 + 2 * at_once) * (square + held_y),
-                kept + alarming + 3 * (vectors + shape.fit_bytes),
+                self._solving_bytes(at_once),
+                rotated + alarming + 3 * (vectors + shape.fit_bytes),
+                kept + refitting_bytes(shape) + shape.fit_bytes,
             )
             + small_fits,
             other_passes=(

@@ -25,7 +25,7 @@ from latent_stream.linalg.prediction_errors import Errors
 from latent_stream.linalg.row_factor import RowFactor
 from latent_stream.linalg.scaling import ColumnStats, column_squares
 from latent_stream.matrix.coordinates import Columns, Coordinates
-from latent_stream.matrix.data_matrix import Block, InfinityFound
+from latent_stream.matrix.data_matrix import Block, InfinityFound, tile_rows
 from latent_stream.matrix.field import Field
 from latent_stream.preprocessing.steps import Baseline, Side, Step, steps_of
 from latent_stream.solvers.held_out import FoldErrors
@@ -105,7 +105,8 @@ class Rotated:
         ones = np.ones(len(mean), np.int64)
         squares = column_squares(x) * weights.mean()
         stats = ColumnStats(ones * len(x), ones * counts.weight, mean, squares)
-        stats = stats.beside(ColumnStats.of(y, weights))
+        for start in range(0, y.shape[1], step := tile_rows(len(y))):  # each takes a few copies
+            stats = stats.beside(ColumnStats.of(y[:, start : start + step], weights))
         try:
             prepared = Prepared.of(problem.inputs, problem.config, subset.steps, stats, counts)
         except InputError:  # A huge constant feature can make every rotated column look constant.
@@ -116,22 +117,24 @@ class Rotated:
             return Fit("gram", prepared, model)
         if is_weighted:
             x /= roots
-        return Fit("gram", prepared, model, rows=DualRows(x, y / roots, numbers, weights))
+            y /= roots
+        return Fit("gram", prepared, model, rows=DualRows(x, y, numbers, weights))
 
     def _training_rows(self, subset: Subset) -> tuple[np.ndarray, ...]:
         """Preprocessed X and Y of the rows that train, with their numbers and their weights."""
         matrix, settings = self.problem.inputs.matrix, self.problem.config.model
         block = Block(matrix, {})
-        x, y, numbers, weights, end = np.empty((len(block.rows), matrix.n_features)), [], [], [], 0
+        x, y = (np.empty((len(block.rows), d)) for d in (matrix.n_features, matrix.n_responses))
+        numbers, weights, end = [], [], 0
         for whole in subset.tiles(block):
             tile = whole.part(~np.isnan(whole.x[:, -1]))  # a row of the factor is whole or empty
-            x[end : end + len(tile.x)], end = tile.x, end + len(tile.x)
-            y.append(tile.y)
+            at = slice(end, end + len(tile.x))
+            x[at], y[at], end = tile.x, tile.y, at.stop
             numbers.append(block.rows[tile.at])
             weights.append(weights_of(tile))
         if end < 2:  # The next solver counts the reasons, and refuses the data.
             raise Unsuitable("Too few samples are usable")
-        rows = x[:end], np.vstack(y), np.concatenate(numbers), np.concatenate(weights)
+        rows = x[:end], y[:end], np.concatenate(numbers), np.concatenate(weights)
         gaps = np.isnan(rows[1])
         is_gappy = (gaps & ~gaps.all(0)).any(1)
         if is_gappy.any() and not settings.skips_gaps:

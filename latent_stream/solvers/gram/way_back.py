@@ -67,7 +67,7 @@ class WayBack:
             model,
             QMoments.of(stand_in.like(model).distances[1]),
             rows=fit.rows if self.problem.keeps_rows(self.subset) else None,
-            stand_in=stand_in if shape.gives_scores else None,
+            stand_in=stand_in if shape.keeps_factors(self.problem.plan.basis) else None,
         )
 
     def fold_products(self, folds: Sequence[Fit]) -> Passes[list[np.ndarray]]:
