@@ -261,7 +261,11 @@ class HeldOut:
         return self._as_if_complete(values, np.isnan(rows.x).sum(1))
 
     def _inflation(self) -> np.ndarray:
-        """(2, 1): held-out over training T² and Q, for data of which only a sample is held."""
+        """(2, 1): held-out over training T² and Q, for data of which only a sample is held.
+
+        The ratio for Q is at least 1. A last PLS component can be so unstable that each refit
+        leaves less of X than the model does, and new samples are judged by the model.
+        """
         n, count = self.model.n_samples, len(self.model.components)
         pairs: list[np.ndarray] = []
         for pair in self._taken_out():
@@ -269,7 +273,7 @@ class HeldOut:
             if sum(pair.shape[-1] for pair in pairs) >= ENOUGH_HELD_OUT:
                 break
         if pairs:
-            return inflation(*np.concatenate(pairs, axis=-1))
+            return np.maximum(inflation(*np.concatenate(pairs, axis=-1)), [[0], [1]])
         return np.array([[(n + 1) / max(n - count - 1, 1)], [residual_inflation(count, n)]])
 
     def _taken_out(self) -> Iterator[np.ndarray]:
