@@ -114,7 +114,8 @@ class EpisodeRule:
         tails = np.array([np.quantile(own, _TAIL_LEVELS) for own in roots]) - centre[:, None]
         spread = (tails / scipy.special.ndtri(_TAIL_LEVELS)).max(1)
         spread = np.maximum(spread, [own.std() for own in roots])
-        return cls._of(centre, spread, variogram, n, spacing)
+        count = min(n, *map(len, roots))  # the values may be those of a sample of the rows
+        return cls._of(centre, spread, variogram, count, spacing * n / count)
 
     @classmethod
     def assumed(cls, freedoms: np.ndarray, confidence: float, n: int) -> EpisodeRule:
