@@ -23,7 +23,7 @@ def export(name, rows, **options):
     """Write rows or text to export/NAME, later than any file before."""
     path = Path("export", name)
     path.parent.mkdir(exist_ok=True)
-    path.write_text(rows if isinstance(rows, str) else rows.to_csv(**options), newline="")
+    path.write_bytes((rows if isinstance(rows, str) else rows.to_csv(**options)).encode())
     os.utime(path, (now := next(_CLOCK), now))
 
 

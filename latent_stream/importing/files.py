@@ -6,7 +6,6 @@ import os
 import tempfile
 import uuid
 import warnings
-import zoneinfo
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
@@ -16,7 +15,7 @@ import zarr
 
 from latent_stream.errors import InputError
 from latent_stream.io.formats import FORMATS, SIGNATURE_BYTES, expand_glob, format_of
-from latent_stream.io.tables.options import Options, Summary, listed
+from latent_stream.io.tables.options import Options, Summary, checked_options, flag
 from latent_stream.io.tables.output.storing import store_tables
 from latent_stream.io.tables.reading import open_tables
 from latent_stream.storage.faults import opening, writing
@@ -33,7 +32,6 @@ BLOCK_BYTES = 8 * 2**20
 """A round figure: small beside the memory that the libraries take, and thousands of rows long."""
 
 _SIGNATURES = {start for known in FORMATS for start in known.signatures}
-_CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
 
 
 def import_files(
@@ -80,7 +78,7 @@ def import_files(
         raise InputError(
             f"chunk_bytes and block_bytes must be 1 or more, not {chunk_bytes} and {block_bytes}."
         )
-    settings, inputs = _checked(options), _find(files)
+    settings, inputs = checked_options(options), _find(files)
     is_netcdf = _check_formats(inputs, settings)
     with claim(Location.parse(output), inputs, "import") as workspace:
         store = workspace.staging.zarr_store(read_only=False)
@@ -119,33 +117,6 @@ def _temporary_folder(scratch: Location) -> Iterator[str]:
         yield own
 
 
-def _checked(given: dict[str, Any]) -> Options:
-    for name, default in asdict(Options()).items():
-        if default == ():
-            value = given.get(name) or ()
-            given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
-    options = Options(**given)
-    for name, allowed in _CHOICES.items():
-        if given.get(name) not in (None, *allowed):
-            raise InputError(f"{_flag(name)} takes one of {listed(allowed)}, not {given[name]!r}.")
-    if len(options.long) not in (0, 2) or (options.long and options.transpose):
-        raise InputError("--long takes two columns, and does not go with --transpose.")
-    lines = (options.first_line, options.last_line)
-    if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
-        raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
-    try:
-        "".encode(options.encoding or "utf-8")
-    except LookupError:
-        raise InputError(f"--encoding {options.encoding!r} is unknown. Try cp1252.") from None
-    try:
-        zoneinfo.ZoneInfo(options.timezone or "UTC")
-    except (LookupError, ValueError, OSError):
-        raise InputError(
-            f"--timezone {options.timezone!r} is unknown. Give a name such as Europe/Berlin."
-        ) from None
-    return options
-
-
 def _find(files: Path | Sequence[Path]) -> list[Location]:
     found: dict[Location, None] = {}
     for given in [files] if isinstance(files, str | os.PathLike) else files:
@@ -180,9 +151,5 @@ def _check_formats(files: list[Location], options: Options) -> bool:
     for name, value in asdict(options).items():
         if value not in (None, ()) and value is not False and (name == "sample_dim") != is_netcdf:
             kind = "NetCDF files" if is_netcdf else "tables"
-            raise InputError(f"{_flag(name)} does not apply to {kind}. Leave it out.")
+            raise InputError(f"{flag(name)} does not apply to {kind}. Leave it out.")
     return is_netcdf
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -57,11 +57,10 @@ def test_the_file_written_last_corrects_values_and_a_gap_erases_none(warnings):
     assert_reads(expected)
 
 
-def test_files_of_two_units_are_not_merged_into_one(warnings):
-    export("1.csv", day(0))
-    export("2.csv", day(0) + 1)
-    assert_reads(pd.concat([day(0), day(0) + 1]))
-    assert "all are kept" in warnings[-1]
+def test_a_day_whose_lines_are_written_three_times_doubles_no_overlap():
+    for number, repeats in enumerate([1, 3, 1]):
+        export(f"{number}.csv", pd.concat([day(number)] * repeats))
+    assert_reads(TAGS[: 3 * DAY])
 
 
 def test_samples_with_ids_are_joined_in_the_order_of_their_files():

@@ -41,13 +41,13 @@ class Request:
 
     wanted: Wanted
     dim: str | None
-    sheet: str | None
+    options: Options
 
     def key(self) -> str:
         """A hash of all that bears on the arrays."""
         features = np.asarray(self.wanted.features)
         return digest(
-            replace(self.wanted, x=None, memory=None, features=features), self.dim, self.sheet
+            replace(self.wanted, x=None, memory=None, features=features), self.dim, self.options
         )
 
 
@@ -71,16 +71,16 @@ class Arrays:
 
 
 def copy_tables(
-    files: list[Location], request: Request, options: Options, *, first_block_only: bool = False
+    files: list[Location], request: Request, *, first_block_only: bool = False
 ) -> Arrays:
     """The files joined in their order. Those that have not changed are taken from the cache."""
     folder, versions = TemporaryCopy(), list(map(_version, files))
-    name = name_for("table", versions, request.key(), options, first_block_only)
+    name = name_for("table", versions, request.key(), first_block_only)
     cache = None if None in versions else kept_imports()
     if not (cache and cache.get_tree(name, folder.store)):
         shutil.rmtree(folder.store, ignore_errors=True)
         group = zarr.create_group(folder.store, zarr_format=3)
-        options, summary = _import(files, options, request, group, folder, first_block_only)
+        options, summary = _import(files, request, group, folder, first_block_only)
         if not first_block_only and list(map(_version, files)) != versions:
             raise InputChangedError(f"{name_of_all(files)} changed while it was being read.")
         for note in () if first_block_only else summary.notes:
@@ -109,7 +109,6 @@ def _version(file: Location) -> str | None:
 
 def _import(
     files: list[Location],
-    options: Options,
     request: Request,
     group: zarr.Group,
     folder: TemporaryCopy,
@@ -119,7 +118,7 @@ def _import(
     if size >= SMALL_BYTES and TemporaryCopy.count() > 1:
         gc.collect()  # a source refers to itself, so only this frees the copies of earlier calls
     room = room_to_read(files[0], size, wanted.memory)
-    options = replace(options, y=wanted.columns, sheet=request.sheet)
+    options = replace(request.options, y=wanted.columns)
     with tempfile.TemporaryDirectory(dir=folder.path) as scratch:
         tables, options = open_tables(files, options, BLOCK_BYTES, scratch, room)
         first, tables[0] = tables[0].peek()

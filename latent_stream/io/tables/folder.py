@@ -12,6 +12,7 @@ from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
 
+OPTION_FILE = "import.toml"
 TABLE_NAME = re.compile(
     r".*\.(csv|tsv|tab|txt|parquet|pq|xls[xmb]?|ods)(\.(gz|bz2|xz|zst|zip))?", re.IGNORECASE
 )
@@ -37,7 +38,7 @@ def tables_among(place: str) -> list[str]:
         paths = [] if os.path.exists(place) else glob.glob(place, recursive=True)
     tables, others = list[str](), list[str]()
     for path in paths:
-        if not _NO_DATA.fullmatch(name := os.path.basename(path)):
+        if not _NO_DATA.fullmatch(name := os.path.basename(path)) and name != OPTION_FILE:
             (tables if TABLE_NAME.fullmatch(name) else others).append(path)
     if not tables or (not is_folder and len(others) > len(tables)):
         return []

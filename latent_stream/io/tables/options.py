@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import zoneinfo
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from latent_stream.errors import InputError
+
+_CHOICES = {"decimal": [".", ","], "date_order": ["dmy", "mdy", "ymd"], "ragged": ["pad", "skip"]}
 
 
 @dataclass(frozen=True)
@@ -57,6 +63,38 @@ class Summary:
     """Whether the samples are pixels, of which `sample_dim` counts the rows."""
     columns: dict[str, list[str]] = field(default_factory=dict)
     """For each array that holds columns of a table, their keys in its header."""
+
+
+def checked_options(given: dict[str, Any]) -> Options:
+    """Those that can be repeated are given as a string or a sequence."""
+    for name, default in asdict(Options()).items():
+        if default == ():
+            value = given.get(name) or ()
+            given[name] = (value,) if isinstance(value, str) else tuple(map(str, value))
+    options = Options(**given)
+    for name, allowed in _CHOICES.items():
+        if given.get(name) not in (None, *allowed):
+            raise InputError(f"{flag(name)} takes one of {listed(allowed)}, not {given[name]!r}.")
+    if len(options.long) not in (0, 2) or (options.long and options.transpose):
+        raise InputError("--long takes two columns, and does not go with --transpose.")
+    lines = (options.first_line, options.last_line)
+    if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
+        raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
+    try:
+        "".encode(options.encoding or "utf-8")
+    except LookupError:
+        raise InputError(f"--encoding {options.encoding!r} is unknown. Try cp1252.") from None
+    try:
+        zoneinfo.ZoneInfo(options.timezone or "UTC")
+    except (LookupError, ValueError, OSError):
+        raise InputError(
+            f"--timezone {options.timezone!r} is unknown. Give a name such as Europe/Berlin."
+        ) from None
+    return options
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def listed(items: list[str], limit: int = 6) -> str:

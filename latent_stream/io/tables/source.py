@@ -17,7 +17,7 @@ from latent_stream.io.tables.blocks import name_of_all
 from latent_stream.io.tables.copying import Request, TableArray, copy_tables
 from latent_stream.io.tables.formats import Tables
 from latent_stream.io.tables.names import name_key
-from latent_stream.io.tables.options import Options
+from latent_stream.io.tables.option_file import option_file, read_option_file
 from latent_stream.io.tables.series.opening import open_series
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.storage.faults import writing
@@ -30,11 +30,13 @@ def open_table_source(tables: Tables, dims: Sequence[str] | None, wanted: Wanted
     """
     files, name = tables.files, name_of_all(tables.files)
     dim, wanted = _paired_with_x(dims, wanted)
-    request, found = Request(wanted, dim, tables.sheet), None
-    with _naming_import(), writing(f"a copy of {name} in {tempfile.gettempdir()}"):
-        if tables.series and all(file.is_local for file in files):
-            found = open_series(tables.series, [file.url for file in files], request)
-        found = found or copy_tables(files, request, Options())
+    given = read_option_file(path := option_file(tables))
+    request, found = Request(wanted, dim, replace(given.options, sheet=tables.sheet)), None
+    with _naming_import(path), writing(f"a copy of {name} in {tempfile.gettempdir()}"):
+        if tables.series and given.overlaps != "keep" and all(file.is_local for file in files):
+            paths = [file.url for file in files]
+            found = open_series(tables.series, paths, request, always=given.overlaps == "merge")
+        found = found or copy_tables(files, request)
     pa.default_memory_pool().release_unused()
     arrays, facts = found.arrays, found.facts
     names = {facts.dim: dim or facts.dim}
@@ -64,7 +66,7 @@ def _source(
 
 
 @contextmanager
-def _naming_import() -> Iterator[None]:
+def _naming_import(option_path: str | None) -> Iterator[None]:
     """Add to a refusal that suggests an option where that option goes."""
     try:
         yield
@@ -75,9 +77,10 @@ def _naming_import() -> Iterator[None]:
             ) from None
         if " --" not in str(error):
             raise
+        in_file = f' Or write them in {option_path}, in the form date_order = "dmy".'
         raise InputError(
             f"{error} Options go to `latent-stream import FILE -o STORE`, whose store then takes "
-            "the table's place."
+            f"the table's place.{in_file if option_path else ''}"
         ) from None
 
 

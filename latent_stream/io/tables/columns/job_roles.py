@@ -12,6 +12,7 @@ from latent_stream.io.tables.blocks import Block, TableFile
 from latent_stream.io.tables.columns.header import Header, read_header
 from latent_stream.io.tables.columns.index import counts_rows, find_index
 from latent_stream.io.tables.columns.roles import IDENTIFY, Roles, first_roles
+from latent_stream.io.tables.names import name_key
 from latent_stream.io.tables.numbers import as_text, is_number
 from latent_stream.io.tables.options import Options, listed
 from latent_stream.io.tables.times import Cells, TimeParser, looks_like_date
@@ -26,10 +27,11 @@ def options_for(
     What the job does not use is dropped, so that it cannot be the cause of a refusal.
     """
     header = read_header(tables[0])
-    names, roles = header.names, first_roles(header, first)
+    options = for_columns(options, [*header.names, *(n for t in tables[1:] for n in t.names)])
+    names, roles = header.names, first_roles(header, first, options)
     spelt = tuple(str(f) for f in wanted.features if isinstance(f, str) and header.among((f,)))
     taken = set(header.among(wanted.columns + spelt + options.drop))
-    index = header.among(options.index) or index_for(
+    index = header.find(options.index, "--index") or index_for(
         tables[0],
         header,
         first,
@@ -49,13 +51,27 @@ def options_for(
     if wanted.matrix and not (wanted.is_y or len(wanted.features)):  # any column may be a feature
         kept |= {n for n in range(len(names)) if n not in roles.labels}
         kept -= _errors(names, roles.features) - {*header.among(y), *header.among(wanted.labels)}
+    kept |= {*header.among(options.label)}
+    chosen = [names[n] for n in header.among(options.feature) if n in kept - {*header.among(y)}]
     return replace(
         options,
         index=tuple(names[n] for n in index),
         y=y,
-        feature=spelt,
+        feature=spelt or tuple(chosen),
         spellings=spelt,
         drop=(*options.drop, *(name for n, name in enumerate(names) if n not in kept)),
+    )
+
+
+def for_columns(options: Options, names: list[str]) -> Options:
+    """The options without the roles of absent columns, as the files of a folder may differ."""
+    keys = set(map(name_key, names))
+
+    def own(named: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in named if name_key(name) in keys)
+
+    return replace(
+        options, label=own(options.label), feature=own(options.feature), drop=own(options.drop)
     )
 
 

@@ -197,9 +197,11 @@ class ColumnProfile:
             )
 
 
-def first_roles(header: Header, first: Block) -> Roles:
-    """The roles that one block suggests, with no options."""
-    profile = ColumnProfile(header, Options(), set())
+def first_roles(header: Header, first: Block, options: Options | None = None) -> Roles:
+    """The roles that one block suggests. Of the options, only labels, features and gaps count."""
+    given = options or Options()
+    own = Options(label=given.label, feature=given.feature, missing=given.missing)
+    profile = ColumnProfile(header, own, set())
     profile.add(first)
     return profile.roles()
 

@@ -1,4 +1,4 @@
-"""The hour that comes twice when clocks go back, in local times whose zone is not known."""
+"""The hour that comes twice when clocks go back, in local times."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import numpy as np
+import pandas as pd
 
 HOUR = 3600 * 10**9
 _ZONES = {
@@ -28,6 +31,18 @@ def hour_start(time: int) -> int:
 def may_come_twice(time: int) -> bool:
     """Whether clocks somewhere showed this local time twice. It is in nanoseconds since 1970."""
     return _is_repeated(int(time) // HOUR)
+
+
+def begun_in_second_pass(times: np.ndarray, zone: str) -> np.ndarray:
+    """A file's UTC times, whose first local times were taken for the first pass of that hour.
+
+    If the rows go on beyond the hour with no second pass, they are the second pass, and are moved.
+    """
+    wall = pd.DatetimeIndex(times.view("M8[ns]"), tz="UTC").tz_convert(zone).tz_localize(None)
+    one, other = (wall.tz_localize(zone, np.full(len(wall), dst)).asi8 for dst in (True, False))
+    later = np.maximum(one, other)
+    n = int((later == times).argmax())  # the rows that lead the file and have a later reading
+    return np.r_[later[:n], times[n:]] if n and times[n] > later[n - 1] else times
 
 
 @lru_cache(1024)

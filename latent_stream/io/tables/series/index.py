@@ -49,7 +49,7 @@ class Index:
 
     def __init__(self, given: str, parser: Parser) -> None:
         self._parser, self._cache = parser, parser.cache
-        self._name = name_for("index", given, parser.sheet, parser.dim, parser.by_time)
+        self._name = name_for("index", given, parser.options, parser.dim, parser.by_time)
         contents = _Contents()
         if content := self._cache.get(self._name):
             with suppress(ValidationError):
@@ -93,7 +93,8 @@ class Index:
         self.is_changed, self._saved_at = False, time.monotonic()
 
     def _date_order(self) -> str | None:
-        return next((order for order, _ in self._date_orders.most_common() if order), None)
+        shown = (order for order, _ in self._date_orders.most_common() if order)
+        return self._parser.options.date_order or next(shown, None)
 
     def _parse(self, path: str, version: str | None) -> None:
         order = self._date_order()

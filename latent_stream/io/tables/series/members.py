@@ -43,7 +43,8 @@ def find_members(index: Index, paths: list[str], wanted: set[str]) -> list[Membe
     index.forget(set(problems))  # the cause may lie outside the file, as a small budget does
     if own and problems:
         raise InputError(next(iter(problems.values())))
-    if faulty or not all(parsed.is_record for parsed in own.values()):
+    # One odd file, such as that of a day on which the clock stood, does not undo the record.
+    if faulty or 2 * sum(parsed.is_record for parsed in own.values()) <= len(own):
         return []
     for path, parsed in odd.items():
         lack = "columns of the other files" if parsed.is_timed else "column of times"
@@ -93,11 +94,9 @@ def _finished(files: dict[str, Parsed], modified: dict[str, float]) -> list[Memb
     for path, parsed in files.items():
         last = [] if path in waiting else parsed.unended
         if parsed.n_lines is not None and not last:
-            log.warning(
-                "%s, line %d has no line end, and is left out as unfinished.",
-                path,
-                parsed.n_lines + 1,
-            )
+            what = "is left out" if parsed.parts else "the file is left out"
+            line = parsed.n_lines + 1
+            log.warning("%s, line %d has no line end, and %s as unfinished.", path, line, what)
         if parts := parsed.parts + last:
             members.append(Member(path, parsed, parts, modified[path]))
     return members

@@ -7,8 +7,9 @@ from dataclasses import replace
 from latent_stream.errors import InputError
 from latent_stream.io.tables.cache import Cache, kept_imports
 from latent_stream.io.tables.copying import Arrays, Request, copy_tables
+from latent_stream.io.tables.folder import OPTION_FILE
 from latent_stream.io.tables.names import name_keys
-from latent_stream.io.tables.options import Options, listed
+from latent_stream.io.tables.options import listed
 from latent_stream.io.tables.series.arrays import RecordArray
 from latent_stream.io.tables.series.index import Index
 from latent_stream.io.tables.series.members import Member, find_members
@@ -21,17 +22,18 @@ from latent_stream.terminal import get_logger
 log = get_logger(__name__)
 
 
-def open_series(given: str, paths: list[str], request: Request) -> Arrays | None:
+def open_series(given: str, paths: list[str], request: Request, *, always: bool) -> Arrays | None:
     """The arrays of local files, or None unless they are one record over time.
 
     `given` is what the user called the files, which stays the same when they come and go.
+    `always` merges them even if they disagree on most of the times that they share.
     """
     wanted, dim, keeper = request.wanted, request.dim, None
     if (cache := kept_imports()) is None:
         keeper = TemporaryCopy()
         cache = Cache(Location(keeper.store))
     column = None if dim in ("time", "sample") else dim
-    parser = Parser(cache, request.sheet, column, wanted.by_time or dim == "time", wanted.memory)
+    parser = Parser(cache, request.options, column, wanted.by_time or dim == "time", wanted.memory)
     named = name_keys([*wanted.columns, *(f for f in wanted.features if isinstance(f, str))])
     index = Index(given, parser)
     try:
@@ -41,15 +43,21 @@ def open_series(given: str, paths: list[str], request: Request) -> Arrays | None
         index.save()
     if record is None:
         return None
-    if not record.is_one_record:
-        log.warning("The tables of %s give the same times other rows, so all are kept.", given)
-        return None
+    if not (always or record.is_one_record):
+        raise InputError(
+            f"The tables of {given} have different rows for the same times, as those of two units "
+            f"would. Name one unit's files with a glob, or write in {OPTION_FILE} beside them "
+            'overlaps = "merge" to take the rows written last, or overlaps = "keep" to take all.'
+        )
     n_named = {header: len(named & names.keys()) for header, names in index.headers.items()}
     first = min(members, key=lambda m: (-n_named[m.parsed.header], m.parts[0].start))
     parsed = first.parsed
     last_line = parsed.n_lines if parsed.parts else None
-    options = Options(index=parsed.index, date_order=parsed.date_order, last_line=last_line)
-    sample = copy_tables([Location(first.path)], request, options, first_block_only=True)
+    options = replace(
+        request.options, index=parsed.index, date_order=parsed.date_order, last_line=last_line
+    )
+    own = replace(request, options=options)
+    sample = copy_tables([Location(first.path)], own, first_block_only=True)
     _check_columns(record, first, index, sample)
     return _extended(sample, record)
 

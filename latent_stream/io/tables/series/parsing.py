@@ -16,14 +16,19 @@ from latent_stream.io.tables.blocks import Block, TableFile
 from latent_stream.io.tables.budget import BLOCK_BYTES, room_to_read
 from latent_stream.io.tables.cache import Cache, name_for
 from latent_stream.io.tables.columns.header import Header, read_header, refuse_duplicates
-from latent_stream.io.tables.columns.job_roles import index_for
+from latent_stream.io.tables.columns.job_roles import for_columns, index_for
 from latent_stream.io.tables.columns.roles import ColumnProfile, Roles
 from latent_stream.io.tables.formats import is_plain_text
 from latent_stream.io.tables.numbers import Kind
 from latent_stream.io.tables.options import Options
 from latent_stream.io.tables.output.labels import cells_of, without_gaps
 from latent_stream.io.tables.reading import open_tables
-from latent_stream.io.tables.series.clocks import HOUR, hour_start, may_come_twice
+from latent_stream.io.tables.series.clocks import (
+    HOUR,
+    begun_in_second_pass,
+    hour_start,
+    may_come_twice,
+)
 from latent_stream.io.tables.series.rows import Rows, coded, text_key
 from latent_stream.io.tables.times import NOT_A_TIME, TimeParser, looks_like_date
 from latent_stream.storage.location import Location
@@ -78,7 +83,7 @@ Headers = dict[str, dict[str, str]]
 @dataclass(frozen=True)
 class Parser:
     cache: Cache
-    sheet: str | None
+    options: Options
     dim: str | None
     by_time: bool
     memory: int | None
@@ -89,8 +94,8 @@ class Parser:
     ) -> Parsed:
         """`date_order` is the one that other files have shown. `headers` gains this file's."""
         file = Location(path)
-        parsed, options = Parsed(version), Options(sheet=self.sheet, date_order=date_order)
-        n_lines, is_ended = _count_lines(file) if is_plain_text(file) else (None, True)
+        parsed, options = Parsed(version), replace(self.options, date_order=date_order)
+        n_lines, is_ended = _count_lines(file, options.encoding)
         parsed.n_lines = None if is_ended else n_lines
         # The last line is fixed beforehand, since the file may grow while it is read.
         if n_lines != 0:
@@ -98,12 +103,15 @@ class Parser:
                 file, parsed, replace(options, last_line=n_lines), headers
             )
         if n_lines and not is_ended and parsed.is_timed:
-            last = replace(options, first_line=n_lines + 1, last_line=n_lines + 1)
+            # The last line of a long table is no row of its own, so all of that file depends on it.
+            first_line = options.first_line if options.long else n_lines + 1
+            last = replace(options, first_line=first_line, last_line=n_lines + 1)
             with suppress(InputError):  # it is only half written
                 whole = replace(parsed, refusals={})
                 parts, _ = self._read(file, whole, last, headers)
                 if whole.is_timed and not whole.refusals:
                     parsed = replace(whole, refusals=parsed.refusals, unended=parts)
+                    parsed.parts = [] if options.long else parsed.parts
         return parsed
 
     def _read(
@@ -117,15 +125,16 @@ class Parser:
             if first is None:
                 return [], options
             header = read_header(table)
-            index = header.among(parsed.index) or index_for(
+            index = header.among(parsed.index or own.index) or index_for(
                 table, header, first, self.dim, by_time=self.by_time, is_one_of_many=True
             )
-            if not (index and looks_like_date(first.text(index)[:1]).all()):
+            if not (index and _holds_times(first, index, options)):
                 parsed.is_timed = False
                 return [], options
             refuse_duplicates(table, header, own)
             parsed.index = tuple(header.names[n] for n in index)
-            names = {key: header.names[n] for n, key in enumerate(header.keys) if n not in index}
+            own, unused = for_columns(own, header.names), index + header.among(own.drop)
+            names = {key: header.names[n] for n, key in enumerate(header.keys) if n not in unused}
             parsed.header = digest(names)
             headers[parsed.header] = names
             parts = self._store(table, header, index, parsed, replace(own, index=parsed.index))
@@ -140,6 +149,8 @@ class Parser:
         for block in table.blocks():
             times = clock.read(cells := without_gaps(cells_of(block, index, name)))
             cells.refuse(times == NOT_A_TIME, "leaves a sample with no time. Fill it in.")
+            if options.timezone and not parts:
+                times = begun_in_second_pass(times, options.timezone)
             direction = direction or (-1 if np.sign(np.diff(times)).sum() < 0 else 1)
             rows = _rows(block, times, profile).taking(slice(None, None, direction))
             parsed.is_record &= 2 * len(np.unique(times)) >= len(times)
@@ -158,18 +169,34 @@ class Parser:
         return Part(name, start, int(rows.times.max()), len(rows.times))
 
 
+def _holds_times(first: Block, index: list[int], options: Options) -> bool:
+    if options.date_format:
+        return options.date_format != "none"
+    return bool(looks_like_date(first.text(index)[:1]).all())
+
+
 def _lazily(table: TableFile) -> Iterator[Block]:
     """A further pass, which begins only if it is needed."""
     yield from table.blocks()
 
 
-def _count_lines(file: Location) -> tuple[int, bool]:
-    """How many lines have a line end, and whether that is all. A blank file has none."""
+def _count_lines(file: Location, encoding: str | None) -> tuple[int | None, bool]:
+    """How many lines have a line end, and whether that is all. A blank file has none.
+
+    The count is None for a file that is no plain text in that encoding.
+    """
+    if not os.path.getsize(file.url):
+        return 0, True
+    if not is_plain_text(file):
+        return None, True
     count, rest, is_blank = 0, "", True
-    with open(file.url, encoding="utf-8-sig", errors="replace") as stream:
-        while text := stream.read(BLOCK_BYTES):
-            count, is_blank = count + text.count("\n"), is_blank and text.isspace()
-            rest = text.rpartition("\n")[2]
+    try:
+        with open(file.url, encoding=encoding or "utf-8-sig", errors="replace") as stream:
+            while text := stream.read(BLOCK_BYTES):
+                count, is_blank = count + text.count("\n"), is_blank and text.isspace()
+                rest = text.rpartition("\n")[2]
+    except (UnicodeError, OSError):  # the reader names the cause
+        return None, True
     return (0, True) if is_blank else (count, not rest.strip(" \t\0\x1a"))
 
 
