@@ -20,6 +20,8 @@ RUN = np.dtype(
 """`length` leaves out the samples that are passed over. Runs of whole samples have column 0."""
 _SHALLOW = 16
 """Most runs at an end of a tile are shorter than this, so only these rows are searched at first."""
+_SPARSE = 64
+"""With fewer hits than one in this many cells, sorting them is quicker than scanning the cells."""
 
 
 def no_runs() -> np.ndarray:
@@ -57,6 +59,17 @@ def longest_runs(hits: np.ndarray) -> np.ndarray:
         begins[: len(longer)] |= longer
         lengths += np.unpackbits(found, count=p).astype(np.int64) << k
     return lengths
+
+
+def _sparse_runs(kind: int, hits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """All runs of true rows in the columns of `hits` (n, p), of which there is at least one."""
+    places, columns = np.divmod(np.flatnonzero(hits), hits.shape[1])
+    height = len(hits) + 1  # so that no run goes on into the next column
+    cells = np.sort(columns * height + places)
+    firsts = np.flatnonzero(np.diff(cells, prepend=-2) > 1)
+    columns, starts = np.divmod(cells[firsts], height)
+    stops = starts + np.diff(firsts, append=len(cells))
+    return runs_of(kind, columns, rows, np.array([starts, stops]))
 
 
 def _take_leading(hits: np.ndarray) -> np.ndarray:
@@ -149,10 +162,11 @@ class RunSearch:
         """Search the samples `rows`, whose values are those of `x` after its first."""
         if not len(rows):
             return
-        same, gaps = x[1:] == x[:-1], np.isnan(x)
-        frozen = np.zeros(len(rows), bool)
-        if same.any():
-            frozen = (same | gaps[1:] & gaps[:-1] if gaps.any() else same).all(1)
+        same = x[1:] == x[:-1]
+        gaps = np.isnan(x) if np.isnan(x.min()) else np.zeros((len(x), 0), bool)
+        unchanged = same | gaps[1:] & gaps[:-1] if gaps.size else same
+        frozen = unchanged[:, 0] & unchanged[:, -1]
+        frozen[frozen] = unchanged[frozen].all(1)
         self._search(stretch, FROZEN, frozen[:, None].copy(), rows)
         live = ~frozen if frozen.any() else slice(None)
         self._search(stretch, DEAD, gaps[1:][live], rows[live])
@@ -163,7 +177,13 @@ class RunSearch:
         if not (n := len(rows)):
             return
         stretch.ends[kind] = rows[0], rows[-1] + 1
-        if not hits.any():
+        if not (n_hits := np.count_nonzero(hits)):
+            return
+        if n_hits * _SPARSE < hits.size:
+            runs = _sparse_runs(kind, hits, rows)
+            at_an_end = stretch.is_at_start(runs) | stretch.is_at_end(runs)
+            stretch.runs = np.concatenate([stretch.runs, runs[at_an_end]])
+            self._keep(runs[~at_an_end])
             return
         if (whole := hits.all(0)).any():
             hits &= ~whole
