@@ -111,9 +111,7 @@ def _over_all_columns(trained: Trained, longest: np.ndarray) -> LongestRuns:
 
 def _from_counts(trained: Trained) -> LongestRuns:
     """Where no pass has seen whole rows, the counts of gaps still show where there were none."""
-    prepared, unknown = trained.fit.prepared, LongestRuns.unknown(trained.fit.prepared.p)
-    counts = prepared.counts
+    prepared, counts = trained.fit.prepared, trained.fit.prepared.counts
     is_known = not (counts.n_gappy and trained.model.config.model.drops_gaps)
     is_complete = is_known & (prepared.n_observed[: prepared.p] == counts.n_samples)
-    gap = np.where(is_complete, 0, unknown.gap)
-    return replace(unknown, gap=gap, outage=np.nan if counts.n_empty else 0.0)
+    return LongestRuns.from_counts(is_complete, has_empty_samples=counts.n_empty > 0)

@@ -80,7 +80,7 @@ class Model:
     uncertainty: Uncertainty | None = None
     """The error of a prediction, if the model `predicts_amounts` and its fit is complete."""
     longest_runs: LongestRuns | None = None
-    """The longest repeats and gaps in training. The first release stored none."""
+    """The longest repeats and gaps in training. None unless a fit has looked for them."""
     episode_rule: EpisodeRule | None = None
     """None for classical limits, which hold no samples out, and in the first release."""
 
@@ -329,7 +329,7 @@ def read_model(result: xr.Dataset) -> Model:
         float(result.data_vars.get("q_degrees_of_freedom", np.nan)),
         result["training_t2"].values if "training_t2" in result else None,
         calibration=_read_calibration(result),
-        longest_runs=LongestRuns.read(flat),
+        longest_runs=LongestRuns.read(flat, header),
         episode_rule=_read_episode_rule(result),
     )
     if not model.predicts_amounts:

@@ -31,17 +31,21 @@ class LongestRuns:
     outage: float
 
     @classmethod
-    def read(cls, flat: Callable[[str], np.ndarray | None]) -> LongestRuns | None:
-        """From a result's flat variables by name. None if it has not stored them."""
+    def read(cls, flat: Callable[[str], np.ndarray | None], header: dict[str, Any]) -> LongestRuns:
+        """From a result's flat variables by name. The first release stored only counts of gaps."""
         values: list[Any] = [flat(f"longest_{own.name}") for own in fields(cls)]
-        if any(own is None for own in values):
-            return None
-        return cls(values[0], values[1], values[2].item(), values[3].item())
+        if all(own is not None for own in values):
+            return cls(values[0], values[1], values[2].item(), values[3].item())
+        has_gaps = bool(header["n_missing_cells"] or header["n_dropped_samples"])
+        is_complete = np.full(np.size(flat("x_mean")), not has_gaps)
+        return cls.from_counts(is_complete, has_empty_samples=header["n_empty_samples"] > 0)
 
     @classmethod
-    def unknown(cls, n_features: int) -> LongestRuns:
-        lengths = np.full(n_features, np.nan, np.float32)
-        return cls(lengths, lengths, np.nan, np.nan)
+    def from_counts(cls, is_complete: np.ndarray, *, has_empty_samples: bool) -> LongestRuns:
+        """What is known without a search: a feature with a value in every sample had no gap."""
+        repeat = np.full(len(is_complete), np.nan, np.float32)
+        gap = np.where(is_complete, np.float32(0), repeat)
+        return cls(repeat, gap, np.nan, np.nan if has_empty_samples else 0.0)
 
     def variables(self) -> Iterator[tuple[str, Any]]:
         """The catalogue's variables, with flat values."""

@@ -27,7 +27,9 @@ def watched_by(model: Model) -> np.ndarray:
 def run_limits(model: Model, *, is_dated: bool) -> np.ndarray:
     """The longest healthy runs (4, k) of the watched features. With dates they are no longer."""
     columns = latest_columns(model.stacker.features, watched_by(model))
-    runs = model.longest_runs or LongestRuns.unknown(len(model.x.mean))
+    runs = model.longest_runs or LongestRuns.from_counts(
+        np.zeros(len(model.x.mean), bool), has_empty_samples=True
+    )
     is_constant = model.feature_noise[columns] == 0
     return runs.limits(columns, is_constant, model.n_samples, is_dated=is_dated)
 

@@ -1,6 +1,8 @@
 """Data alarms against run lengths from pandas, however the samples are split into runs."""
 
+import shutil
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -162,3 +164,86 @@ def test_a_sample_that_keeps_its_values_is_not_empty(tags, apply):
     apply(tags[:20])
     log = apply(tags[10:30] * np.nan)
     np.testing.assert_array_equal(np.flatnonzero(log.data_alarm), range(20, 30))
+
+
+def fitted(tags, folder, **x):
+    source = store(tags, folder / "training.zarr", len(tags))
+    fit_store(source, folder / "own.zarr", x=x, model={"n_components": 2, "missing": "nipals"})
+    return str(folder / "own.zarr")
+
+
+def test_quantised_and_slow_tags_alarm_only_when_they_stick(apply, tmp_path):
+    tags, month = readings(60, per_day=288)[0], 30 * 288
+    rng = np.random.default_rng(0)
+    tags["feed"] = (tags.feed / 4).round()
+    tags["steam"] = tags.steam.resample("2h").transform("first")
+    tags["pressure"] = tags.pressure.where(rng.random(len(tags)) < 1 / 200).ffill().bfill()
+    tags["inlet"] = tags.inlet.clip(50)
+    tags["outlet"] = tags.outlet.mask(rng.random(len(tags)) < 0.2)
+    tags["cooling"], tags["level"] = 1.0, np.nan
+    model = fitted(tags[:month], tmp_path)
+    assert not apply(tags[month:-300], 2000, model).data_alarm.any()
+    tags.iloc[-300:, 0] = 100
+    assert faults(apply(tags[-300:], 2000, model)) == [
+        ("stuck", range(month - 299, month), ["feed"])
+    ]
+
+
+@pytest.mark.parametrize("decimals", [0, 1])
+def test_real_weather_raises_none(decimals, reference, tmp_path):
+    hours = reference("era5_t2m_uk").t2m[:, ::2, ::2].round(decimals)
+    model, log = tmp_path / "model.zarr", tmp_path / "log.zarr"
+    fit_store(save(hours[:372], tmp_path / "old.zarr"), model, model={"n_components": 3})
+    run_apply(str(model), save(hours[372:], tmp_path / "new.zarr"), str(log))
+    assert not load(log).data_alarm.any()
+
+
+def test_lags_mark_only_the_dead_samples(tags, apply, tmp_path):
+    model = fitted(readings(10)[0], tmp_path, preprocess=[{"step": "lag", "lags": [0, 3]}])
+    tags.iloc[30:60, 1] = np.nan
+    apply(tags[:40], model=model)
+    log = apply(tags[37:], model=model)
+    marked = log.time[log.data_alarm.values]
+    np.testing.assert_array_equal(marked, tags.index[30:60])
+    assert [fault.features for fault in read_data_faults(log)] == [("reading[tag=steam]",)]
+
+
+def test_a_fault_goes_on_under_a_model_with_other_tags(tags, apply, tmp_path):
+    tags.iloc[30:90, 4] = np.nan
+    apply(tags[:35])
+    fewer = tags.columns[:1:-1]
+    log = apply(tags[35:][fewer], model=fitted(readings(10)[0][fewer], tmp_path))
+    assert faults(log) == [("dead", range(30, 90), ["outlet"])]
+
+
+def test_a_model_of_the_first_release_finds_dead_features_and_outages(tmp_path):
+    model, log = str(tmp_path / "model"), str(tmp_path / "log")
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "model-format-1.zip", model)
+    values = np.random.default_rng(0).normal(10, 1, (50, 6))
+    values[5:20, 4], values[22], values[30:45] = np.nan, np.nan, values[29]
+    data = xr.Dataset(
+        {
+            "sst": (("time", "lat", "lon"), values[:, :4].reshape(-1, 2, 2)),
+            "wind": (("time", "site"), values[:, 4:]),
+        },
+        {name: load(model)[name].values for name in ("lat", "lon", "site")}
+        | {"time": pd.date_range("2003-01", periods=50, freq="MS")},
+    )
+    run_apply(model, save(data, tmp_path / "new"), log)
+    marked = np.flatnonzero(load(log).data_alarm)
+    np.testing.assert_array_equal(marked, np.r_[5:20, 22, 30:45])
+
+
+def test_of_samples_on_a_grid_only_an_empty_date_alarms(tmp_path):
+    time = pd.date_range("2025-01-01", periods=12)
+    values = np.random.default_rng(0).normal(size=(12, 30, 4))
+    values[:, :12] = values[8:10] = np.nan
+    scenes = xr.DataArray(values, {"time": time}, ("time", "pixel", "band"), name="x")
+    model, log = tmp_path / "model.zarr", tmp_path / "log.zarr"
+    x = {"sample_dims": ["time", "pixel"]}
+    fit_store(save(scenes[:6], tmp_path / "old.zarr"), model, x=x, model={"n_components": 2})
+    run_apply(str(model), save(scenes[6:], tmp_path / "new.zarr"), str(log))
+    np.testing.assert_array_equal(
+        load(log).data_alarm,
+        scenes[6:].isnull().all(["pixel", "band"]).broadcast_like(scenes[6:, :, 0]),
+    )
