@@ -42,7 +42,7 @@ def with_longest_runs(
     longest, open_runs = _lengths(search, matrix.n_samples, entry if start else None)
 
     facts = trained.facts
-    if SOLVERS[problem.plan.route].adds_new_samples and not problem.config.output.scores:
+    if SOLVERS[problem.plan.route].adds_new_samples:
         facts = facts | {"runs": _to_carry_over(matrix, longest, open_runs)}
     np.maximum.at(longest, (open_runs["kind"], open_runs["column"]), open_runs["length"])
     model = replace(trained.model, longest_runs=_over_all_columns(trained, longest))

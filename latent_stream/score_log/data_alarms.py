@@ -54,7 +54,7 @@ def read_data_faults(log: xr.Dataset, after: int = 0) -> list[DataFault]:
     """The log's faults whose numbers are above `after`."""
     return [
         _fault(entry)
-        for entry in log.attrs["latent_stream"].get("runs", [])
+        for entry in log.attrs["latent_stream"].get("data_faults", [])
         if entry["number"] > after
     ]
 
@@ -81,7 +81,9 @@ def mark_data_alarms(judged: Judged) -> Events:
             "n_data_faults": n_faults,
             "n_data_alarms": header.get("n_data_alarms", 0) + n_gained - n_cleared,
             "n_new_data_alarms": n_gained,
-            "runs": _entries(runs, logged.runs, header.get("runs", []), pairing, features),
+            "data_faults": _entries(
+                runs, logged.runs, header.get("data_faults", []), pairing, features
+            ),
         }
     )
 
