@@ -12,7 +12,7 @@ SHORTEST_FAULT = 9
 """A feature must be dead or stuck for this many samples. With a tenth of the cells missing at
 random, 200 features give a month of minutes one such gap in a hundred."""
 _LONGEST_QUIET_OUTAGE = 16
-"""In a time series, more empty or frozen samples than this alarm whatever training had. One outage
+"""In a time series, more empty samples in a row than this alarm whatever training had. One outage
 of a week in the training record must not hide every empty night after it."""
 _HEALTHY_SAMPLES = 100 * 43_200
 """Chance should give a data alarm at most once in this many samples: 100 months of minutes."""
@@ -63,16 +63,12 @@ class LongestRuns:
         stuck[is_constant] = np.inf
         whole = np.array([self.outage, self.freeze - 1])
         limits = _with_margin(whole, n_samples, 1)
-        # Each feature that never repeated does so in fewer than one of n samples.
+        # One frozen sample is no chance if k features never repeated in n: its odds are below n⁻ᵏ.
         is_noisy = np.count_nonzero(repeats == 1) * np.log(n_samples) > np.log(_HEALTHY_SAMPLES)
         limits[(whole == 0) & [True, is_noisy]] = 0
         limits[np.isnan(whole)] = SHORTEST_FAULT - 1
         if is_dated:
-            has_changes = (repeats < SHORTEST_FAULT).any()
-            limits = np.minimum(
-                limits, np.where([True, has_changes], _LONGEST_QUIET_OUTAGE, np.inf)
-            )
-            limits[0] *= not np.isnan(self.outage)
+            limits[0] = 0 if np.isnan(self.outage) else min(limits[0], _LONGEST_QUIET_OUTAGE)
         return np.vstack([np.repeat(limits[:, None], len(columns), 1), dead, stuck])
 
 

@@ -189,6 +189,13 @@ def test_quantised_and_slow_tags_alarm_only_when_they_stick(apply, tmp_path):
     ]
 
 
+def test_a_historian_that_always_holds_its_values_is_not_frozen(apply, tmp_path):
+    tags = readings(40)[0].resample("6h").transform("first")
+    tags.iloc[-120:] = tags.iloc[-121].values
+    log = apply(tags[-480:], 480, fitted(tags[:-480], tmp_path))
+    assert faults(log) == [("frozen", range(337, 480), [])]
+
+
 @pytest.mark.parametrize("decimals", [0, 1])
 def test_real_weather_raises_none(decimals, reference, tmp_path):
     hours = reference("era5_t2m_uk").t2m[:, ::2, ::2].round(decimals)
