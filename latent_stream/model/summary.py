@@ -104,7 +104,15 @@ def headline(header: dict[str, Any]) -> list[str]:
             lines.append(f"{text}: {header[key]:,}")
     if header.get("n_y_outliers"):
         lines.append(f"Outliers in Y: {header['n_y_outliers']:,}")
+    lines += map(_running_error_line, header.get("recent_errors", []))
     return lines + list(header.get("notes", []))
+
+
+def _running_error_line(entry: dict[str, Any]) -> str:
+    return (
+        "Running error of {response} over its latest {n_lab_values} lab value(s): "
+        "RMSE {rmse:.4g}, bias {bias:+.3g}".format(**entry)
+    )
 
 
 def resampling_line(facts: dict[str, Any]) -> str:
