@@ -88,6 +88,16 @@ def _as_numbers(axis: xr.Variable) -> np.ndarray:
     return mapped(microseconds_of if labels.is_time(axis) else lambda v: v.astype(float), axis)
 
 
+def clock(axis: xr.Variable, step: TimeStep) -> np.ndarray:
+    """Labels as numbers: of months if the step is of months, and else of microseconds for dates."""
+    return mapped(month_numbers, axis) if is_monthly(step) else _as_numbers(axis)
+
+
+def clock_length(step: TimeStep) -> float:
+    """A step in the unit of its `clock`."""
+    return (step.months or step.microseconds) if isinstance(step, Duration) else step
+
+
 @dataclass(frozen=True)
 class Timeline:
     """For each position of a record, the number of steps since its first."""
@@ -96,14 +106,16 @@ class Timeline:
     """They rise, and are a range where the record has no hole."""
 
     @classmethod
-    def of(cls, axis: xr.Variable, step: TimeStep, setting: str) -> Timeline:
-        """Each distance between labels counts as the nearest whole number of steps, at least 1."""
+    def of(
+        cls, axis: xr.Variable, step: TimeStep, setting: str, earlier: np.ndarray | None = None
+    ) -> Timeline:
+        """Each distance between labels counts as the nearest whole number of steps, at least 1.
+
+        `earlier` has the `clock` of some more positions, which come before those of the axis.
+        """
         reserve(axis.size * BYTES_PER_LABEL)
-        if isinstance(step, Duration) and step.months:
-            steps = np.diff(mapped(month_numbers, axis)) / step.months
-        else:
-            length = step.microseconds if isinstance(step, Duration) else step
-            steps = np.diff(_as_numbers(axis)) / length
+        times = clock(axis, step) if earlier is None else np.append(earlier, clock(axis, step))
+        steps = np.diff(times) / clock_length(step)
         if np.count_nonzero(steps < 0.75) > len(steps) / 2:
             raise InputError(
                 f"{setting} counts steps of {step}, and the samples along '{axis.dims[0]}' are "

@@ -40,6 +40,7 @@ from latent_stream.planning.one_pass import OnePass
 from latent_stream.score_log.chunking import update_bytes
 from latent_stream.score_log.lab_values import LabValues, takes_nearest
 from latent_stream.score_log.label_union import union_of_responses
+from latent_stream.score_log.last_rows import read_last_rows
 from latent_stream.score_log.pairing import Pairing, most_label_bytes
 from latent_stream.score_log.running_error import running_error_header
 from latent_stream.score_log.schema import Schema
@@ -229,14 +230,15 @@ def _score(
 
 def _inputs(opened: _Opened) -> Inputs:
     """Y is read beside X where it has scores of its own, and otherwise joins as lab values."""
+    kept = read_last_rows(opened.old, opened.model)
     if not opened.model.method.predicts:
         try:
-            return new_inputs(opened.model, opened.x, opened.y)
+            return new_inputs(opened.model, opened.x, opened.y, kept)
         except NoOverlapError as error:
-            inputs = new_inputs(opened.model, opened.x)  # raises again if X is the cause
+            inputs = new_inputs(opened.model, opened.x, None, kept)  # raises again if X is at fault
             log.warning("Y has no value for any of these samples yet. %s", error)
             return inputs
-    return new_inputs(opened.model, opened.x)
+    return new_inputs(opened.model, opened.x, None, kept)
 
 
 def _paired(opened: _Opened, inputs: Inputs) -> tuple[Pairing, LabValues | None]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from latent_stream.coords.axes import TIME, kind_of
 from latent_stream.coords.timeline import read_step
 from latent_stream.errors import InputError
 from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
-from latent_stream.inputs.lags import LAG_STEP, Past
+from latent_stream.inputs.kept_rows import InputEnd, KeptRows
+from latent_stream.inputs.lags import LAG_STEP, Past, input_end
 from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
 from latent_stream.io.editing import expanded, with_label
 from latent_stream.io.raster import IMAGE
@@ -45,9 +46,21 @@ _DEGREES = r"(?:deg(?:rees?)?|°)[ _]?"
 _TEMPERATURE = re.compile(rf"(?:{_DEGREES})?(kelvins?|celsius)|{_DEGREES}([KC])", re.IGNORECASE)
 
 
-def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -> Inputs:
-    """New data with its columns in the model's order, and its samples in the model's months."""
-    inputs, season = inputs_in_all_months(model, x_source, y_source)
+@dataclass(frozen=True)
+class LaggedInputs(Inputs):
+    """New data for a model with lags."""
+
+    end: InputEnd | None = None
+
+
+def new_inputs(
+    model: Model, x_source: Source, y_source: Source | None = None, kept: KeptRows | None = None
+) -> Inputs:
+    """New data with its columns in the model's order, and its samples in the model's months.
+
+    The first samples take their lags from `kept`, where that has the rows before them.
+    """
+    inputs, season = inputs_in_all_months(model, x_source, y_source, kept)
     if season:
         inputs = inputs.in_months(*season, keeps_others=False)
     times = times_for(model, inputs.samples, with_y=y_source is not None or model.method.predicts)
@@ -55,7 +68,7 @@ def new_inputs(model: Model, x_source: Source, y_source: Source | None = None) -
 
 
 def inputs_in_all_months(
-    model: Model, x_source: Source, y_source: Source | None
+    model: Model, x_source: Source, y_source: Source | None, kept: KeptRows | None = None
 ) -> tuple[Inputs, tuple[str, np.ndarray] | None]:
     """New data without the steps' times, and the `Season.positions` of the model's months.
 
@@ -77,8 +90,9 @@ def inputs_in_all_months(
         samples = sample_coordinates(x, names, dims)
     fields = _fields(x, names, features, samples)
     if lags := model.config.x.lags:
-        past = Past.of(x, samples, lags, read_step(trained.samples.attrs.get(LAG_STEP)))
-        fields = past.matrix(DataMatrix(samples.sizes, fields)).x
+        step = read_step(trained.samples.attrs.get(LAG_STEP))
+        past, record = Past.of(x, samples, lags, step, kept), DataMatrix(samples.sizes, fields)
+        fields, end = past.matrix(record).x, input_end(record, samples, lags, step, kept)
         x = x.taking(past.dim, past.complete)
         samples = sample_coordinates(x, names, dims)
     if lead := model.lead:
@@ -87,6 +101,8 @@ def inputs_in_all_months(
     inputs = Inputs(
         matrix, samples, trained.features, Columns({}), n_absent_chunks=count_absent(fields)
     )
+    if lags:
+        inputs = LaggedInputs(**vars(inputs), end=end)
     if y_source is not None:
         inputs = with_responses(inputs, new_responses(model, y_source, samples, x))
     season = Season.of(model.config.x)

@@ -20,6 +20,7 @@ from latent_stream.score_log.data_alarms import mark_data_alarms
 from latent_stream.score_log.episodes import mark_episodes
 from latent_stream.score_log.judged import Judged
 from latent_stream.score_log.lab_values import LabValues
+from latent_stream.score_log.last_rows import store_last_rows
 from latent_stream.score_log.merging import Changes, Merge
 from latent_stream.score_log.pairing import Pairing
 from latent_stream.score_log.schema import Conversion, Schema
@@ -71,6 +72,7 @@ class Update:
             self.old, staged, changes, self.model, self.inputs, self.pairing, self.summary
         )
         variables, records = with_lab_values(judged, merge, self.model_id, self.lab_values)
+        store_last_rows(judged)
         header: dict[str, Any] = {}
         for mark in (mark_data_alarms, mark_episodes):
             events = mark(judged)
