@@ -30,7 +30,15 @@ COUNTS = {
 """The header's counts of whatever was masked, skipped or missing."""
 _SHOWN_COMPONENTS = 20
 """The rows of the printed table. More would not fit a terminal's screen."""
-_BOOKKEEPING = ("layout", "contents", "checksums", "held_out", "calibration", "runs")
+_BOOKKEEPING = (
+    "layout",
+    "contents",
+    "checksums",
+    "held_out",
+    "calibration",
+    "runs",
+    "episode_search",
+)
 """The entries of the header that only the package itself reads."""
 
 
