@@ -40,15 +40,17 @@ def join_lab_values(
 
 def _join(staged: StagedLog, region: Region, arrived: LabValues, convert: Conversion) -> bool:
     """Lay the lab values over a region's logged ones, and say whether that changes any."""
-    values = arrived.read(region)
-    if arrived.nearest is None and np.isnan(values).all():
+    values, are_withdrawn = arrived.read(region), arrived.are_withdrawn(region)
+    if arrived.nearest is None and np.isnan(values).all() and not are_withdrawn.any():
         return False
     given = {"observed": convert("observed", values)}
+    had_values = ~np.isnan(staged.read(region, "observed")).all(1)
     is_replaced = ~np.isnan(given["observed"])
     if "observed_offset" in staged.schema.columns:
         offsets = arrived.offsets(region)
         given["observed_offset"] = np.where(is_replaced, offsets[:, None], np.nan)
-        is_replaced |= arrived.have_moved(region, staged.read(region, "observed_offset"))
+        is_replaced |= arrived.have_left(region, staged.read(region, "observed_offset"))
+    is_replaced |= are_withdrawn[:, None]
     has_changed = False
     for name, new in given.items():
         logged = staged.read(region, name)
@@ -56,6 +58,11 @@ def _join(staged: StagedLog, region: Region, arrived: LabValues, convert: Conver
         if not np.array_equal(joined, logged, equal_nan=True):
             staged.write(region, {name: joined})
             has_changed = True
+    if has_changed and "y_scores" in staged.schema.columns:
+        has_lost = had_values & np.isnan(staged.read(region, "observed")).all(1)
+        if has_lost.any():
+            left = np.where(has_lost[:, None], np.nan, staged.read(region, "y_scores"))
+            staged.write(region, {"y_scores": left})
     return has_changed
 
 

@@ -1,4 +1,4 @@
-"""True responses, which join the samples of a log whenever they arrive, and stay."""
+"""True responses, which join the samples of a log whenever they arrive."""
 
 from __future__ import annotations
 
@@ -49,6 +49,7 @@ class _Stretch:
     """Where the fields' samples lie in the log: the input's placement, or the first position."""
     samples: Coordinates
     fields: tuple[Field, ...]
+    """There are none if no row of Y belongs to any of the samples."""
     records: Indexer | None
     """For each of the samples' leading positions, that of its value in Y's store, or −1."""
 
@@ -81,6 +82,8 @@ class _Stamps:
     stored: np.ndarray
     of_values: np.ndarray
     """Those of the selected rows that are not empty."""
+    withdrawn: np.ndarray
+    """Those of the empty rows, which take back the values that had these stamps."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class LabValues:
     responses: Columns
     n_absent_chunks: int
     nearest: _Stamps | None = None
+    withdrawals: np.ndarray | None = None
+    """The stored positions of the empty rows that take back the value of their hour or day."""
     index: LabIndex | None = None
     """What the next run can skip, once these values have joined the log."""
     n_unpaired: int = 0
@@ -141,7 +146,8 @@ class LabValues:
         """(samples, responses) for a region of the log, with NaN where Y has no value."""
         values = np.full((*_shape(region), self.responses.size), np.nan)
         for stretch, places, at in self._overlaps(region):
-            values[places] = stretch.read(region, at, self.responses)
+            if stretch.fields:
+                values[places] = stretch.read(region, at, self.responses)
         return values.reshape(-1, self.responses.size)
 
     def _times(self, region: Region) -> np.ndarray:
@@ -164,16 +170,27 @@ class LabValues:
         own, of_y = self._times(region)
         return (of_y - own) / 1e6
 
-    def have_moved(self, region: Region, logged_offsets: np.ndarray) -> np.ndarray:
-        """Which logged values (samples, responses) Y has again, but no longer for their sample.
+    def are_withdrawn(self, region: Region) -> np.ndarray:
+        """Which samples of a region lie in an hour or a day for which Y has an empty row."""
+        found = np.zeros(_shape(region), bool)
+        if self.withdrawals is not None:
+            for stretch, places, at in self._overlaps(region):
+                assert stretch.records is not None
+                found[places] = np.isin(taken(stretch.records, at), self.withdrawals)[:, None]
+        return found.ravel()
 
-        That happens when a nearer sample or a nearer lab value has arrived since.
+    def have_left(self, region: Region, logged_offsets: np.ndarray) -> np.ndarray:
+        """Which logged values (samples, responses) have a row in Y that is no longer theirs.
+
+        The row has been emptied, or a nearer sample or a nearer lab value has arrived since.
         """
+        if self.nearest is None:
+            return np.zeros(logged_offsets.shape, bool)
         own, of_y = self._times(region)[:, :, None]
         stamps = own + np.round(1e6 * logged_offsets)
         moved = ~np.isnan(stamps) & (stamps != of_y)
-        moved[moved] = np.isin(stamps[moved], self.nearest.of_values if self.nearest else [])
-        return moved
+        moved[moved] = np.isin(stamps[moved], self.nearest.of_values)
+        return moved | np.isin(stamps, self.nearest.withdrawn)
 
 
 def _shape(region: Region) -> tuple[int, int]:
@@ -214,7 +231,8 @@ class _Lab:
                 stretch = self._stretch(span, placement, self.given)
         except NoOverlapError as error:
             log.warning("No lab value belongs to a sample of the log yet. %s", error)
-            return self._values([], by_label=False)
+            unpaired = self._unpaired(slice(0, placement.size)) if by_label else []
+            return self._values(unpaired, by_label=by_label)
         return self._values([stretch], by_label=by_label)
 
     def where_changed(self, index: LabIndex, spans: list[slice]) -> LabValues:
@@ -226,6 +244,7 @@ class _Lab:
             try:
                 stretches.append(stretch := self._by_label(span))
             except NoOverlapError as error:
+                stretches += self._unpaired(span)
                 reason = f" {error}"
                 continue
             records, at = np.asarray(stretch.records), stretch.overlap(span)[1]
@@ -237,30 +256,61 @@ class _Lab:
         return replace(self._values(stretches, by_label=True), index=index, n_unpaired=n_unpaired)
 
     @cached_property
+    def _rows(self) -> np.ndarray:
+        """The stored positions of Y's selected rows."""
+        return np.asarray(self.y.positions(self.names[0])[self.dim])
+
+    @cached_property
     def _rows_with_values(self) -> np.ndarray:
-        """The stored positions of Y's selected rows that are not empty."""
-        rows = np.asarray(self.y.positions(self.names[0])[self.dim])
         has_value = rows_with_values(self.y, self.names, self.dim)
-        return rows if has_value is None else rows[has_value]
+        return self._rows if has_value is None else self._rows[has_value]
+
+    def _withdrawals(self) -> np.ndarray:
+        """The stored positions of the empty rows, if Y is a list of a lab's measurements.
+
+        Any other Y is a grid, on which an empty row is only a gap.
+        """
+        settings = self.model.config.y
+        assert settings is not None
+        is_list = (self.is_nearest or settings.match in ("hour", "day")) and not settings.resample
+        if is_list and all(self.dim in self.y.sizes(name) for name in self.names):
+            return np.setdiff1d(self._rows, self._rows_with_values)
+        return np.zeros(0, int)
 
     def _values(self, stretches: list[_Stretch], *, by_label: bool) -> LabValues:
-        stamps = None
-        if stretches and by_label and self.is_nearest:
-            stored = mapped(microseconds_of, self.y.stored_labels(self.dim))
-            stamps = _Stamps(stored, stored[self._rows_with_values])
-        absent = count_absent(stretches[0].fields) if stretches else 0
-        return LabValues(
-            tuple(map(_held_if_small, stretches)), self.model.stacker.responses, absent, stamps
-        )
+        absent = max((count_absent(stretch.fields) for stretch in stretches), default=0)
+        held = tuple(map(_held_if_small, stretches))
+        values = LabValues(held, self.model.stacker.responses, absent)
+        if not (stretches and by_label):
+            return values
+        empty = self._withdrawals()
+        if not self.is_nearest:
+            return replace(values, withdrawals=empty if empty.size else None)
+        stored = mapped(microseconds_of, self.y.stored_labels(self.dim))
+        stamps = _Stamps(stored, stored[self._rows_with_values], stored[empty])
+        return replace(values, nearest=stamps)
 
     def _by_label(self, span: slice) -> _Stretch:
-        """Y for a span of the log. The samples on either side take the values that are theirs."""
+        return self._stretch(span, *self._around(span))
+
+    def _unpaired(self, span: slice) -> list[_Stretch]:
+        """What stands for a span that gets no value. Its nearest ones may have been withdrawn."""
+        if not self.is_nearest:
+            return []
+        start, samples = self._around(span)
+        return [_Stretch(span, start, samples, (), np.full(samples.shape[0], -1))]
+
+    def _around(self, span: slice) -> tuple[int, Coordinates]:
+        """The first position and the labels of a span of the log, with one more on either side.
+
+        Those neighbours take the values that are theirs.
+        """
         placement, coords = self.pairing.placement, dict(self.given.coords)
         wider = slice(max(span.start - 1, 0), min(span.stop + 1, placement.size))
         for name in self.pairing.coordinates.keys() & {self.dim, period_name(self.dim)}:
             coords[name] = _labels_of_log(self.pairing.coordinates[name], placement, wider)
         sizes = self.given.sizes | {self.dim: wider.stop - wider.start}
-        return self._stretch(span, wider.start, Coordinates(sizes, coords))
+        return wider.start, Coordinates(sizes, coords)
 
     def _stretch(self, span: slice, at: Placement | int, samples: Coordinates) -> _Stretch:
         responses = paired_responses(self.model, self.y, self.names, samples, self.x)

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from fitting import fit, header
+from lab import as_array, by_merge_asof, off_the_grid
 from plant import readings
 
 from latent_stream import PLS
@@ -25,34 +26,8 @@ def paired(samples, stamps, tolerance="10min", **options):
     return pair_nearest(*sides, "x and y", Nearest(nearest=tolerance), **options).tolist()
 
 
-def off_the_grid(lab, seed=0, reach=400):
-    """The lab values, each stamped up to `reach` seconds from its sample, in any order."""
-    offsets = np.random.default_rng(seed).integers(-reach, reach, len(lab)).astype("m8[s]")
-    return lab.set_axis(lab.index + offsets).rename_axis("time").sample(frac=1, random_state=seed)
-
-
-def as_array(table):
-    return xr.DataArray(table, dims=["time", "tag"][: table.ndim], name=f"rank{table.ndim}")
-
-
 def fitted(lab, tags=TAGS, x=None, **y):
     return fit(as_array(tags), as_array(lab), x=x, y=y, method="pls", n_components=2)
-
-
-def by_merge_asof(samples, lab, tolerance):
-    """The value for each sample: of those that pandas gives to it, the nearest."""
-    left = pd.DataFrame({"stamp": lab.index.as_unit("ns"), "value": lab.values})
-    merged = pd.merge_asof(
-        left.sort_values("stamp"),
-        pd.DataFrame({"sample": samples.as_unit("ns").sort_values()}),
-        left_on="stamp",
-        right_on="sample",
-        direction="nearest",
-        tolerance=pd.Timedelta(tolerance),
-    ).dropna()
-    merged["distance"] = abs(merged.stamp - merged["sample"])
-    nearest = merged.sort_values(["distance", "stamp"]).drop_duplicates("sample")
-    return nearest.set_index("sample").value.reindex(samples)
 
 
 @pytest.mark.parametrize("seed", range(10))
