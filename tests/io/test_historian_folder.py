@@ -143,6 +143,14 @@ def test_labels_and_a_day_of_status_text_keep_their_roles():
     assert frame(source).steam.isna().sum() == DAY
 
 
+def test_a_tag_that_is_text_on_the_first_day_alone_is_a_feature(warnings):
+    for number in range(3):
+        rows = day(number).reset_index().rename_axis("No")  # each file numbers its own rows
+        export(f"{number}.csv", rows if number else rows.assign(feed="Stopped"))
+    assert_reads(TAGS[: 3 * DAY].assign(feed=TAGS.feed[DAY - 2 :]))
+    assert not warnings
+
+
 def test_one_file_shows_the_order_of_day_and_month_for_all():
     rows = TAGS[: 3 * DAY].set_axis(TAGS.index[: 3 * DAY] + pd.Timedelta(days=10))
     for number in range(3):

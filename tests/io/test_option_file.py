@@ -28,11 +28,16 @@ def with_units(rows):
     return rows.to_csv().replace("\n", "\n" + ",degC" * rows.shape[1] + "\n", 1)
 
 
+def with_totals(rows):
+    return pd.concat([rows, rows.agg(["min", "max"])]).rename_axis("time").to_csv() + "\n"
+
+
 @pytest.mark.parametrize(
     ("written", "option", "setting"),
     [
         (lambda r: r.to_csv(date_format="%d/%m/%Y %H:%M"), "--date-order", 'date-order = "dmy"'),
         (lambda r: long(r).to_csv(), "--long", 'long = ["tag", "value"]'),
+        (with_totals, "footer_lines", "footer_lines = 2"),
         (with_units, "--first-line", "first_line = 3"),
         (lambda r: r.assign(spare="<1").to_csv(), "--missing", 'drop = ["spare", "gone"]'),
         (lambda r: r.assign(spare="<1").to_csv(), "--label", 'label = "spare"'),
@@ -41,8 +46,9 @@ def with_units(rows):
 def test_a_refusal_names_the_option_and_the_file_that_settle_it(written, option, setting):
     for number in range(2):
         export(f"{number}.csv", written(day(number)))
-    with pytest.raises(InputError, match=rf"0\.csv.*{option}.*export.import\.toml"):
+    with pytest.raises(InputError, match=r"0\.csv.*export.import\.toml") as refusal:
         open_source("export")
+    assert option in str(refusal.value)
     export("import.toml", setting)
     assert_reads(ROWS)
     assert_reads(day(1), "export/1.csv")
@@ -61,6 +67,19 @@ def test_times_in_a_format_of_their_own():
     for number in range(2):
         export(f"{number}.csv", day(number), date_format="%Y%j.%H")
     export("import.toml", 'index = "sample"\ndate_format = "%Y%j.%H"')
+    assert_reads(ROWS)
+
+
+@pytest.mark.parametrize("setting", ['date_format = "unix"', 'index = "time"'])
+def test_overlaps_with_no_dates_to_merge_them_by_are_refused(setting):
+    for number in range(2):
+        rows = day(number).rename_axis("time")
+        seconds = rows.index.astype("M8[s]").astype(np.int64)
+        rows = rows.set_axis(seconds) if "unix" in setting else rows.assign(id=seconds)
+        export(f"{number}.csv", rows)
+    with pytest.raises(InputError, match=r"repeat the row '1735768800.*import\.toml"):
+        open_source("export")
+    export("import.toml", setting)
     assert_reads(ROWS)
 
 

@@ -130,6 +130,11 @@ def test_an_added_tag_changes_nothing_and_a_dropped_one_is_a_data_alarm(run):
     run(3)
     assert "lacks 'steam'" in run.printed
     assert load("log.zarr").n_missing.values[-DAY:].tolist() == [1] * DAY
+    Path("job.toml").write_text(JOB.replace('scale = "std"', 'exclude.feature = ["steam"]'))
+    run()
+    export("10.csv", day(10).drop(columns="steam"))
+    run()
+    assert not load("log.zarr").data_alarm.values[-DAY:].any()
 
 
 @pytest.mark.parametrize(("start", "cut"), [("2025-10-18", 13), ("2025-03-22", 8)])

@@ -56,7 +56,7 @@ def _entry(name: str, value: Any) -> tuple[str, Any]:
         raise InputError(f"{name!r} is none of {listed([*_DEFAULTS, 'overlaps'], 20)}.")
     if _DEFAULTS[name] == ():
         return name, value if isinstance(value, list) else [value]
-    kind, example = (int, "a whole number") if name.endswith("_line") else (str, "text in quotes")
+    kind, example = (int, "a whole number") if "_line" in name else (str, "text in quotes")
     if type(value) is not kind:
         raise InputError(f"{name} takes {example}, not {value!r}.")
     return name, value

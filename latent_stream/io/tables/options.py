@@ -37,6 +37,8 @@ class Options:
     date_format: str | None = None
     timezone: str | None = None
     sample_dim: str | None = None
+    footer_lines: int | None = None
+    """How many lines at the end of a text file are no samples. Only `import.toml` gives it."""
     spellings: tuple[str, ...] = ()
     """A model's names for the features, which are stored in place of the file's. Not an option."""
 
@@ -80,6 +82,8 @@ def checked_options(given: dict[str, Any]) -> Options:
     lines = (options.first_line, options.last_line)
     if (options.header_line or 0) < 0 or any(line is not None and line < 1 for line in lines):
         raise InputError("Lines count from 1. Correct --header-line, --first-line or --last-line.")
+    if (options.footer_lines or 0) < 0:
+        raise InputError(f"footer_lines must be 0 or more, not {options.footer_lines}.")
     try:
         "".encode(options.encoding or "utf-8")
     except LookupError:

@@ -18,7 +18,7 @@ from latent_stream.io.tables.copying import Request, TableArray, copy_tables
 from latent_stream.io.tables.formats import Tables
 from latent_stream.io.tables.names import name_key
 from latent_stream.io.tables.option_file import option_file, read_option_file
-from latent_stream.io.tables.series.opening import open_series
+from latent_stream.io.tables.series.opening import open_series, refuse_overlaps
 from latent_stream.io.tables.wanted import Wanted
 from latent_stream.storage.faults import writing
 
@@ -36,7 +36,10 @@ def open_table_source(tables: Tables, dims: Sequence[str] | None, wanted: Wanted
         if tables.series and given.overlaps != "keep" and all(file.is_local for file in files):
             paths = [file.url for file in files]
             found = open_series(tables.series, paths, request, always=given.overlaps == "merge")
-        found = found or copy_tables(files, request)
+        if found is None:
+            found = copy_tables(files, request)
+            if tables.series and len(files) > 1 and given.overlaps != "keep":
+                refuse_overlaps(tables.series, found)
     pa.default_memory_pool().release_unused()
     arrays, facts = found.arrays, found.facts
     names = {facts.dim: dim or facts.dim}
@@ -78,6 +81,8 @@ def _naming_import(option_path: str | None) -> Iterator[None]:
         if " --" not in str(error):
             raise
         in_file = f' Or write them in {option_path}, in the form date_order = "dmy".'
+        if "--last-line" in str(error) or "is not a date" in str(error):
+            in_file += " There, footer_lines = N leaves out the last lines, such as totals."
         raise InputError(
             f"{error} Options go to `latent-stream import FILE -o STORE`, whose store then takes "
             f"the table's place.{in_file if option_path else ''}"

@@ -37,6 +37,10 @@ def open_delimited(
     file: Location, options: Options, block_size: int, memory: int | None
 ) -> TableFile:
     """Find the header and the decimal mark. `block_size` counts characters."""
+    if options.footer_lines:
+        with _opened(file, options) as stream:
+            last = max((n for n, line in enumerate(stream, 1) if line.strip()), default=0)
+        options = replace(options, last_line=max(last - options.footer_lines, 1))
     with _opened(file, options) as stream:
         head = _read_head(stream, options)
         check_room(file, max(map(_rough_width, head[-2:]), default=0), _COLUMN_BYTES, memory)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from latent_stream.io.tables.series.clocks import HOUR, may_come_twice
-from latent_stream.io.tables.series.rows import Rows, is_text_key
+from latent_stream.io.tables.series.rows import Rows, is_text_key, text_key
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,9 @@ class Merger:
     def _note_corrections(self, times: np.ndarray, *sides: tuple[np.ndarray, np.ndarray]) -> None:
         """Each side is the ranks and the values of some cells."""
         (_, one), (_, other) = sides
-        is_number = np.array([not is_text_key(key) for key in self.rows.keys])
+        # A label such as a row's number is held as text too, and may differ between files.
+        keys = dict.fromkeys(self.rows.keys)
+        is_number = np.array([not (is_text_key(key) or text_key(key) in keys) for key in keys])
         is_shared = ~np.isnan(one) & ~np.isnan(other) & is_number
         if (differs := is_shared & (one != other)).any():
             row, column = cell = np.unravel_index(differs.argmax(), differs.shape)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+
+import numpy as np
+import pandas as pd
 
 from latent_stream.errors import InputError
 from latent_stream.io.tables.cache import Cache, kept_imports
@@ -20,6 +24,8 @@ from latent_stream.storage.location import Location
 from latent_stream.terminal import get_logger
 
 log = get_logger(__name__)
+
+_COMPARED_PAIRS = 200  # of rows that share a label. Overlaps show among the first few
 
 
 def open_series(given: str, paths: list[str], request: Request, *, always: bool) -> Arrays | None:
@@ -49,8 +55,7 @@ def open_series(given: str, paths: list[str], request: Request, *, always: bool)
             f"would. Name one unit's files with a glob, or write in {OPTION_FILE} beside them "
             'overlaps = "merge" to take the rows written last, or overlaps = "keep" to take all.'
         )
-    n_named = {header: len(named & names.keys()) for header, names in index.headers.items()}
-    first = min(members, key=lambda m: (-n_named[m.parsed.header], m.parts[0].start))
+    first = _giving_the_roles(members, index, named)
     parsed = first.parsed
     last_line = parsed.n_lines if parsed.parts else None
     options = replace(
@@ -60,6 +65,34 @@ def open_series(given: str, paths: list[str], request: Request, *, always: bool)
     sample = copy_tables([Location(first.path)], own, first_block_only=True)
     _check_columns(record, first, index, sample)
     return _extended(sample, record)
+
+
+def refuse_overlaps(given: str, joined: Arrays) -> None:
+    """Tables that have no dates are joined in their order, which would double what they share."""
+    dim = joined.facts.dim
+    if dim not in joined.arrays or "x" not in joined.arrays:
+        return
+    labels, x = (joined.arrays[name] for name in (dim, "x"))
+    values = labels.read((slice(0, labels.shape[0]),))
+    earlier = pd.Series(np.arange(len(values))).groupby(values).shift().dropna()
+    for later, row in earlier[:_COMPARED_PAIRS].astype(int).items():
+        one, other = x.read((np.array([row, later]), slice(0, x.shape[1])))
+        if np.array_equal(one, other, equal_nan=True) and not np.isnan(one).all():
+            raise InputError(
+                f"The tables of {given} repeat the row {str(values[row])!r}, and are not labelled "
+                f"by dates, which would merge them. In {OPTION_FILE} beside them, name the column "
+                'of dates with index = "NAME" and any spelling such as date_format = "unix", or '
+                'write overlaps = "keep" to take all the rows.'
+            )
+
+
+def _giving_the_roles(members: list[Member], index: Index, named: set[str]) -> Member:
+    """The earliest file with the job's columns, unless a tag holds text there and seldom later."""
+    n_named = {header: len(named & names.keys()) for header, names in index.headers.items()}
+    in_order = sorted(members, key=lambda m: (-n_named[m.parsed.header], m.parts[0].start))
+    alike = [member for member in in_order if member.parsed.header == in_order[0].parsed.header]
+    counts = Counter(member.parsed.labels for member in alike)
+    return max(alike, key=lambda member: counts[member.parsed.labels])
 
 
 def _extended(sample: Arrays, record: Record) -> Arrays:

@@ -60,6 +60,8 @@ class Parsed:
     index: tuple[str, ...] = ()
     header: str = ""
     """A hash of the names of the other columns."""
+    labels: str = ""
+    """A hash of which of them are labels, as far as this file shows."""
     is_utc: bool = False
     date_order: str | None = None
     refusals: dict[str, str] = field(default_factory=dict)
@@ -96,6 +98,7 @@ class Parser:
         file = Location(path)
         parsed, options = Parsed(version), replace(self.options, date_order=date_order)
         n_lines, is_ended = _count_lines(file, options.encoding)
+        is_ended |= bool(options.footer_lines)  # a line that is cut short is among those left out
         parsed.n_lines = None if is_ended else n_lines
         # The last line is fixed beforehand, since the file may grow while it is read.
         if n_lines != 0:
@@ -145,7 +148,7 @@ class Parser:
     ) -> list[Part]:
         name = " ".join(parsed.index)
         clock = TimeParser((cells_of(block, index, name) for block in _lazily(table)), options)
-        profile, parts, direction = ColumnProfile(header, options, set()), [], 0
+        profile, parts, direction = ColumnProfile(header, options, set()), list[Part](), 0
         for block in table.blocks():
             times = clock.read(cells := without_gaps(cells_of(block, index, name)))
             cells.refuse(times == NOT_A_TIME, "leaves a sample with no time. Fill it in.")
@@ -159,6 +162,7 @@ class Parser:
         parsed.is_record &= all(b.start + HOUR >= a.last for a, b in itertools.pairwise(parts))
         parsed.is_utc, parsed.date_order = clock.is_utc, options.date_order or clock.found_order
         parsed.refusals = _refusals(profile)
+        parsed.labels = digest(sorted(header.keys[n] for n in profile.roles().labels))
         return parts
 
     def _part(self, rows: Rows, *, is_utc: bool) -> Part:

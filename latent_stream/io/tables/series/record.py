@@ -80,7 +80,7 @@ class Record:
 
     def _describe_chunks(self, index: Index) -> list[Chunk]:
         """Only the chunks that the index does not know yet are merged."""
-        chunks, corrections = {}, []
+        chunks, corrections = {}, list[Correction]()
         for number, sources in enumerate(self._sources):
             by_rank = [sources[rank] for rank in sorted(sources)]
             key = _hash(f"{self._cuts[number : number + 2]}{list(sources.values())}{by_rank}")
