@@ -26,6 +26,8 @@ _ASSUMED_CORRELATION = 0.97
 _PERSISTENCE = 0.7
 """High values outlast ordinary ones. Where the roots have the correlation ρ, the scores behind them
 have about √ρ, and an excursion fades as a power of ρ between the two."""
+_NEGLIGIBLE_CORRELATION = 0.05
+"""A few thousand independent samples show this much by chance, which would raise the level."""
 _ASSUMED_RECOVERY = 60.0
 _SHORTEST_RECOVERY, _LONGEST_RECOVERY = 2 * WINDOW, 240
 _LONGEST_IN_RECOVERIES = 6
@@ -81,7 +83,7 @@ class Variogram:
         rho = np.ones((2, WINDOW + 1))
         for lag, shares, is_known in zip(_LAGS, self.shares.T, self.is_known, strict=True):
             rho[:, lag] = 1 - shares if is_known else rho[:, lag - 1] * _ASSUMED_CORRELATION
-        return rho[:, 1:].clip(0, 0.9999)
+        return np.where(rho < _NEGLIGIBLE_CORRELATION, 0, rho.clip(max=0.9999))[:, 1:]
 
 
 @dataclass(frozen=True)
