@@ -51,8 +51,8 @@ _ROUGH_ANGLE = 1e-3
 """A refit's vectors need be no better, since the fold itself turns them much further."""
 _FEWEST_ROWS = 4
 """With fewer training samples, a fold would leave too few to estimate a variance from."""
-_N_STRETCHES, _STRETCH_ROWS = 8, 512
-"""This many sampled rows show the correlation in time. They are rules of thumb."""
+_ROWS_AT_ONCE = 512
+"""The sample is scored in parts of this size, so that no second copy of it is held."""
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,12 @@ class HeldOut:
         is_close = np.diff(numbers) <= WINDOW
         has_neighbour = np.r_[is_close, False] | np.r_[False, is_close]
         at = np.flatnonzero(has_neighbour[: len(numbers)] & (numbers >= first_row))
-        at = np.concatenate([own[:_STRETCH_ROWS] for own in np.array_split(at, _N_STRETCHES)])
-        if not at.size:
-            return at, np.zeros((2, 0))
-        rows = model.x.prepare(self._rows.x[at])
-        return numbers[at], distances(model.components, model.n_samples, rows)
+        values = np.zeros((2, len(at)))
+        for start in range(0, len(at), _ROWS_AT_ONCE):
+            part = slice(start, start + _ROWS_AT_ONCE)
+            rows = model.x.prepare(self._rows.x[at[part]])
+            values[:, part] = distances(model.components, model.n_samples, rows)
+        return numbers[at], values
 
     def trained_values(self, first_row: int = 0) -> np.ndarray:
         """T², Q and the number of gaps (3, j) of the scattered rows of the sample."""

@@ -63,6 +63,14 @@ def test_a_healthy_month_and_a_step(rho, days):
     assert_quiet_and_quick(result, x.values[-MONTH:])
 
 
+@pytest.mark.parametrize("days", [3, 30, 200])
+def test_independent_samples_need_no_level_above_the_limit(days):
+    """The mean of eight has a third of their spread. Only the shortest record is held whole."""
+    result = fit(minutes(days * DAY, 0).x, n_components=3, limits={"confidence": 0.99})
+    np.testing.assert_array_equal(result.episode_level, 1)
+    np.testing.assert_array_equal(result.episode_recovery, 16)
+
+
 def test_classical_limits_get_a_cautious_rule():
     x = minutes(7 * DAY + MONTH, 0.9).x
     result = fit(x[:-MONTH], n_components=3, limits={"confidence": 0.99, "method": "classical"})
