@@ -145,8 +145,12 @@ def _matrix(variable: xr.Variable, region: Region) -> np.ndarray:
 
 
 def tables_of(result: xr.Dataset, wanted: str | None = None) -> dict[str, Table]:
-    """The tables by name, the main one first, or only the one `wanted`. Scalars are in none."""
-    left = sorted((n for n, v in result.data_vars.items() if v.ndim), key=place_of)
+    """The tables by name, the main one first, or only the one `wanted`.
+
+    Scalars are in none, and neither are the constants of the rule for episodes.
+    """
+    names = (n for n, v in result.data_vars.items() if v.dims not in ((), ("t2_or_q",)))
+    left = sorted(names, key=place_of)
     tables = {}
     for name, dims in _row_dims(result):
         own = [n for n in left if dims and set(dims) <= set(result.variables[n].dims)]
