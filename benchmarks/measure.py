@@ -36,13 +36,17 @@ class Cost:
     """Whether the process was killed at its time limit."""
     bytes_read: int
     """Linux's count of the bytes read from files, the imported modules included."""
+    bytes_written: int
 
     def __str__(self):
         return f"{self.wall:.2f} | {self.user:.2f} | {self.system:.2f} | {self.peak_mib:,.0f}"
 
 
-def measure(*arguments, limit=600.0, environment=None):
-    """Of `python *arguments`. A child's peak starts at its parent's, so keep the caller small."""
+def measure(*arguments, limit=600.0, environment=None, successes=(0,)):
+    """Of `python *arguments`. A child's peak starts at its parent's, so keep the caller small.
+
+    An exit status that is not among `successes` is a failure.
+    """
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
         command = [sys.executable, *map(str, arguments)]
@@ -53,15 +57,16 @@ def measure(*arguments, limit=600.0, environment=None):
         os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
         wall = time.perf_counter() - began
         timer.cancel()
-        bytes_read = int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+        read, written = map(int, Path(f"/proc/{process.pid}/io").read_text().split()[1:4:2])
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = status
         log.seek(0)
         last = (log.read().strip().splitlines() or ["killed"])[-1]
     stopped = status != 0 and wall >= limit
-    failure = f"stopped at {limit:.0f} s" if stopped else last if status else None
+    failed = os.waitstatus_to_exitcode(status) not in successes
+    failure = f"stopped at {limit:.0f} s" if stopped else last if failed else None
     peak_mib = usage.ru_maxrss / 1024
-    return Cost(wall, usage.ru_utime, usage.ru_stime, peak_mib, failure, stopped, bytes_read)
+    return Cost(wall, usage.ru_utime, usage.ru_stime, peak_mib, failure, stopped, read, written)
 
 
 def drop_from_cache(files):
