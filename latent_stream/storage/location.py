@@ -178,7 +178,7 @@ class Location:
         """Copy these files to `target`, by hard links or by copies made on the server."""
         if self.is_local:
             for key in keys:
-                _link_or_copy((self / key).url, (target / key).url)
+                _link_or_copy(f"{self.url}/{key}", f"{target.url}/{key}")
             return
         (fs, source), destination = self._open(), target.path
 
@@ -278,9 +278,13 @@ def _make_parent(fs: AbstractFileSystem, path: str) -> None:
 
 
 def _link_or_copy(source: str, target: str) -> None:
+    if os.path.islink(source):
+        source = os.path.realpath(source)
+    with suppress(OSError):  # a log keeps thousands of files, and for most this one call will do
+        return os.link(source, target)
     os.makedirs(os.path.dirname(target), exist_ok=True)
     Path(target).unlink(missing_ok=True)
     try:
-        os.link(os.path.realpath(source), target)
+        os.link(source, target)
     except OSError:  # the file system may lack hard links; any other cause fails the copy too
         shutil.copyfile(source, target)
