@@ -242,7 +242,9 @@ def _inputs(opened: _Opened) -> Inputs:
 
 
 def _paired(opened: _Opened, inputs: Inputs) -> tuple[Pairing, LabValues | None]:
-    pairing = Pairing.of(opened.old, inputs, opened.model, opened.model_id, opened.only_new)
+    pairing = Pairing.of(
+        opened.old, inputs, opened.model, opened.model_id, opened.only_new, opened.x
+    )
     if opened.y is None or not opened.has_lab_values:
         return pairing, None
     model = opened.model

@@ -64,7 +64,8 @@ def left_out(config: Config, log: xr.Dataset, accepted: Accepted | None) -> Left
             f"'{dim}' has no labels, so the samples that x.select or x.exclude leaves cannot be "
             "found in the log. Give the samples labels, or use x.window."
         )
-    ranges = [event.positions for event in (*read_episodes(log), *read_data_faults(log))]
+    ranges = [episode.positions for episode in read_episodes(log)]
+    ranges += [fault.positions for fault in read_data_faults(log)]
     suspects = Spans.of([*ranges, range(n - header.get("n_undecided", 0), n)])
     start = 0
     if accepted:
@@ -162,7 +163,7 @@ def _search(labels: xr.Variable, first: Any, last: Any) -> tuple[int, int]:
 
     def position(is_past: Callable[[np.ndarray], np.ndarray]) -> int:
         starts = range(0, len(labels), MIN_CHUNK_SAMPLES)
-        after = bisect.bisect(starts, False, lo=1, key=lambda at: is_past(labels[at].values))
+        after = bisect.bisect(starts, False, lo=1, key=lambda at: bool(is_past(labels[at].values)))
         start = starts[after - 1]
         return start + int((~is_past(labels[start : start + starts.step].values)).sum())
 

@@ -45,6 +45,8 @@ class StagedLog:
     """The value of each chunk that holds only one, by its key."""
     _constant_chunks: dict[tuple[str, Any], Any] = field(default_factory=dict)
     """The encoded chunk for each such variable and value, so that it is encoded only once."""
+    _borrowable: dict[tuple[str, int], bool] = field(default_factory=dict)
+    """The answers of `_can_borrow`, which is asked for every chunk."""
 
     def keys_from(self, source: StoredSamples) -> list[str]:
         """The chunk files that are borrowed from one source."""
@@ -66,11 +68,13 @@ class StagedLog:
                 self.borrowed[key] = source
 
     def _can_borrow(self, name: str, source: StoredSamples) -> bool:
-        return (
-            name in source.arrays
-            and not source.convert.reorders(name)
-            and has_same_chunks(source.arrays[name], self.target.arrays[name])
-        )
+        if (pair := (name, id(source))) not in self._borrowable:
+            self._borrowable[pair] = (
+                name in source.arrays
+                and not source.convert.reorders(name)
+                and has_same_chunks(source.arrays[name], self.target.arrays[name])
+            )
+        return self._borrowable[pair]
 
     def _write_constant(self, region: Region, name: str, value: Any) -> None:
         if (name, value) not in self._constant_chunks:

@@ -106,7 +106,7 @@ class Update:
         """The chunks of the old log, or else of the new scores, so that their files can be kept."""
         like = self.old.arrays if self.old and self.old.files else self.scored.arrays
         row_bytes = sum(column.blanks(1).nbytes for column in schema.columns.values())
-        chunks = log_chunks(like["q"].chunks, row_bytes)
+        chunks = log_chunks(like["q"].chunks, row_bytes, is_monitored=self.pairing.only_new)
         return dict(zip(self.pairing.samples.dims, chunks, strict=True))
 
     def _merge(self, schema: Schema) -> Merge:
