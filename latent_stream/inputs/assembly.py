@@ -6,12 +6,13 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from latent_stream.config import Config
 from latent_stream.coords.timeline import written_step
+from latent_stream.coords.spans import Positions
 from latent_stream.errors import InputError
 from latent_stream.inputs.areas import area_weights
 from latent_stream.inputs.balance import balanced
@@ -111,7 +112,7 @@ class Inputs:
     n_left_out: int = 0
     """Samples that monitoring keeps from training."""
 
-    def taking(self, dim: str, chosen: np.ndarray) -> Inputs:
+    def taking(self, dim: str, chosen: Positions) -> Inputs:
         """The samples at these positions."""
         matrix, samples = self.matrix.taking(dim, chosen), self.samples.taking(dim, chosen)
         return replace(self, matrix=matrix, samples=samples)
@@ -204,33 +205,29 @@ def training_inputs(
         inputs = replace(with_responses(inputs, responses), y_area=y_area)
         y_records = responses.records
     chosen, n_left_out = training_positions(inputs.samples, config.x.window, left_out)
+    stored = _StoredPositions(x, y_records, inputs.samples.dims[0], chosen)
     if chosen is not None:
-        dim = inputs.samples.dims[0]
-        x, inputs = (
-            x.taking(dim, chosen),
-            replace(inputs.taking(dim, chosen), n_left_out=n_left_out),
-        )
-        y_records = _records_at(y_records, dim, chosen)
+        inputs = replace(inputs.taking(stored.dim, chosen), n_left_out=n_left_out)
     steps = build_steps(config, inputs.features, inputs.responses)
     steps = tuple(step.for_samples(inputs.samples) for step in steps)
     times = step_times(steps, inputs.samples)
     inputs = replace(inputs, matrix=inputs.matrix.with_extras(times), steps=steps)
     if season := Season.of(config.x):
-        dim, chosen = season.positions(x, names[0], inputs.samples)
+        dim, months = season.positions(stored.x, names[0], inputs.samples)
         needs_others = not all(step.keeps_months_apart for step in steps)
-        x, inputs = x.taking(dim, chosen), inputs.in_months(dim, chosen, keeps_others=needs_others)
-        y_records = _records_at(y_records, dim, chosen)
+        inputs = inputs.in_months(dim, months, keeps_others=needs_others)
+        stored = _StoredPositions(stored.x, stored.y_records, dim, months)
     if config.balances_classes:
         inputs = replace(inputs, matrix=balanced(inputs.matrix))
     inputs = replace(inputs, steps=_for_training(inputs.steps, inputs.matrix.over_all_months()))
     key = "validation.groups" if config.validation else "significance.groups"
-    groups = partial(find_groups, config.groups, inputs.matrix, x, inputs.samples, y_records, key)
+    groups = partial(stored.groups, config.groups, inputs.matrix, inputs.samples, key)
     inputs = replace(inputs, groups=cache(groups))
     if config.significance:  # groups that cannot be found must stop the job before it has fitted
         inputs.groups()
     if config.validation is not None:
         folds = assign_folds(
-            config.validation, inputs.matrix, x, inputs.samples, inputs.groups, inputs.steps
+            config.validation, inputs.matrix, stored.x, inputs.samples, inputs.groups, inputs.steps
         )
         inputs = replace(inputs, matrix=inputs.matrix.with_extras(folds.extras), folds=folds)
         if config.validation.scheme == "forward":
@@ -240,11 +237,33 @@ def training_inputs(
     return inputs
 
 
-def _records_at(
-    records: dict[str, Indexer] | None, dim: str, chosen: np.ndarray
-) -> dict[str, Indexer] | None:
-    """The records of Y that belong to the samples at these positions."""
-    return records | {dim: taken(records[dim], chosen)} if records and dim in records else records
+@dataclass(frozen=True)
+class _StoredPositions:
+    """Where the `chosen` samples lie in the stores of X and Y.
+
+    That takes a position for every sample, so it is worked out only for a fit that needs it.
+    """
+
+    whole_x: Selected
+    whole_y_records: dict[str, Indexer] | None
+    dim: str
+    chosen: Positions | None
+
+    @cached_property
+    def x(self) -> Selected:
+        return self.whole_x if self.chosen is None else self.whole_x.taking(self.dim, self.chosen)
+
+    @property
+    def y_records(self) -> dict[str, Indexer] | None:
+        records, dim = self.whole_y_records, self.dim
+        if self.chosen is None or not (records and dim in records):
+            return records
+        return records | {dim: taken(records[dim], self.chosen)}
+
+    def groups(
+        self, setting: str, matrix: DataMatrix, samples: Coordinates, key: str
+    ) -> SampleGroups | None:
+        return find_groups(setting, matrix, self.x, samples, self.y_records, key)
 
 
 def _check_first_fold(steps: Sequence[Step], matrix: DataMatrix) -> None:

@@ -33,6 +33,8 @@ from latent_stream.storage.state import digest
 _CHUNK_KEY = re.compile(r"(?:c[./]?)?((?:\d+[./]?)*)")
 _ABSENT, _UNKNOWN = 0, 1
 """In place of a file's fingerprint: there is no such file, or the store cannot tell its version."""
+_FEW_FILES = 64
+"""Up to this many local files are checked one by one, and not by listing all. A rule of thumb."""
 
 
 class ZarrArray(Stored):
@@ -59,9 +61,12 @@ class ZarrArray(Stored):
             self.read_rate = REMOTE_RATE
         self.direct = ChunkFiles.of(array)
         self.concurrency = 1 if self.direct else zarr.config.get("async.concurrency")
+        self._files_read: set[tuple[int, ...]] | None = set()
+        """None once they are many, or once another process may have read some."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker needs no fingerprints, only to know which files are absent."""
+        self._files_read = None
         state = {k: v for k, v in vars(self).items() if k != "_fingerprints"}
         return state | {"_absent_files": self._absent_files}
 
@@ -89,6 +94,7 @@ class ZarrArray(Stored):
     def read_outer(self, key: tuple[Any, ...]) -> np.ndarray:
         if self.direct and not self.absent_is_missing:
             return np.require(super().read_outer(key), requirements="W")
+        self._files_read = None
         with self._naming_damage(tuple(slice(0, length) for length in self.shape)):
             return np.asarray(self.array.oindex[key] if key else self.array[()], self.dtype)
 
@@ -123,6 +129,10 @@ class ZarrArray(Stored):
         return bool(np.all(refilled[region] == other) and np.all(self.array[region] == fill))
 
     def _decode(self, selection: Selection) -> np.ndarray:
+        if (files := self._files_read) is not None:
+            files.update(itertools.islice(self._files(selection), _FEW_FILES + 1))
+            if len(files) > _FEW_FILES:
+                self._files_read = None
         if self.direct is not None:
             return self.direct.read(selection)
         return np.asarray(self.array.oindex[selection] if selection else self.array[()])
@@ -169,9 +179,20 @@ class ZarrArray(Stored):
             if match := _CHUNK_KEY.fullmatch(key):
                 index = tuple(map(int, re.findall(r"\d+", match[1])))[: len(grid)]
                 if len(index) == len(grid) and all(map(int.__lt__, index, grid)):
-                    hashed = hashlib.blake2b(str(version).encode(), digest_size=8).digest()
-                    known = int.from_bytes(hashed) | 2  # never _ABSENT or _UNKNOWN
-                    fingerprints[index] = _UNKNOWN if version is None else known
+                    fingerprints[index] = _as_number(version)
+        return fingerprints
+
+    def _current_fingerprints(self) -> np.ndarray:
+        """The fingerprints as they are now, at least of the files that have been read.
+
+        A change in any other file has not reached this run's result, and the next run will see it.
+        """
+        if self._files_read is None or self.location is None or self.is_remote:
+            return self._list_fingerprints()
+        fingerprints = self._fingerprints.copy()
+        for index in list(self._files_read):
+            found = dict((self.location / self.array.metadata.encode_chunk_key(index)).listing())
+            fingerprints[index] = _as_number(found[""]) if "" in found else _ABSENT
         return fingerprints
 
     @cached_property
@@ -204,6 +225,13 @@ class ZarrArray(Stored):
     def was_rewritten(self, axis: int) -> bool:
         complete = range(self.complete_length(axis) // self.file_shape[axis])
         before = self._fingerprints.take(complete, axis)
-        now = self._list_fingerprints().take(complete, axis)
+        now = self._current_fingerprints().take(complete, axis)
         ignored = before == _ABSENT if self.absent_is_missing else False
         return bool(((before != now) & ~np.asarray(ignored)).any())
+
+
+def _as_number(version: str | None) -> int:
+    if version is None:
+        return _UNKNOWN
+    hashed = hashlib.blake2b(version.encode(), digest_size=8).digest()
+    return int.from_bytes(hashed) | 2  # never _ABSENT or _UNKNOWN

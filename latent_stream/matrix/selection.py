@@ -21,6 +21,7 @@ from latent_stream.coords.matching import pair_axes, pair_nearest
 from latent_stream.coords.periods import period_name
 from latent_stream.coords.segments import SEGMENT, Values
 from latent_stream.coords.selecting import select_labels
+from latent_stream.coords.spans import Positions
 from latent_stream.errors import InputError
 from latent_stream.io.decoding import decode_bounds
 from latent_stream.io.periods import refuse_holes
@@ -127,7 +128,7 @@ class Selected:
         }
         return variable.isel(index) if index else variable.copy(deep=False)
 
-    def taking(self, dim: str, positions: np.ndarray) -> Selected:
+    def taking(self, dim: str, positions: Positions) -> Selected:
         """The selection narrowed to these of its positions along a dimension."""
         own = self.indexers.get(dim, range(self.stored_size(dim)))
         assert not isinstance(own, int)
