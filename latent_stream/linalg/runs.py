@@ -197,14 +197,14 @@ class RunSearch:
             return
         longest = longest_runs(hits)
         if self.limits is None:
-            self._note_longest(kind, np.arange(len(longest)), longest)
+            self._note_longest(np.array(kind), np.arange(len(longest)), longest)
             return
         columns = np.flatnonzero(longest > self.limits[kind, : len(longest)])
         # Every column now begins and ends with false, so its changes come in pairs.
         among, changes = np.nonzero(np.diff(hits[:, columns].T))
         self._keep(runs_of(kind, columns[among[::2]], rows, changes.reshape(-1, 2).T + 1))
 
-    def _note_longest(self, kinds: np.ndarray | int, at: np.ndarray, lengths: np.ndarray) -> None:
+    def _note_longest(self, kinds: np.ndarray, at: np.ndarray, lengths: np.ndarray) -> None:
         assert self.longest is not None
         np.maximum.at(self.longest, (kinds, at), lengths)
 

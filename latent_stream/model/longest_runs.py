@@ -37,7 +37,7 @@ class LongestRuns:
         if all(own is not None for own in values):
             return cls(values[0], values[1], values[2].item(), values[3].item())
         has_gaps = bool(header["n_missing_cells"] or header["n_dropped_samples"])
-        is_complete = np.full(np.size(flat("x_mean")), not has_gaps)
+        is_complete = np.full_like(np.asarray(flat("x_mean")), not has_gaps, bool)
         return cls.from_counts(is_complete, has_empty_samples=header["n_empty_samples"] > 0)
 
     @classmethod

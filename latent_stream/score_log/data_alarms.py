@@ -60,8 +60,8 @@ def read_data_faults(log: xr.Dataset, after: int = 0) -> list[DataFault]:
 
 
 def _fault(entry: dict[str, Any]) -> DataFault:
-    own = {"positions": range(*entry["positions"]), "features": tuple(entry["features"])}
-    return DataFault(**(entry | own))
+    fault = DataFault(**entry)
+    return replace(fault, positions=range(*entry["positions"]), features=tuple(fault.features))
 
 
 def mark_data_alarms(judged: Judged) -> Events:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import bisect
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import replace
 
@@ -60,7 +60,7 @@ def _joined(
             between += [_part(closed, own.start, own.stop, limit) for own in unscored]
         if is_reached:
             inside.append(run)
-    stops = [run.stop for run in inside]
+    starts, stops = [run.start for run in inside], [run.stop for run in inside]
     for own in new:
         run = replace(own.run, is_open=own.is_tail and found.reaches_end)
         if own.is_head and before:
@@ -68,8 +68,7 @@ def _joined(
         if own.is_tail and after:
             run.stop, run.length, run.is_open = after.stop, run.length + after.length, after.is_open
             after = None
-        later = inside[bisect.bisect_right(stops, run.start) :]
-        _judge(run, [old for old in later if old.start < run.stop])
+        _judge(run, inside[bisect_right(stops, run.start) : bisect_left(starts, run.stop)])
         if run.fault or first_new is None or run.stop > first_new or not run.is_alarm:
             kept.append(run)
     if before:
@@ -121,7 +120,7 @@ def number_faults(runs: list[Run], n_faults: int) -> int:
     """
     alarming = sorted((run for run in runs if run.is_alarm), key=lambda run: run.start)
     openings: dict[int, list[Run]] = {}
-    together = []
+    together: list[list[Run]] = []
     for run in alarming:
         group = openings.get(run.kind)
         if not group or run.kind < DEAD or run.start - group[0].start >= SHORTEST_FAULT:

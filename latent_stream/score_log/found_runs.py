@@ -107,7 +107,7 @@ def _placed(
     is_long = runs["length"] > search.limits[runs["kind"], runs["column"]]
     heads, tails = stretch.is_at_start(runs) & is_rising, stretch.is_at_end(runs) & is_rising
     runs["column"] = np.where(runs["kind"] >= DEAD, columns[runs["column"]], 0)
-    found = []
+    found: list[FoundRun] = []
     for i in np.flatnonzero(is_long | heads | tails).tolist():
         kind, column, start, stop, length = runs[i].item()
         whole = Run(kind, column, start, stop, length, limits[kind, column])

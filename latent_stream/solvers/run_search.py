@@ -81,7 +81,7 @@ class Watch(Reduction[RunSearch]):
             x = self._values(block, at)
             empty = _are_empty(x)
             for place in np.flatnonzero(empty) if self.is_partial else ():
-                empty[place] = _has_no_value(block, start + place)
+                empty[place] = _has_no_value(block, start + int(place))
             if weights is not None and not (counts := weights[at] != 0).all():
                 rows, x, empty = rows[counts], x[counts], empty[counts]
             summary.add(*bounds, rows, x, empty)
