@@ -84,12 +84,14 @@ def _write_zarr(dataset: xr.Dataset, header: dict[str, Any], folder: Location) -
     labels = {name: _storable_coord(dataset.variables[name]) for name in dataset.coords}
     coords = xr.Coordinates(labels, indexes={})
     with warnings.catch_warnings(action="ignore"):  # consolidated metadata is not in the v3 spec
-        writing = xr.Dataset(variables, coords, dataset.attrs | {"latent_stream": header})
+        # Zarr reads the root's attributes again for each array, so the long header comes last.
+        writing = xr.Dataset(variables, coords, dataset.attrs | {"latent_stream": {}})
         delayed = writing.to_zarr(
             store, mode="a", zarr_format=3, consolidated=False, compute=not writing.chunks
         )  # type: ignore[call-overload]
         if writing.chunks:
             delayed.compute(scheduler="synchronous")
+        zarr.open_group(store, mode="r+", zarr_format=3).attrs["latent_stream"] = header
         zarr.consolidate_metadata(store)
 
 
