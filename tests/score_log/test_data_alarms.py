@@ -209,7 +209,7 @@ def test_lags_mark_only_the_dead_samples(tags, apply, tmp_path):
     model = fitted(readings(10)[0], tmp_path, preprocess=[{"step": "lag", "lags": [0, 3]}])
     tags.iloc[30:60, 1] = np.nan
     apply(tags[:40], model=model)
-    log = apply(tags[37:], model=model)
+    log = apply(tags[40:], model=model)
     marked = log.time[log.data_alarm.values]
     np.testing.assert_array_equal(marked, tags.index[30:60])
     assert [fault.features for fault in read_data_faults(log)] == [("reading[tag=steam]",)]
