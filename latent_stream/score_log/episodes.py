@@ -151,7 +151,8 @@ def _partners(found: np.ndarray, logged: np.ndarray, size: int) -> np.ndarray:
     `logged` is in the order of the numbers, so episodes that have grown together keep the lower.
     """
     order, (low, high) = _overlaps(found, logged, size)
-    partners, taken = np.full(len(found), -1), set()
+    partners = np.full(len(found), -1)
+    taken: set[int] = set()
     for row in np.flatnonzero(high > low):
         partners[row] = min(set(order[low[row] : high[row]].tolist()) - taken, default=-1)
         taken.add(partners[row])
@@ -201,7 +202,8 @@ def _described(
     undecided_peak = None
     if waiting and np.isfinite(causes["contributions"][-1, 0]):
         undecided_peak = {"excess": float(peaks.excess[-1])} | {
-            name: np.where(pd.isna(own[-1]), None, own[-1]).tolist() for name, own in causes.items()
+            name: [None if pd.isna(value) else value for value in own[-1].tolist()]
+            for name, own in causes.items()
         }
     if not (k := len(found)):
         return {}, undecided_peak
