@@ -33,6 +33,8 @@ _AUDITED_ROWS = 48
 """The rows of a panel whose float32 products are repeated in float64: over 1,000 entries."""
 _MARGIN = 3
 """How many times the measured rounding a disturbed matrix gets. A rule of thumb."""
+_MOST_LOST = 1e6
+"""The most by which weights on the columns may magnify the rounding. A rule of thumb."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,17 @@ class RowBasis:
         return coordinates
 
 
-def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """first·secondᵀ, multiplied in the rows' own precision and returned in float64."""
+def row_products(
+    first: np.ndarray, second: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """first·diag(weights)·secondᵀ, multiplied in the rows' own precision, as float64."""
     total = np.zeros((len(first), len(second)))
     for start in range(0, first.shape[1], _SUMMED_COLUMNS):
         at = slice(start, start + _SUMMED_COLUMNS)
         with np.errstate(over="ignore", invalid="ignore"):  # The caller looks for an overflow.
-            total += first[:, at] @ second[:, at].T
+            own = second[:, at]
+            own = own if weights is None else own * weights[at].astype(own.dtype)
+            total += first[:, at] @ own.T
     return total
 
 
@@ -78,7 +84,13 @@ class Audit:
     exact: np.ndarray
 
     @classmethod
-    def of(cls, residuals: np.ndarray, first_row: int, coordinates: np.ndarray) -> Audit:
+    def of(
+        cls,
+        residuals: np.ndarray,
+        first_row: int,
+        coordinates: np.ndarray,
+        weights: np.ndarray | None = None,
+    ) -> Audit:
         """Of some of a panel's `residuals`, which begin at `first_row` and have these coordinates.
 
         Rows that are empty or zero show no rounding, and float64 ones have nothing better to be
@@ -89,8 +101,9 @@ class Audit:
         at = rows[np.linspace(0, len(rows) - 1, count).astype(int)]
         exact = np.zeros((len(at), len(at)))
         for start in range(0, residuals.shape[1], _SUMMED_COLUMNS):
-            part = residuals[at, start : start + _SUMMED_COLUMNS].astype(np.float64)
-            exact += part @ part.T
+            columns = slice(start, start + _SUMMED_COLUMNS)
+            part = residuals[at, columns].astype(np.float64)
+            exact += row_products(part, part, None if weights is None else weights[columns])
         return cls(first_row + at, exact)
 
     def errors(self, products: np.ndarray, unit: float) -> tuple[np.ndarray, np.ndarray]:
@@ -123,6 +136,31 @@ class RowGram:
     basis_rows: np.ndarray
     rounding: tuple[float, float]
     """As `rounding_of` gives it."""
+
+    def reweighted(self, overlaps: np.ndarray, metric: np.ndarray) -> RowGram | None:
+        """That of X√W, where `products` is RWRᵀ for diagonal weights W. It overwrites `products`.
+
+        Under W, neither is Q orthonormal nor R orthogonal to it. Let SSᵀ be the `metric` QWQᵀ, and
+        E the `overlaps` RWQᵀ (n, k) times S⁻ᵀ. In the orthonormal basis S⁻¹Q√W, the coordinates are
+        CS + E, and the residuals have the products RWRᵀ − EEᵀ. Their rounding grows by as much as
+        that difference shortens a residual. None is returned if too many digits are lost.
+        """
+        least, most = np.linalg.eigvalsh(metric)[[0, -1]]
+        if not most < _MOST_LOST * least:
+            return None
+        root = np.linalg.cholesky(metric)
+        along = np.linalg.solve(root, overlaps.T).T
+        coordinates, before = self.coordinates @ root + along, self.products.diagonal().copy()
+        products = scipy.linalg.blas.dsyrk(-1.0, along, 1.0, self.products.T, overwrite_c=True).T
+        after = products.diagonal().clip(0)
+        np.fill_diagonal(products, after)
+        counts = before > _MERE_ROUNDING**2 * (after + np.nansum(coordinates**2, axis=1))
+        counts[self.basis_rows] = False
+        left = np.min(after[counts] / before[counts], initial=1)
+        if left * _MOST_LOST < 1:
+            return None
+        off, on = (max(own, EPS * most / least) / left for own in self.rounding)
+        return RowGram(products, coordinates, self.basis_rows, (off, on))
 
     def factor(self, draw: int | None = None) -> RowFactor:
         """L. With the number of a `draw`, RRᵀ and C get random errors, larger than their rounding.

@@ -50,8 +50,8 @@ class Needs:
     """The part of `resident` that the first pass does not use."""
     kept: int = 0
     """Memory of the rows that a fit keeps for held-out limits, or to give the scores."""
-    other_passes: tuple[int, int] = (0, 0)
-    """`resident` and `per_thread` of further passes, in which nothing else is in memory yet."""
+    other_passes: tuple[tuple[int, int], ...] = ()
+    """`resident` and `per_thread` of further passes, to which the planner adds nothing."""
     is_rotated: bool = False
     """Whether all models are fitted to rotated data, so that no fold has steps for each feature."""
     gives_scores: bool = False
@@ -61,7 +61,7 @@ class Needs:
 
     def in_pass(self, n_threads: int) -> int:
         """The most memory in any pass, besides the threads' blocks."""
-        passes = (self.resident, self.per_thread), self.other_passes
+        passes = (self.resident, self.per_thread), *self.other_passes
         return max(resident + n_threads * each for resident, each in passes)
 
 

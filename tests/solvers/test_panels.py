@@ -20,10 +20,11 @@ from latent_stream.errors import InputError
 def in_panels(tune):
     """A function that makes fits start from panels of so many float32 rows, in small blocks."""
 
-    def force(rows, **changes):
+    def force(rows, batch=None, **changes):
         def planned(best):
             plan = next((p for p in (best, *best.others) if p.route == "gram"), best)
-            return replace(best, route=plan.route, layout=plan.layout, basis=rows, batch=plan.batch)
+            own = {"route": plan.route, "layout": plan.layout, "batch": batch or plan.batch}
+            return replace(best, basis=rows, **own)
 
         tune(
             revise_plan=planned,
@@ -113,7 +114,8 @@ def test_every_variable_is_that_of_the_covariance_solver(method, steps, in_panel
     result = fitting.fit(data, y, x=of_x, solver="gram", **options)
     assert fitting.header(result)["passes"] == 2 + (MSC in steps)
     assert result.alarm.any()
-    for name, values in expected.data_vars.items():
+    # Only a scoring pass finds the repeats, and the panels need none.
+    for name, values in expected.drop_vars("longest_repeat").data_vars.items():
         own = result[name]
         if "_top_" in name:
             is_high = (
@@ -161,6 +163,68 @@ def test_the_folds_of_a_pca_share_one_gram_matrix(steps, in_panels):
     result = fitting.fit(x, solver="gram", **options)
     assert_close(result.rmsecv, expected.rmsecv)
     assert fitting.header(result)["passes"] == 3
+
+
+def scaled_validation(x, y, scale, steps, **options):
+    """The gram solver's result, once its folds have been held against the textbook's."""
+    of_x, options = {"preprocess": steps, "scale": scale}, {"n_components": 4} | options
+    result = fitting.fit(x, y, x=of_x, validation={"folds": 6}, solver="gram", **options)
+    exact = x.astype(float)
+    rmse, errors = textbook.cross_validate(
+        exact,
+        y.values,
+        result.fold.values,
+        prepare=lambda train: plain_chain(steps, exact, exact[train]),
+        scale=scale,
+        **options,
+    )
+    assert_close(result.rmsecv, rmse, 1e-6, axis=1)
+    assert_close(result.coefficients_se.fillna(0), np.nan_to_num(errors), 1e-5)
+    return result
+
+
+@regressions
+@pytest.mark.parametrize(
+    ("scale", "steps"), [("std", []), ("std", [MONTH, DETREND]), ("pareto", [SNV, MONTH])]
+)
+def test_scaled_folds_share_their_reads(method, scale, steps, in_panels):
+    x, y = field(p=200)
+    in_panels(400, always_try_float32=False)
+    result = scaled_validation(x.astype("f4"), y, scale, steps, method=method)
+    # The model of all samples and the folds each take the steps, the statistics, the Gram matrix
+    # and the way back.
+    assert fitting.header(result)["passes"] == 2 * (bool(steps) + 3)
+
+
+@regressions
+@pytest.mark.parametrize("cause", ["constant", "outlier", "wild row", "faint", "steep"])
+def test_scaled_folds_that_differ_or_need_float64(method, cause, in_panels):
+    sizes = {"faint": {"mean": 1e6, "cycle": 1e4}, "steep": {"decay": 4, "noise": 1e-3}}
+    x, y = field(p=300, **sizes.get(cause, {}))
+    match cause:
+        case "constant":  # but for the last fold
+            x[:100, :40] = x[:100, :40] * 0 + 280
+        case "outlier":
+            x[30, :40] += 1e5
+        case "wild row":
+            x[30] += 1e4 * np.random.default_rng(0).standard_normal(300)
+    in_panels(50, block_bytes=60_000)
+    scaled_validation(x, y, "std", [MONTH], method=method)
+
+
+@pytest.mark.parametrize("method", ["pca", "pls"])
+def test_scaled_folds_with_weights_and_empty_rows_in_several_batches(method, in_panels, tune):
+    x, y = field(100, 300)
+    x[[0, 50]], y[7], weights = np.nan, np.nan, np.linspace(0, 2, 100).round(1)
+    data, y = x.to_dataset().assign(weight=("time", weights)), None if method == "pca" else y
+    of_x = {"variables": "x", "preprocess": [MONTH], "sample_weights": "weight", "scale": "std"}
+    options = {"x": of_x, "method": method, "n_components": 4, "validation": {"folds": 5}}
+    options["limits"] = {"method": "classical"}
+    expected = fitting.fit(data, y, solver="covariance", **options)
+    in_panels(40, batch=2)
+    result = fitting.fit(data, y, solver="gram", **options)
+    for name in {"rmsecv", "cv_predictions", "t2", "q", "q_limit"} & set(expected):
+        assert_close(result[name].fillna(0), expected[name].fillna(0), 1e-6)
 
 
 def test_two_fields_are_rotated_each_on_its_own(in_panels):

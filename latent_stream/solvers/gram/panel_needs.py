@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from latent_stream.engine.reduction import ROWS
@@ -48,9 +48,19 @@ class PanelShape:
         """Whether the columns' statistics must be known before the Gram matrix."""
         return any(getattr(self.shape.config, side).scale != "none" for side in self.sides)
 
-    @cached_property
+    @property
+    def scales_folds(self) -> bool:
+        """Whether each fold needs a Gram matrix of its own."""
+        return self.is_scaled and bool(self.shape.folds)
+
+    @property
     def learns_on_the_way(self) -> bool:
         """Whether the rows that go into the Gram matrix depend on nothing that is learned."""
+        return self._defers_learning and not self.is_scaled
+
+    @cached_property
+    def _defers_learning(self) -> bool:
+        """Whether all the steps that learn can wait until their side is rotated."""
         steps = self.shape.inputs.steps
         earlier = [
             step
@@ -58,7 +68,7 @@ class PanelShape:
             for step in steps_of(steps, side)[: -len(deferred_steps(steps, side)) or None]
         ]
         reads_other_rows = any(step.of_all_months for step in steps)
-        return not (self.is_scaled or reads_other_rows or any(step.n_sums for step in earlier))
+        return not (reads_other_rows or any(step.n_sums for step in earlier))
 
     @property
     def gives_scores(self) -> bool:
@@ -76,7 +86,7 @@ class PanelShape:
         """The rows that a panel may have, from the most. Empty if this route cannot fit."""
         shape, matrix = self.shape, self.shape.inputs.matrix
         holds_y = "y" in self.sides or shape.n * shape.m <= _MOST_HELD_RESPONSES
-        serves_folds = self.learns_on_the_way or not shape.folds
+        serves_folds = self._defers_learning or not shape.folds
         if not (shape.p > shape.n >= _FEWEST_SAMPLES and holds_y and serves_folds):
             return []
         # A float64 panel has half the rows, and needs at least one position of the first dimension.
@@ -107,16 +117,19 @@ class PanelShape:
         """Two models are fitted side by side where the panel has left room for the second.
 
         A panel takes about half of the room, and the blocks that stream past it the rest.
+        Folds with scales of their own leave less, since their matrices wait beside the models.
         """
-        return 2 if 2 * self.panel_bytes(panel_rows) >= self._solving_bytes(2) else 1
+        room = self.panel_bytes(panel_rows) * (1 if self.scales_folds else 2)
+        return 2 if room >= self._solving_bytes(2) else 1
 
     def keeps_factors(self, panel_rows: int) -> bool:
         """Whether the factors outlast the fit, as its `StandIn`.
 
-        Those of two sides take so much memory that they stay only to spare the scores their read.
+        Beside a second side or the folds' matrices, they stay only to spare the scores their read.
         """
         spares_a_read = self.shape.config.output.scores and self._has_room_for_alarms(panel_rows)
-        return self.gives_scores and (len(self.sides) == 1 or spares_a_read)
+        is_tight = len(self.sides) > 1 or self.scales_folds
+        return self.gives_scores and (spares_a_read or not is_tight)
 
     @property
     def _row_bytes(self) -> int:
@@ -145,7 +158,8 @@ class PanelShape:
         """The vectors that a fold projects back: its coefficients, or else all that it learned."""
         shape, validation = self.shape, self.shape.config.validation
         if not shape.validates_responses:
-            return shape.count + 1 + sum(step.n_sums for step in shape.inputs.steps)
+            learned = 1 + sum(step.n_sums for step in shape.inputs.steps)
+            return shape.count + learned * (not self.is_scaled)
         choices = shape.count if validation and validation.choose else 1
         return min(shape.count, choices * shape.m) * shape.has_coefficients
 
@@ -155,6 +169,17 @@ class PanelShape:
         learning = shape.learning_steps - min(shape.learning_steps, self.learns_on_the_way)
         of_cells = bool(shape.folds) and not shape.validates_responses
         return learning + self.is_scaled + reads + rounds * (1 + of_cells)
+
+    @property
+    def _product_seconds(self) -> float:
+        """Of the products in the Gram matrices of one model."""
+        speed = FLOPS * (3 if self.tries_float32 else 1.5)
+        return self.shape.n**2 * sum(self._widths) / speed
+
+    @property
+    def _split_seconds(self) -> float:
+        """Of one read for them, at about five elementwise operations for each cell."""
+        return self.shape.n * sum(self._widths) * 5 / SWEEP_RATE
 
     def needs(self, batch: int, panel_rows: int) -> Needs:
         shape, square, at_once = self.shape, self._square, self.fits_at_once(panel_rows)
@@ -167,13 +192,13 @@ class PanelShape:
         rotated, alarming = 2 * (square + held_y), self.most_kept_rows(panel_rows) * self._row_bytes
         kept = rotated - square * (not self.keeps_factors(panel_rows))
         strip = max(4 * strip_rows(panel_rows), 8 * strip_rows(0)) * width
+        in_panels = self.panel_bytes(panel_rows) + held_y + 8 * BASIS_ROWS * width
+        beside_strip = strip + shape.tile_bytes(tile_rows(width), 1) * width // d
         height = panel_rows if self.tries_float32 else panel_rows // 2
-        # Products, and about five elementwise operations for each cell that is read.
         reads = count_reads(n, max(height, 1))
-        speed = FLOPS * (3 if self.tries_float32 else 1.5)
-        gram_seconds = n * sum(self._widths) * (n / speed + reads * 5 / SWEEP_RATE)
+        gram_seconds = self._product_seconds + reads * self._split_seconds
         flops = shape.method.flops(n, n, min(n, shape.m), count)
-        return Needs(
+        needs = Needs(
             per_thread=vectors + 8 * 6 * d + shape.tile_bytes(vector_product_rows(d), 0.5),
             resident=rotated + vectors + small_fits,
             solve=max(
@@ -182,10 +207,7 @@ class PanelShape:
                 kept + refitting_bytes(shape) + shape.fit_bytes,
             )
             + small_fits,
-            other_passes=(
-                self.panel_bytes(panel_rows) + square * 5 // 8 + held_y + 8 * BASIS_ROWS * width,
-                strip + shape.tile_bytes(tile_rows(width), 1) * width // d + shape.step_sums_bytes,
-            ),
+            other_passes=((in_panels + square * 5 // 8, beside_strip + shape.step_sums_bytes),),
             passes={ROWS: self._row_passes(reads, rounds)},
             work=gram_seconds + n * d * (4 / SWEEP_RATE + 2 * (count + rounds * of_folds) / FLOPS),
             solves=math.ceil((shape.folds + 2) / at_once) + 2,
@@ -195,4 +217,43 @@ class PanelShape:
             is_rotated=True,
             gives_scores=self.gives_scores and self._has_room_for_alarms(panel_rows),
             is_local=True,
+        )
+        if not self.scales_folds:
+            return needs
+        return self._with_scaled_folds(needs, batch, panel_rows, reads, (in_panels, beside_strip))
+
+    def _with_scaled_folds(
+        self, needs: Needs, batch: int, panel_rows: int, reads: float, in_panels: tuple[int, int]
+    ) -> Needs:
+        """`needs` with those of `ScaledFolds`, which run while the model of all samples is held.
+
+        `in_panels` is what the panel and what each thread's strip take.
+        """
+        shape, at_once = self.shape, self.fits_at_once(panel_rows)
+        n, d, sums = shape.n, shape.p + shape.m, shape.step_sums_bytes
+        rounds, batch = count_rounds(shape, batch), min(batch, shape.folds)
+        held = needs.kept + shape.fit_bytes
+        learned, statistics = sums // 2, 8 * d * 12
+        # Each fold keeps its factors and its weights, and all its statistics if it hides cells.
+        scales = batch * (8 * d * 3 + (learned + statistics) * (not shape.validates_responses))
+        # The pieces of a triangle overlap its diagonal by a strip, and two float32 ones fill one.
+        triangles = math.ceil(batch / 2) if self.tries_float32 else batch
+        triangles *= 4 * n * (n + min(strip_rows(panel_rows), n))
+        earlier = batch * learned * (shape.learning_steps > 1)
+        learning = held + earlier, (batch + 1) * sums + shape.tile_bytes(tile_rows(d), 4)
+        tile = shape.tile_bytes(vector_product_rows(d), 0.5)
+        measuring = held + batch * learned, (batch + 2) * statistics // 2 + tile
+        multiplying = held + scales + triangles + in_panels[0], in_panels[1]
+        solving = scales + triangles + self._solving_bytes(at_once)
+        between = max(solving, (2 * batch + 1) * sums + batch * (learned + statistics))
+        sweeps = 3 + 4 * len(shape.inputs.steps)
+        of_fold = self._product_seconds + n * d * sweeps / SWEEP_RATE
+        return replace(
+            needs,
+            resident=needs.resident + scales,
+            solve=max(needs.solve, held + between),
+            other_passes=(*needs.other_passes, learning, measuring, multiplying),
+            passes={ROWS: needs.passes[ROWS] + 1 + rounds * (shape.learning_steps + 1 + reads)},
+            work=needs.work + shape.folds * of_fold + rounds * reads * self._split_seconds,
+            solves=(shape.folds + 1) * math.ceil(2 / at_once) + 2,
         )

@@ -24,9 +24,10 @@ from latent_stream.preprocessing.steps import Side, steps_of
 from latent_stream.solvers.base import Collect, Needs, Solver
 from latent_stream.solvers.gram.last_pass import column_statistics
 from latent_stream.solvers.gram.panel_needs import PanelShape
-from latent_stream.solvers.gram.panels import SideRows, panel_gram
+from latent_stream.solvers.gram.panels import SideRows, panel_grams
 from latent_stream.solvers.gram.rotated import Rotated, deferred_steps
 from latent_stream.solvers.gram.rounding_check import checked_fit
+from latent_stream.solvers.gram.scaled_folds import ScaledFolds
 from latent_stream.solvers.gram.way_back import WayBack
 from latent_stream.solvers.problem import Batch, Fit, Problem, Subset, Unsuitable
 from latent_stream.solvers.row_sample import RowSampler
@@ -65,8 +66,18 @@ class PanelSolver(Solver):
     def resample(
         self, problem: Problem, batches: Sequence[range], collect: Collect, main: Fit | None = None
     ) -> Passes[Fit]:
-        """The first batch of folds shares the last read with the model of all samples."""
+        """The first batch of folds shares the last read with the model of all samples.
+
+        Folds with scales of their own come after that model.
+        """
         back = yield from _solve(problem)
+        if PanelShape(problem.shape).scales_folds:
+            main = main or (yield from back.main())
+            scaled = ScaledFolds(problem, back.rotated.original, back.sides["x"], main)
+            del back
+            for folds in batches:
+                yield from collect((yield from scaled.batch(folds)))
+            return main
         rotated = Rotated(back.rotated.original.as_many_as(back.fit), back.rotated.factors)
         at_once = PanelShape(problem.shape).fits_at_once(problem.plan.basis)
         for folds in batches:
@@ -104,7 +115,7 @@ def _solve(problem: Problem) -> Passes[WayBack]:
     for dtype in (np.float32, np.float64) if shape.tries_float32 else (np.float64,):
         grams: dict[Side, RowGram] = {}
         for side, rows in sides.items():
-            grams[side], ridden = yield from panel_gram(
+            (grams[side],), ridden = yield from panel_grams(
                 rows, matrix.samples, grid, panel_bytes, dtype, learning.waiting
             )
             subset = yield from learning.finish(ridden)

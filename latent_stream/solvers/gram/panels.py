@@ -7,7 +7,7 @@ strips. With P panels the data is read (P + 1)/2 times.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from latent_stream.engine.reduction import Passes, PassOptions, Reduction
 from latent_stream.linalg.row_factor import Audit, RowBasis, RowGram, rounding_of, row_products
+from latent_stream.linalg.scaling import ratio
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.data_matrix import Block, DataMatrix, flat_positions, tile_rows
 from latent_stream.preprocessing.steps import Side, Step
@@ -27,6 +28,7 @@ _SAMPLED_SHARE, _MOST_SAMPLED_BLOCKS = 0.1, 4
 _GOLDEN = (math.sqrt(5) - 1) / 2
 """Multiples of the golden ratio pick those blocks. They spread well, and follow no cycle."""
 _GAPS, _EXTREME = "The data has gaps or infinite values", "The values are extremely large or small"
+_UNLIKE = "The scales of the folds differ widely"
 _LARGEST_EXPONENT = 200
 """Sampled values may reach 2 to this power, or to its negative. Their fourth powers fit float64."""
 
@@ -94,48 +96,87 @@ class _Residuals:
         return coordinates
 
 
-def panel_gram(
+def panel_grams(
     rows: SideRows,
     samples: dict[str, int],
     grid: ChunkGrid,
     panel_bytes: int,
     dtype: type[np.floating[Any]],
     rider: Reduction[Any] | None = None,
-) -> Passes[tuple[RowGram, Any]]:
+    factors: Sequence[np.ndarray] = (),
+) -> Passes[tuple[Iterator[RowGram], Any]]:
     """The Gram matrix of a side that is read on `grid`, and the summary of a `rider`.
 
     The rider is another pass. It rides on the reads for the first panel, which cover all the data.
+    With `factors`, the same reads give a matrix for each of those in the place of `rows.factor`,
+    which must be no smaller. The matrices stay triangles until the iterator comes to them.
     """
     residuals, unit = yield from _sampled(rows, samples, grid)
+    weights = tuple(ratio(own, rows.factor)[residuals.columns] ** 2 for own in factors)
     n, width = math.prod(samples.values()), len(residuals.columns)
     step = n // grid.extent  # rows in one position of the first dimension
     height = min(panel_bytes // (width * np.dtype(dtype).itemsize), n)
     buffer, strip = np.empty((height, width), dtype), strip_rows(height)
-    coordinates, blocks = np.empty((n, len(residuals.basis.rows))), []
-    first, ridden, audits = 0, None, []
+    coordinates = np.empty((n, len(residuals.basis.rows)))
+    triangles = [_Triangle(residuals.basis, own) for own in weights or (None,)]
+    first, ridden = 0, None
     while first < grid.extent:
         last = grid.floor(first + height // step, above=first)
         held = buffer[: (last - first) * step]
-        panel = _Panel(residuals, first, last, first * step, buffer.dtype.name, held)
+        panel = _Panel(residuals, first, last, first * step, buffer.dtype.name, weights, held)
         loaded = yield _Load(panel, rider)
         strips = grid.coarsened(max(strip // step, 1), first, last)
         found = yield _Products(panel, rider, grid, strips, strip)
         for numbers, values in loaded.pieces:
             coordinates[numbers] = values
-        blocks += [(numbers, panel.first_row, values) for numbers, values in found.pieces]
-        audits.append(Audit.of(held, panel.first_row, coordinates[first * step : last * step]))
+        for i, triangle in enumerate(triangles):
+            triangle.add(panel, [(numbers, own[i]) for numbers, own in found.pieces], coordinates)
         if rider:
             ridden, rider = rider.merge(loaded.ridden, found.ridden), None
         first = last
         panel.values = np.zeros((0, 0))  # The executor may still hold the pass, and so the panel.
-    del buffer, held
-    products = np.zeros((n, n))
-    while blocks:
-        numbers, start, values = blocks.pop()
-        products[numbers, start : start + len(values)] = values.T / unit**2
-    _check_range(products.diagonal() * unit**2, coordinates, dtype)
-    rounding = rounding_of(products, audits, unit)
-    return RowGram(products, coordinates / unit, residuals.basis.rows, rounding), ridden
+    return (triangle.gram(coordinates, unit, dtype) for triangle in triangles), ridden
+
+
+@dataclass(frozen=True)
+class _Triangle:
+    """The lower triangle of one Gram matrix in the pieces that the panels have given."""
+
+    basis: RowBasis
+    weights: np.ndarray | None
+    """Of the columns, where the matrix has other factors than the panels."""
+    blocks: list[tuple[np.ndarray, int, np.ndarray]] = field(default_factory=list)
+    audits: list[Audit] = field(default_factory=list)
+    overlaps: list[np.ndarray] = field(default_factory=list)
+    """As `RowGram.reweighted` takes them, for a few rows each."""
+
+    def add(self, panel: _Panel, pieces: _Pieces, coordinates: np.ndarray) -> None:
+        held, start = panel.values, panel.first_row
+        self.blocks.extend((numbers, start, values) for numbers, values in pieces)
+        own = coordinates[start : start + len(held)]
+        self.audits.append(Audit.of(held, start, own, self.weights))
+        if self.weights is not None:
+            vectors, rows = self.basis.vectors * self.weights, strip_rows(0)
+            self.overlaps.extend(
+                row_products(held[i : i + rows], vectors) for i in range(0, len(held), rows)
+            )
+
+    def gram(self, coordinates: np.ndarray, unit: float, dtype: type[np.floating[Any]]) -> RowGram:
+        """The whole matrix in the data's own units. This uses up the pieces."""
+        products = np.zeros((len(coordinates), len(coordinates)))
+        while self.blocks:
+            numbers, start, values = self.blocks.pop()
+            products[numbers, start : start + len(values)] = values.T / np.float64(unit**2)
+        _check_range(products.diagonal() * unit**2, coordinates, dtype)
+        rounding = rounding_of(products, self.audits, unit)
+        gram = RowGram(products, coordinates / unit, self.basis.rows, rounding)
+        if self.weights is None:
+            return gram
+        metric = row_products(self.basis.vectors, self.basis.vectors, self.weights)
+        if not (weighted := gram.reweighted(np.vstack(self.overlaps) / unit, metric)):
+            raise Unsuitable(_UNLIKE)
+        _check_range(weighted.products.diagonal() * unit**2, weighted.coordinates * unit, dtype)
+        return weighted
 
 
 def _check_range(
@@ -212,7 +253,7 @@ class _Sample(Reduction[_Pieces]):
 
 @dataclass
 class _Found:
-    pieces: _Pieces
+    pieces: list[tuple[np.ndarray, Any]]
     ridden: Any
     """The rider's summary."""
 
@@ -227,7 +268,20 @@ class _Panel:
     first_row: int
     precision: str
     """Part of a checkpoint's key, so that saved float32 products never pass for float64 ones."""
+    weights: tuple[np.ndarray, ...]
+    """Of the columns, for each of several Gram matrices. Empty for the one of the rows as held."""
     values: np.ndarray = field(compare=False)
+
+    def products(self, rows: np.ndarray, stop: int | None = None) -> list[np.ndarray]:
+        """For each Gram matrix, those of the panel up to `stop` with some rows.
+
+        Several matrices are kept in the panel's precision, since they take the panel's room.
+        """
+        held = self.values[:stop]
+        if not self.weights:
+            return [row_products(held, rows)]
+        with np.errstate(over="ignore"):  # `_check_range` looks for an overflow.
+            return [row_products(held, rows, own).astype(held.dtype) for own in self.weights]
 
 
 @dataclass(frozen=True)
@@ -275,7 +329,7 @@ class _Load(_PanelPass):
 
 @dataclass(frozen=True)
 class _Products(_PanelPass):
-    """The pieces are the products of the panel with its own rows and with all later ones."""
+    """The pieces are the `_Panel.products` with its own rows and with all later ones."""
 
     read: ChunkGrid = field(compare=False)
     strips: ChunkGrid = field(compare=False)
@@ -294,10 +348,10 @@ class _Products(_PanelPass):
             block.rows[-1] + 1 - self.panel.first_row,
         )
         if stop <= len(self.panel.values):
-            products = row_products(self.panel.values[:stop], self.panel.values[start:stop])
+            products = self.panel.products(self.panel.values[start:stop], stop)
             return replace(summary, pieces=[*summary.pieces, (block.rows, products)])
         for numbers, strip in self._read_strips(summary, block):
-            summary.pieces.append((numbers, row_products(self.panel.values, strip)))
+            summary.pieces.append((numbers, self.panel.products(strip)))
         return summary
 
     def _read_strips(

@@ -88,7 +88,7 @@ class Rotated:
         return drive(computation, summarise)
 
     def fit(self, held_out: int | None = None) -> Fit:
-        """The model of all samples, with its rows, or the model of all but one fold."""
+        """The model of all samples or of all but one fold, with its rows."""
         problem = self.problem
         try:
             subset = self.run(learn_steps(problem, held_out))
@@ -113,8 +113,6 @@ class Rotated:
             raise Unsuitable("The rotated data leaves nothing to fit") from None
         y = prepared.rows(y, weights, slice(prepared.p, None))
         model = problem.method.fit(x, y, problem.method.goal(prepared))
-        if held_out is not None:
-            return Fit("gram", prepared, model)
         if is_weighted:
             x /= roots
             y /= roots
@@ -141,9 +139,12 @@ class Rotated:
             raise Unsuitable("Y has gaps")
         return rows
 
-    def validated(self, fold: int, count: int) -> tuple[Fit, Errors | None]:
-        """The model that leaves out a fold, and its errors there if those are errors in Y."""
-        fit = self.fit(fold)
+    def validated(self, fold: int, count: int, fit: Fit | None = None) -> tuple[Fit, Errors | None]:
+        """The model that leaves out a fold, and its errors there if those are errors in Y.
+
+        `fit` is that model, if it is known already.
+        """
+        fit = replace(fit or self.fit(fold), rows=None)
         if not self.problem.shape.validates_responses:
             return fit, None
         return fit, self.run(single(FoldErrors.of(self.problem, fit, fold, count)))

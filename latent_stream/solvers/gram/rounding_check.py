@@ -45,7 +45,7 @@ class _Trial:
 
 
 def checked_fit(
-    problem: Problem, grams: dict[Side, RowGram], at_once: int
+    problem: Problem, grams: dict[Side, RowGram], at_once: int, held_out: int | None = None
 ) -> Passes[tuple[Rotated, Fit] | None]:
     """The rotated problem and its model, or None if the matrices are not accurate enough.
 
@@ -55,7 +55,7 @@ def checked_fit(
 
     def fitted(draw: int | None = None) -> tuple[Rotated, Fit]:
         rotated = Rotated(problem, {side: gram.factor(draw) for side, gram in grams.items()})
-        return rotated, rotated.fit()
+        return rotated, rotated.fit(held_out)
 
     def tried(draw: int) -> _Trial:
         disturbed, fit = fitted(draw)
@@ -67,7 +67,8 @@ def checked_fit(
         if not len(fit.components):
             raise Unsuitable("The model has no component")
         left = fit.prepared.x_total - fit.components.explained_squares().sum()
-        if left / fit.prepared.counts.n_samples <= _Q_DIGITS * rotated.factors["x"].blur:
+        typical_q = left / fit.prepared.counts.n_samples
+        if held_out is None and typical_q <= _Q_DIGITS * rotated.factors["x"].blur:
             return None
         distance = np.max([_distance(rotated, fit, trial) for trial in trials])
         log.debug("Rounding would move the model by about %.1g.", distance)

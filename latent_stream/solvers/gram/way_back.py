@@ -10,7 +10,9 @@ import numpy as np
 
 from latent_stream.engine.reduction import Passes, single, together
 from latent_stream.inputs.prepared import Prepared
+from latent_stream.linalg.components import Components
 from latent_stream.linalg.limits import QMoments
+from latent_stream.linalg.row_factor import RowFactor
 from latent_stream.preprocessing.steps import Side
 from latent_stream.solvers.gram.last_pass import DualProducts, KeptRows, column_statistics
 from latent_stream.solvers.gram.panel_needs import PanelShape
@@ -22,6 +24,7 @@ from latent_stream.solvers.stand_in import StandIn
 
 _CLEAR_OF_ROUNDING = 1e4
 """A fold's components must be this many times the Gram matrix's rounding. A rule of thumb."""
+_ROUNDING = "The last components are only rounding"
 _ONLY_ROUNDING = 1e-16
 """A fold's components explain under this share of a feature's sum of squares only if the feature is
 constant in the fold's training rows. A rule of thumb."""
@@ -86,19 +89,18 @@ class WayBack:
         its coefficients are projected back, for the jackknife.
         """
         model, prepared = fit.components, main.prepared
-        noise = prepared.noise.max() + _CLEAR_OF_ROUNDING * self.rotated.factors["x"].blur
-        is_clear = len(model.above_noise(np.full(len(model.weights), noise))) == len(model)
-        if not is_clear or len(main.components) < len(self.fit.components):
-            raise Unsuitable("The last components are only rounding")
+        check_clear(model, prepared.noise.max(), self.rotated.factors["x"])
+        if len(main.components) < len(self.fit.components):
+            raise Unsuitable(_ROUNDING)
         if not self.problem.shape.validates_responses:
             return self._whole(fit, products, prepared)
         projected = self._vectors(products, prepared, "x") * prepared.x.factor[:, None]
-        return replace(fit, coefficient_span=(self._span(fit), projected))
+        return replace(fit, coefficient_span=(self._wanted(fit), projected))
 
     def _wanted(self, fit: Fit) -> np.ndarray:
         """The vectors of a fold that must be known over the features."""
         if self.problem.shape.validates_responses:
-            return self._span(fit)
+            return coefficient_basis(self.problem, fit.components, len(self.fit.components))
         learned = [step.parameters.T for step in deferred_steps(fit.prepared.steps, "x")]
         vectors = fit.components.vectors()[0]
         return np.nan_to_num(np.column_stack([vectors, fit.prepared.x.mean, *learned]))
@@ -120,17 +122,38 @@ class WayBack:
         )
         return Fit("gram", of_fold, model)
 
-    def _span(self, fit: Fit) -> np.ndarray:
-        """A small orthonormal basis of a fold's coefficients, for each count that may be kept."""
-        shape, model = self.problem.shape, fit.components
-        counts = self.problem.choices(len(self.fit.components)) if shape.has_coefficients else ()
-        if len(counts) * shape.m > len(model):
-            return np.linalg.qr(model.projection)[0]
-        return np.linalg.qr(np.hstack([model.weights[:, :0], *map(model.coefficients, counts)]))[0]
-
     def _vectors(self, products: np.ndarray, prepared: Prepared, side: Side) -> np.ndarray:
-        """Vectors (p, c) in the space of the fit, with 0 for a masked or constant column."""
-        varies = np.split(prepared.factor, [prepared.p])[side == "y"] > 0
-        products[:, ~varies] = 0
-        products *= self.sides[side].factor
-        return products.T
+        return as_vectors(products, factor_in_fit(prepared, side, self.sides[side].factor))
+
+
+def check_clear(model: Components, noise: float, factor: RowFactor) -> None:
+    """Refuse a fold's rotated model unless all its components stand clear of the rounding.
+
+    `noise` is the largest `Prepared.noise` of the data's own features.
+    """
+    noise += _CLEAR_OF_ROUNDING * factor.blur
+    if len(model.above_noise(np.full(len(model.weights), noise))) < len(model):
+        raise Unsuitable(_ROUNDING)
+
+
+def coefficient_basis(problem: Problem, model: Components, count: int) -> np.ndarray:
+    """A small orthonormal basis of a fold's coefficients, for each count that may be kept.
+
+    `count` is that of the model of all samples.
+    """
+    counts = problem.choices(count) if problem.shape.has_coefficients else ()
+    if len(counts) * problem.shape.m > len(model):
+        return np.linalg.qr(model.projection)[0]
+    return np.linalg.qr(np.hstack([model.weights[:, :0], *map(model.coefficients, counts)]))[0]
+
+
+def factor_in_fit(prepared: Prepared, side: Side, factor: np.ndarray) -> np.ndarray:
+    """A side's `factor`, with 0 for the masked and constant columns, which no model uses."""
+    return factor * (np.split(prepared.factor, [prepared.p])[side == "y"] > 0)
+
+
+def as_vectors(products: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    """`DualProducts` as vectors (p, c) in the space of the fit, given the `factor_in_fit`."""
+    products[:, factor == 0] = 0
+    products *= factor
+    return products.T
