@@ -114,9 +114,10 @@ def test_every_variable_is_that_of_the_covariance_solver(method, steps, in_panel
     result = fitting.fit(data, y, x=of_x, solver="gram", **options)
     assert fitting.header(result)["passes"] == 2 + (MSC in steps)
     assert result.alarm.any()
-    # Only a scoring pass finds the repeats, and the panels need none.
-    for name, values in expected.drop_vars("longest_repeat").data_vars.items():
+    for name, values in expected.data_vars.items():
         own = result[name]
+        if name.startswith("longest_"):  # Most are unknown without a scoring pass.
+            own = own.fillna(values)
         if "_top_" in name:
             is_high = (
                 expected[name[:2].strip("_")] > expected[f"sample_{name[:2].strip('_')}_limit"]
