@@ -150,6 +150,11 @@ def _preference(plan: Plan, shape: Shape) -> float:
     return seconds * SOLVERS[plan.route].preference(shape, holds_all_folds)
 
 
+def _replaces(leaner: Plan, best: Plan) -> bool:
+    spares_a_copy = best.copies and not leaner.copies
+    return leaner.seconds < best.seconds * (1 if spares_a_copy else _CLEARLY_QUICKER)
+
+
 @dataclass(frozen=True)
 class _Choice:
     """One combination that the planner tries."""
@@ -187,13 +192,13 @@ class _Planner:
         """The plan with the largest batch and basis that fit beside a reserve for rows with gaps.
 
         A plan with a smaller batch or basis, or without the reserve, replaces it only if that makes
-        reading clearly cheaper, as when it spares a scratch copy.
+        it clearly quicker, or spares a scratch copy and costs no time.
         """
         best = None
         for reserve in (self._gap_reserve(), 0) if solver.holds_gaps else (0,):
             for choice in self._choices(solver, n_threads):
                 plan = self._plan(choice, reserve)
-                if plan and (best is None or plan.seconds < _CLEARLY_QUICKER * best.seconds):
+                if plan and (best is None or _replaces(plan, best)):
                     best = plan
                 if best and self._is_roomy(best):
                     return best

@@ -61,10 +61,14 @@ class Plan:
         """How many more passes are quicker than starting again with the next solver."""
         return self.others[0].seconds / self.seconds * self.passes if self.others else math.inf
 
+    @property
+    def copies(self) -> bool:
+        """Whether any pass reads a scratch copy."""
+        return any(read_plan.copy_grids for read_plan in self.layout.read_plans.values())
+
     def describe(
         self, matrix: DataMatrix, resources: Resources, *, fills_gaps: bool
     ) -> dict[str, Any]:
-        copies = any(read_plan.copy_grids for read_plan in self.layout.read_plans.values())
         return {
             "n_samples": matrix.n_samples,
             "n_features": matrix.n_features,
@@ -74,7 +78,7 @@ class Plan:
             "passes": self.passes,
             "most_passes_with_gaps": MOST_PASSES_WITH_GAPS if fills_gaps else None,
             "bytes_to_read": self.bytes_to_read,
-            "scratch_bytes": sum(f.nbytes for f in matrix.x) if copies else 0,
+            "scratch_bytes": sum(f.nbytes for f in matrix.x) if self.copies else 0,
             "peak_memory": self.peak_memory,
             "memory_budget": int(resources.memory),
             "threads": self.layout.n_threads,

@@ -46,6 +46,12 @@ def test_two_fields_in_dual_form_stay_inside_the_plan(tmp_path, method, budget):
     assert_fits(job, run(job, write_data(job, tmp_path), budget))
 
 
+def test_folds_with_a_gram_matrix_each_stay_inside_the_plan(tmp_path):
+    settings = {"model.solver": "gram", "x.scale": "std", "validation.folds": 6}
+    job = Job(1_200, 14_000, "pls", 2, chunk_cells=2**19, settings=settings)
+    assert_fits(job, run(job, write_data(job, tmp_path), 400))
+
+
 def refused_and_then_fitted(job, config, budget):
     refused = run(job, config, budget)
     assert refused.peak <= budget < refused.needed

@@ -36,12 +36,13 @@ def plan(monkeypatch):
         "psutil.Process.memory_info", lambda _: type("Info", (), {"rss": 160 * MIB})
     )
 
-    def planned(store, memory="1GiB", limits="held-out", **model):
+    def planned(store, memory="1GiB", limits="held-out", x=None, validation=None, **model):
         values = {
-            "x": {"store": store, "variables": "x"},
+            "x": {"store": store, "variables": "x"} | (x or {}),
             "model": model,
             "limits": {"method": limits},
         }
+        values |= {"validation": validation} if validation else {}
         values |= {"compute": {"memory": memory, "threads": 2}, "output": {"scores": False}}
         return plan_fit(load_config(values | ({"y": {}} if model.get("method") == "pls" else {})))
 
@@ -77,6 +78,26 @@ def test_a_tight_budget_gives_up_other_room_before_it_copies(plan, tmp_path, mem
     assert (found["threads"], found["scratch_bytes"]) == (2, 0)
     held_out = plan(store, memory)
     assert (held_out["threads"], held_out["passes"]) == (2, found["passes"])
+
+
+@pytest.fixture
+def daily_field(tmp_path):
+    """The metadata of the benchmarks' field."""
+    store = empty_store(tmp_path / "x.zarr", (2_920, 115_200), (60, 115_200))
+    times = xr.Dataset(coords={"sample": xr.date_range("2000", periods=2_920)})
+    times.to_zarr(store, mode="a", consolidated=False)
+    return store
+
+
+def test_a_pls_of_a_field_takes_the_gram_matrix(plan, daily_field):
+    assert plan(daily_field, method="pls", n_components=10)["solver"] == "gram"
+
+
+def test_the_scaled_folds_of_a_field_share_their_reads(plan, daily_field):
+    x = {"scale": "std", "preprocess": [{"step": "climatology", "by": "month"}]}
+    found = plan(daily_field, x=x, method="pls", n_components=10, validation={"folds": 10})
+    assert (found["solver"], found["scratch_bytes"]) == ("gram", 0)
+    assert found["passes"] <= 20
 
 
 def test_memory_does_not_follow_the_samples(plan, tmp_path):

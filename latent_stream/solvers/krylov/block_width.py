@@ -6,7 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from latent_stream.coords import labels
 from latent_stream.methods.base import Search
+from latent_stream.preprocessing.steps import final_baselines
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE
 from latent_stream.solvers.shape import Shape
 
@@ -58,13 +60,23 @@ def best_width(shape: Shape, eigenvalues: np.ndarray, *, is_held: bool) -> tuple
     return int(widths[best]), float(passes[best] * costs[best] / costs[0])
 
 
+def is_field(shape: Shape) -> bool:
+    """Whether the data is wide and its samples are times, so that its spectrum likely falls slowly.
+
+    A first look cannot tell. It reads consecutive samples, which are alike, and so it finds a steep
+    spectrum.
+    """
+    has_times = any(map(labels.is_time, shape.inputs.samples.coords.values()))
+    return shape.n < shape.p and (has_times or bool(final_baselines(shape.inputs.steps)))
+
+
 def is_tried_first(shape: Shape) -> bool:
     """Whether the solver may count on its fewest passes, and give way if the first look says no.
 
     That needs a look that wastes little: it must come before any pass, and read only a few of the
     chunks. Tall data is left out, since its moments also serve the next run.
     """
-    is_early = shape.has_warm_start and not shape.learning_steps
+    is_early = shape.has_warm_start and not shape.learning_steps and not is_field(shape)
     return is_early and shape.n < shape.p and len(shape.inputs.matrix.chunk_rows()) > _FEW_CHUNKS
 
 

@@ -16,12 +16,12 @@ from latent_stream.linalg.narrowing import SUBSET_COLUMNS
 from latent_stream.linalg.scaling import ratio
 from latent_stream.linalg.vector_products import KEPT_CELLS
 from latent_stream.matrix.data_matrix import vector_product_rows
-from latent_stream.preprocessing.steps import final_baselines
 from latent_stream.solvers.base import FLOPS, SWEEP_RATE, Needs, Solver, count_rounds
 from latent_stream.solvers.filling.first_pass import RowPass, filled_pass, offering
 from latent_stream.solvers.krylov.block_width import (
     BLOCKS_IN_BASIS,
     FEWEST_PASSES,
+    is_field,
     is_tried_first,
     widened,
     widest_block,
@@ -91,11 +91,10 @@ class StreamSolver(Solver):
     def preference(self, shape: Shape, holds_all_folds: bool) -> float:
         """Its number of passes is only a guess, unless the first look is there to check it.
 
-        Wide data with a climatology or a trend is a field, whose spectrum falls slowly. On the
-        benchmarks' field the passes took twice the estimate.
+        On the benchmarks' field the passes took twice the estimate.
         """
         if not is_tried_first(shape):
-            return 2 if shape.n < shape.p and final_baselines(shape.inputs.steps) else 1.2
+            return 2 if is_field(shape) else 1.2
         scores = shape.config.output.scores
         return 1.2 * (FEWEST_PASSES + scores) / (shape.search.passes + scores)
 
