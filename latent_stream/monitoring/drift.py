@@ -63,12 +63,15 @@ class Drift:
         return cls(residuals, np.sqrt(now[1] / then[1]), chance)
 
     @property
+    def limits(self) -> tuple[float, float]:
+        """Those of `residuals` and of `scores`."""
+        return _RESIDUAL_LIMIT + self.chance, _SCORE_LIMIT + self.chance
+
+    @property
     def excess(self) -> tuple[float, float]:
         """The largest of `residuals` and of `scores`, each divided by its limit."""
-        return (
-            float(self.residuals.max()) / (_RESIDUAL_LIMIT + self.chance),
-            float(self.scores.max()) / (_SCORE_LIMIT + self.chance),
-        )
+        residual, score = self.limits
+        return float(self.residuals.max()) / residual, float(self.scores.max()) / score
 
 
 def _mean_squares(model: Distribution, data: Distribution) -> tuple[np.ndarray, np.ndarray]:

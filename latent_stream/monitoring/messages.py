@@ -24,7 +24,8 @@ _NAMED_FEATURES = 10
 
 def of_episode(episode: Episode) -> str:
     place = f" at {episode.place}" if episode.place else ""
-    causes = f" Leading features: {_listed(episode.leading)}." if episode.leading else ""
+    leading = _listed(episode.leading, len(episode.leading))
+    causes = f" Leading features: {leading}." if leading else ""
     return (
         f"Episode {episode.number}{place} {_span(episode)}: {_STATISTICS[episode.statistic]} "
         f"reached {episode.excess:.3g} times its limit at {episode.peak}.{causes}"
@@ -39,7 +40,8 @@ def of_many(events: Sequence[Episode | DataFault], kind: str) -> str:
 
 
 def of_data_fault(fault: DataFault) -> str:
-    return f"Data alarm {_span(fault)}: {_FAULTS[fault.kind].format(_listed(fault.features))}."
+    features = _listed(fault.features, fault.n_features)
+    return f"Data alarm {_span(fault)}: {_FAULTS[fault.kind].format(features)}."
 
 
 def of_stale_input(last_arrival: float, now: float) -> str:
@@ -54,12 +56,13 @@ def of_movement(drift: Drift, reference: Reference, features: Columns) -> str:
     """What has moved furthest towards its limit."""
     if drift.excess[0] >= drift.excess[1]:
         name, sizes = features.describe(int(drift.residuals.argmax())), drift.residuals
-        what = f"the residual of {name}"
+        what, limit = f"the residual of {name}", drift.limits[0]
     else:
         what, sizes = f"the score of component {drift.scores.argmax() + 1}", drift.scores
+        limit = drift.limits[1]
     return (
         f"{what} is {sizes.max():.2f} times as large as in the reference model of "
-        f"{reference.created[:10]}, which is {max(drift.excess):.0%} of its limit."
+        f"{reference.created[:10]}. The limit is {limit:.2f}."
     )
 
 
@@ -67,6 +70,7 @@ def _span(event: Episode | DataFault) -> str:
     return f"since {event.start}" if event.is_open else f"from {event.start} to {event.end}"
 
 
-def _listed(names: tuple[str, ...]) -> str:
-    more = len(names) - _NAMED_FEATURES
+def _listed(names: tuple[str, ...], count: int) -> str:
+    """The first names of `count` features."""
+    more = count - _NAMED_FEATURES
     return ", ".join(names[:_NAMED_FEATURES]) + f" and {more:,} more" * (more > 0)
