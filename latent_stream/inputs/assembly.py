@@ -404,7 +404,7 @@ def _read_responses(
         return responses
     offered = {d: n for d, n in y.sizes(names[0]).items() if d in samples.dims}
     indexers = [lined.indexers.get(dim, range(n)) for dim, n in offered.items()]
-    used = [len(p) if isinstance(p, range) else len(np.unique(p[p >= 0])) for p in indexers]
+    used = [len(p) if isinstance(p, range) else len(np.setdiff1d(p, -1)) for p in indexers]
     return replace(responses, n_unpaired=math.prod(offered.values()) - math.prod(used))
 
 

@@ -6,7 +6,7 @@ test is how the reference would score the data that the current model describes.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,6 +40,34 @@ class Distribution:
         vectors = model.components.loadings, model.components.projection
         scaling = model.x.mean, np.where(model.x.masked, 0, model.x.factor)
         return cls(model.n_samples, *scaling, *vectors, model.score_variance, model.feature_noise)
+
+    @property
+    def spread(self) -> np.ndarray:
+        """L (p, A)."""
+        return self.loadings * np.sqrt(self.score_variance)
+
+    def split(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores (A, k) and residuals (p, k) of scaled vectors (p, k)."""
+        scores = self.projection.T @ columns
+        return scores, columns - self.loadings @ scores
+
+    def passed_on(self, noise: np.ndarray) -> np.ndarray:
+        """diag((I − PZᵀ)D(I − PZᵀ)ᵀ): the residual variances that independent noise D leaves."""
+        loadings, projection = self.loadings, self.projection
+        in_scores = projection.T * noise @ projection
+        direct = noise * (1 - 2 * np.vecdot(loadings, projection))
+        return np.maximum(direct + np.vecdot(loadings @ in_scores, loadings), 0)
+
+    def scaled_like(self, other: Distribution) -> Distribution:
+        """The same distribution, in the other's scaling."""
+        rescale = ratio(other.factor, self.factor)
+        return replace(
+            self,
+            factor=other.factor,
+            loadings=rescale[:, None] * self.loadings,
+            projection=ratio(self.factor, other.factor)[:, None] * self.projection,
+            noise=rescale**2 * self.noise,
+        )
 
 
 @dataclass(frozen=True)
@@ -77,15 +105,28 @@ class Drift:
 def _mean_squares(model: Distribution, data: Distribution) -> tuple[np.ndarray, np.ndarray]:
     """E[e²] (p,) and E[t²] (A,) of the model's residuals e = x − PZᵀx and scores t = Zᵀx.
 
-    In the model's scaling, x is Cu + ε, where C is the data's L beside the shift of the mean, u has
-    unit mean squares, and ε is the data's own residual. Then E[t²] = diag(ZᵀCCᵀZ), and
-    E[e²] = diag(RRᵀ) + ψ with R = C − PZᵀC. This takes Zᵀε for zero, which is exact while the
-    components span the same space.
+    x is Cu + ε, where C is the data's L beside the shift of the mean, u has unit mean squares, and
+    ε is the data's own residual. Then E[t²] = diag(ZᵀCCᵀZ), and E[e²] = diag(RRᵀ) + ψ with
+    R = C − PZᵀC. This is exact while both have the same projection PZᵀ, and `_noise_ratio`
+    corrects ψ where they do not.
     """
-    rescale = ratio(model.factor, data.factor)
     shift = np.nan_to_num(data.mean - model.mean) * model.factor
-    spread = rescale[:, None] * data.loadings * np.sqrt(data.score_variance)
-    common = np.column_stack([spread, shift])
-    scores = model.projection.T @ common
-    left = common - model.loadings @ scores
-    return np.vecdot(left, left) + rescale**2 * data.noise, np.vecdot(scores, scores)
+    data = data.scaled_like(model)
+    scores, left = model.split(np.column_stack([data.spread, shift]))
+    noise = _noise_ratio(model, data) * data.noise
+    return np.vecdot(left, left) + noise, np.vecdot(scores, scores)
+
+
+def _noise_ratio(model: Distribution, data: Distribution) -> np.ndarray:
+    """(p,): the model's residual variance over that of the data's own model, on unchanged samples.
+
+    Refits of a healthy plant differ. Two components of similar variance swap at the cut, so that
+    the residuals of the refit hold a part of the model's L. The last component of a PLS, with
+    little of Y left to follow, reads its score from one noisy sensor and spreads that noise over
+    the others. The smaller of the two ψ is the better estimate of the sensors' own noise. It is
+    still rough, so the ratio is kept from passing 1, where it could make up a drift.
+    """
+    sensors = min(model.noise, data.noise, key=np.sum)
+    _, missed = data.split(model.spread)
+    spreading = np.maximum(ratio(data.passed_on(sensors), model.passed_on(sensors)), 1)
+    return ratio(model.noise, spreading * model.noise + np.vecdot(missed, missed))

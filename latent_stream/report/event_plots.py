@@ -30,7 +30,8 @@ Places = Callable[[Sequence[int]], np.ndarray]
 
 def marked_positions(events: LogEvents) -> np.ndarray:
     """The positions on the leading dimension at which a mark begins or ends, rising."""
-    spans = [event.positions for event in (*events.episodes, *events.faults)]
+    spans = [episode.positions for episode in events.episodes]
+    spans += [fault.positions for fault in events.faults]
     return np.unique([*_ends(spans), *events.model_changes])
 
 

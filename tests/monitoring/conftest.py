@@ -15,7 +15,7 @@ def alerts(monkeypatch):
 
 @pytest.fixture
 def wait(monkeypatch):
-    """A function that moves the system's clock on by some hours."""
+    """A function that moves the system's clock on by some hours, or back if they are negative."""
     real, moved = time.time, [0.0]
     monkeypatch.setattr(time, "time", lambda: real() + sum(moved))
     return lambda hours: moved.append(3600 * hours)

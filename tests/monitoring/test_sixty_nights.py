@@ -51,6 +51,7 @@ def test_every_event_is_reported_once_and_the_log_is_whole(tmp_path, monkeypatch
         rows.to_csv(f"export/{rows.index[-1]:%Y-%m-%d}.csv")
 
     told, statuses, judged = {}, {}, {}
+    wait(-24 * (KILL + 1))  # the killed run is a process of its own, which sees the true clock
     for night in range(61):
         wait(24)
         if night not in OUTAGE:
@@ -73,7 +74,7 @@ def test_every_event_is_reported_once_and_the_log_is_whole(tmp_path, monkeypatch
             judged[night] = pd.Series(log.q.values, log["sample"].values)
 
     (drift,) = set(told) - {5, KILL, OUTAGE[1], 51}
-    assert 30 < drift < 47
+    assert 35 < drift < 47  # when the window's mean has moved by one or two times the noise
     expected = {
         5: ("Episode 1 since 2025-01-25T18", "pressure"),
         KILL: ("Data alarm since 2025-01-31T06", "cooling"),
