@@ -177,8 +177,8 @@ class Y(Variables):
     )
     match: Rule | Nearest = Field(
         "exact",
-        description="How time labels [pair](soft-sensors.md#pairing-lab-values) with those of x: "
-        '`exact`, `hour`, `day`, `month`, `year`, `stamp`, or `{ nearest = "10min" }`.',
+        description="How time labels [pair](soft-sensors.md#pairing) with those of x: by a table "
+        'such as `{ nearest = "10min" }`, or by a word.',
     )
     balance: bool = Field(False, description="For `plsda`: all classes weigh alike, however rare.")
 
