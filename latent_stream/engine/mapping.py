@@ -15,7 +15,7 @@ import numpy as np
 
 from latent_stream.engine.reduction import Reduction
 from latent_stream.engine.tasks import RetryingBlock
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.arrays import LazyArray, Selection, Stored, take
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.matrix.data_matrix import Block, DataMatrix

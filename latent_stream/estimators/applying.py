@@ -19,7 +19,7 @@ from latent_stream.estimators import containers, pairing
 from latent_stream.estimators.answers import Answers
 from latent_stream.estimators.containers import PANDAS, Rows
 from latent_stream.estimators.running import map_samples, run_pass
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.seasons import Season
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source

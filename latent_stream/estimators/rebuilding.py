@@ -16,7 +16,7 @@ from latent_stream.estimators.answers import Answers
 from latent_stream.estimators.applying import row_dim
 from latent_stream.estimators.containers import Rows
 from latent_stream.estimators.running import map_samples
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.opening import open_source
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.matrix.data_matrix import Block, DataMatrix

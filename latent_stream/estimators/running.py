@@ -10,7 +10,7 @@ from latent_stream.engine.executor import Executor, Layout
 from latent_stream.engine.mapping import BlockFunction, MapBlocks, dask_array_of, map_lazily
 from latent_stream.engine.reduction import ROWS, Reduction, single
 from latent_stream.engine.resources import MIB, Resources, usable_cores
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.matrix.data_matrix import Block, DataMatrix
 from latent_stream.model.fitted import Model
 from latent_stream.planning.one_pass import OnePass

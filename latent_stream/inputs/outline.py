@@ -21,12 +21,12 @@ from latent_stream.coords.segments import SEGMENT, decoding_bytes, distinct
 from latent_stream.coords.timeline import BYTES_PER_LABEL, Timeline
 from latent_stream.inputs.assembly import (
     SMALL_FIELD_BYTES,
-    Inputs,
     training_inputs,
     x_variables,
     y_variables,
 )
 from latent_stream.inputs.folds import Folds
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.seasons import in_all_months
 from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Columns, Coordinates

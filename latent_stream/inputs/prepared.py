@@ -9,8 +9,8 @@ import numpy as np
 
 from latent_stream.config import Config
 from latent_stream.errors import InputError
-from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.gaps import Counts, check_gaps
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.linalg.scaling import EPS, ColumnStats, Scaling
 from latent_stream.preprocessing.fill import fill_of
 from latent_stream.preprocessing.steps import Step, last_without_inverse, leftover

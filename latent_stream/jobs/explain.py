@@ -17,7 +17,7 @@ from latent_stream.coords.labels import among, show
 from latent_stream.coords.segments import mapped
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import InputError
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.jobs.mean_contributions import Sums, summed_contributions

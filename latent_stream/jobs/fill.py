@@ -12,7 +12,7 @@ from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import ROWS, single
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import InputError
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.opening import open_source
 from latent_stream.jobs.data_output import KIND, Writing, blank_samples, publish_data
 from latent_stream.jobs.running import (

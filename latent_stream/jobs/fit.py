@@ -20,7 +20,7 @@ from latent_stream.engine.heap import keep_under
 from latent_stream.engine.progress import show_bytes
 from latent_stream.engine.resources import Resources, cluster_client
 from latent_stream.errors import DamagedError, InputError
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.places import feature_at
 from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.io.opening import open_source

@@ -13,7 +13,7 @@ from latent_stream.coords.labels import show
 from latent_stream.engine.executor import Executor
 from latent_stream.engine.reduction import Reduction, single
 from latent_stream.engine.resources import Resources
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.matrix.data_matrix import Block, DataMatrix, scoring_rows
 from latent_stream.model.contributions import terms

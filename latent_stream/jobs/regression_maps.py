@@ -15,7 +15,7 @@ from latent_stream.engine.budget import OverBudget
 from latent_stream.engine.executor import Executor, Layout
 from latent_stream.engine.heap import keep_under
 from latent_stream.engine.reduction import ROWS, single
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.jobs.running import check_not_rewritten, scratch_room
 from latent_stream.jobs.training import Trained
 from latent_stream.linalg.regression_maps import LAGS, RegressionSums, p_values

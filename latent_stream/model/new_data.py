@@ -14,8 +14,9 @@ from latent_stream.coords import labels
 from latent_stream.coords.axes import TIME, kind_of
 from latent_stream.coords.timeline import read_step
 from latent_stream.errors import InputError
-from latent_stream.inputs.assembly import Inputs, count_absent, sample_coordinates, with_responses
+from latent_stream.inputs.assembly import count_absent, sample_coordinates, with_responses
 from latent_stream.inputs.kept_rows import InputEnd, KeptRows
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.lags import LAG_STEP, Past, input_end
 from latent_stream.inputs.seasons import Season, averaged_x, averaged_y, in_all_months, y_match
 from latent_stream.io.editing import expanded, with_label

@@ -5,7 +5,8 @@ from __future__ import annotations
 from latent_stream.config import Config
 from latent_stream.engine.budget import refuse
 from latent_stream.engine.resources import Resources
-from latent_stream.inputs.assembly import Inputs, training_inputs
+from latent_stream.inputs.assembly import training_inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.outline import label_bytes, outline
 from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.io.source import Source

@@ -20,7 +20,7 @@ from typing import Any
 from latent_stream.engine.budget import enough_memory, refuse, room_for, thread_counts
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.matrix.data_matrix import tile_rows
 from latent_stream.planning import result_memory
 from latent_stream.planning.fill_needs import with_fills, with_smallest_fills

@@ -8,7 +8,7 @@ from latent_stream.config import Config
 from latent_stream.engine.executor import Layout
 from latent_stream.engine.reduction import ROWS
 from latent_stream.engine.resources import Resources
-from latent_stream.inputs.assembly import Inputs, SecondField
+from latent_stream.inputs.labelled import Inputs, SecondField
 from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.io.source import Source
 from latent_stream.planning import result_memory

@@ -23,7 +23,7 @@ import numpy as np
 
 from latent_stream.coords.axes import axis_in
 from latent_stream.coords.segments import SEGMENT
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.arrays import Stored
 from latent_stream.io.source import Source
 from latent_stream.matrix.data_matrix import Block

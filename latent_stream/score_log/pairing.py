@@ -10,7 +10,7 @@ import numpy as np
 from latent_stream.coords import labels
 from latent_stream.coords.georeference import grid_mapping_among
 from latent_stream.errors import InputError
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.source import Source
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.fitted import Model

@@ -10,7 +10,7 @@ from typing import Any
 from latent_stream.config import Solver
 from latent_stream.engine.executor import Layout
 from latent_stream.engine.resources import Resources
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.matrix.data_matrix import DataMatrix
 from latent_stream.solvers.row_sample import RowSampler
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from latent_stream.config import Config, Solver
-from latent_stream.inputs.assembly import Inputs
 from latent_stream.inputs.balance import balancing_factors, class_totals
 from latent_stream.inputs.buffers import REST as REST
 from latent_stream.inputs.buffers import trains
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.prepared import Prepared
 from latent_stream.inputs.weights import class_numbers
 from latent_stream.linalg.components import Components

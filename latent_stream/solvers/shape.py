@@ -11,7 +11,7 @@ import numpy as np
 
 from latent_stream.config import Config
 from latent_stream.engine.disclosure import MAX_OBSERVED_RESPONSES
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.inputs.weights import share_with_a_class
 from latent_stream.methods.base import Method, Search
 from latent_stream.methods.registry import method_of
