@@ -162,7 +162,9 @@ def _parser() -> argparse.ArgumentParser:
 
     text = "accept a lasting change as the new normal"
     accept = add("accept", commands.accept, text, "config", "--set")
-    accept.add_argument(
+    chosen = accept.add_mutually_exclusive_group()
+    chosen.add_argument("--undo", action="store_true", help="take back the last new normal")
+    chosen.add_argument(
         "--from",
         dest="start",
         metavar="LABEL",

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
 def accept(args: argparse.Namespace) -> int:
     from latent_stream.monitoring.accept import accept as accept_as_normal
 
-    return _finish_run(accept_as_normal(_config(args), args.start), args)
+    return _finish_run(accept_as_normal(_config(args), args.start, undo=args.undo), args)
 
 
 def explain(args: argparse.Namespace) -> int:

@@ -100,6 +100,10 @@ def test_every_header_key_is_explained(tmp_path):
     run_apply(model, source, scores, y=source)
     run_reconstruct(model, rebuilt)
     written = {key for path in (model, scores, rebuilt) for key in header(load(path))}
+    first = header(load(model))["run_id"]
+    fit_store(source, model, x={"variables": "sst"})
+    assert main(["history", model, "--restore", first]) == 0
+    written |= set(header(load(model)))
     section = (DOCS / "results.md").read_text("utf-8").partition("## Header")[2]
     first_cells = " ".join(re.findall(r"^\|([^|]*)\|", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == written

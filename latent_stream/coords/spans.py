@@ -73,6 +73,10 @@ class Spans:
         """The positions from `start` to `stop` that are not among these."""
         return Spans(np.r_[start, self.stops], np.r_[self.starts, stop]).within(start, stop)
 
+    def without(self, other: Spans) -> Spans:
+        end = int(self.stops.max(initial=0))
+        return Spans.of([*self.others(0, end).ranges(), *other.ranges()]).others(0, end)
+
 
 Positions = np.ndarray | Spans
 

@@ -19,6 +19,10 @@ _MONTH_TOLERANCE = 4 * 86_400e6
 """In microseconds. Stamps of months lie within this of a whole number of mean months apart."""
 BYTES_PER_LABEL = 48
 """A timeline is found with up to six int64 arrays over its labels."""
+_REPEATED_DATES = (
+    ", and remove repeated labels. If the clocks went back, give the times in UTC, as `timezone` "
+    "in a table's import.toml does."
+)
 
 TimeStep = Duration | float
 """The usual distance between two labels: a duration for dates, and otherwise a number."""
@@ -50,10 +54,11 @@ def check_rising(axis: xr.Variable, setting: str, *, strictly: bool = True) -> N
         in_order = part[1:] > part[:-1] if strictly else part[1:] >= part[:-1]
         if not in_order.all() or pd.isna(part).any():
             at = int(in_order.argmin()) if in_order.size else -1
+            remedy = _REPEATED_DATES if part.dtype.kind == "M" else ", and remove repeated labels."
             raise InputError(
                 f"{setting} needs the samples in the order of time, and along '{axis.dims[0]}' "
                 f"{labels.show(part[at + 1])} follows {labels.show(part[at])}. Sort the data"
-                f"{', and remove repeated labels' * strictly}."
+                f"{remedy if strictly else '.'}"
             )
         before = part[-1:]
 

@@ -45,7 +45,7 @@ def training_positions(
     if not chosen:
         raise InputError(
             "Every sample of x.store is in an episode or has a data alarm, so none can train. "
-            "If they are normal, say so with `latent-stream accept`."
+            "If they are normal, say so with `latent-stream accept --from`."
         )
     if window is not None:
         length = _window_length(window, samples.axis(samples.dims[0]))

@@ -12,7 +12,7 @@ from latent_stream.engine.executor import Executor
 from latent_stream.engine.heap import keep_under
 from latent_stream.engine.reduction import ROWS, Reduction, single
 from latent_stream.engine.resources import Resources, cluster_client
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.io.opening import open_source
 from latent_stream.io.source import Source
 from latent_stream.jobs.running import (
@@ -69,6 +69,7 @@ class _Opened:
     old: PublishedLog | None
     has_own_baseline: bool
     only_new: bool
+    last_accepted_episode: int = 0
 
     @property
     def model_id(self) -> str:
@@ -104,12 +105,14 @@ def run_apply(
     full: bool = False,
     baseline: str = "training",
     only_new: bool = False,
+    last_accepted_episode: int = 0,
     runner: Runner | None = None,
 ) -> Outcome:
     """Add the samples of `source` to the log `output`. `full` discards the log first.
 
     With `baseline="own"`, the climatology and the trend are learned from `source`. With
-    `only_new`, a sample that the log has judged is never scored again, even by another model.
+    `only_new`, a sample that the log has judged keeps its verdict, even under another model. The
+    episodes up to `last_accepted_episode` end before the new samples.
     """
     compute, runner, own = compute or Compute(), runner or Runner(), wants_own(baseline)
 
@@ -126,6 +129,7 @@ def run_apply(
             if opened.old and opened.is_up_to_date:
                 log.info("The model and the input are unchanged, so %s is up to date.", kept)
                 return Outcome(workspace.output, opened.old.header, changed=False)
+            opened = replace(opened, last_accepted_episode=last_accepted_episode)
             if own:
                 opened = runner.stage(
                     "baseline", partial(_with_own_baselines, opened, workspace, compute, client)
@@ -223,7 +227,16 @@ def _score(
     with inputs.naming_cells():
         summary = executor.run(single(Scoring(scorer, identity, read, arrays)))
     update = Update(
-        opened.old, model, model_id, schema, pairing, arrays, lab_values, inputs, summary
+        opened.old,
+        model,
+        model_id,
+        schema,
+        pairing,
+        arrays,
+        lab_values,
+        inputs,
+        summary,
+        opened.last_accepted_episode,
     )
     return _Scored(inputs, update, executor.bytes_read)
 

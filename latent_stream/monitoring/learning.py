@@ -20,7 +20,7 @@ from latent_stream.inputs.training_samples import LeftOut
 from latent_stream.jobs.running import input_locations
 from latent_stream.matrix.coordinates import Coordinates
 from latent_stream.model.stacker import read_stacker
-from latent_stream.monitoring.state import Accepted
+from latent_stream.monitoring.state import Period, State
 from latent_stream.score_log.chunking import MIN_CHUNK_SAMPLES
 from latent_stream.score_log.data_alarms import read_data_faults
 from latent_stream.score_log.episodes import read_episodes
@@ -48,11 +48,11 @@ def log_labels(log: xr.Dataset) -> xr.Variable:
     return xr.Variable(dim, np.arange(samples.sizes[dim]) - offset) if axis is None else axis
 
 
-def left_out(config: Config, log: xr.Dataset, accepted: Accepted | None) -> LeftOut | None:
+def left_out(config: Config, log: xr.Dataset, state: State) -> LeftOut | None:
     """The samples that must not train.
 
     Those are the samples in an episode or with a data alarm, unless a person has accepted them,
-    and those whose verdict is still to come.
+    those that a mistaken acceptance let pass, and those whose verdict is still to come.
     """
     header, samples = log.attrs["latent_stream"], read_stacker(log).samples
     dim, n, is_live = samples.dims[0], samples.shape[0], trains_on_live_input(config)
@@ -64,14 +64,16 @@ def left_out(config: Config, log: xr.Dataset, accepted: Accepted | None) -> Left
             f"'{dim}' has no labels, so the samples that x.select or x.exclude leaves cannot be "
             "found in the log. Give the samples labels, or use x.window."
         )
+    accepted, faults = state.accepted, read_data_faults(log)
     ranges = [episode.positions for episode in read_episodes(log)]
-    ranges += [fault.positions for fault in read_data_faults(log)]
-    suspects = Spans.of([*ranges, range(n - header.get("n_undecided", 0), n)])
-    start = 0
+    ranges += [own for period in state.rejected for own in _positions(log, period).ranges()]
+    suspects, start = Spans.of([*ranges, range(n - header.get("n_undecided", 0), n)]), 0
     if accepted:
-        normal = _accepted_positions(log_labels(log), accepted, header["covered"])
-        suspects = Spans.of([*suspects.others(0, n).ranges(), *normal.ranges()]).others(0, n)
+        normal = _positions(log, accepted)
+        suspects = suspects.without(normal)
+        faults = [fault for fault in faults if fault.number not in accepted.data_faults]
         start = int(normal.starts[0]) if normal else 0
+    suspects = Spans.of([*suspects.ranges(), *(fault.positions for fault in faults)])
     if not (suspects or accepted or is_live):
         return None
     before = accepted.first if accepted else None
@@ -146,12 +148,12 @@ class _Verdicts:
         return allowed
 
 
-def _accepted_positions(labels: xr.Variable, accepted: Accepted, covered: dict[str, Any]) -> Spans:
-    if _can_search(labels, covered):
-        first, last = np.array([accepted.first, accepted.last], labels.dtype)
+def _positions(log: xr.Dataset, period: Period) -> Spans:
+    labels = log_labels(log)
+    if _can_search(labels, log.attrs["latent_stream"]["covered"]):
+        first, last = np.array([period.first, period.last], labels.dtype)
         return Spans.of([range(*_search(labels, first, last))])
-    period = {"from": accepted.first, "to": accepted.last}
-    return Spans.where(matching(labels, period, "accepted.labels"))
+    return Spans.where(matching(labels, {"from": period.first, "to": period.last}, "normal.labels"))
 
 
 def _can_search(labels: xr.Variable, covered: dict[str, Any]) -> bool:

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.monitoring.drift import Drift
-from latent_stream.monitoring.state import Reference
+from latent_stream.monitoring.state import Message, Reference
 from latent_stream.score_log.data_alarms import DataFault
 from latent_stream.score_log.episodes import Episode
+from latent_stream.storage.redaction import show_error
+from latent_stream.terminal import printable
 
 _STATISTICS = {"t2": "T²", "q": "Q"}
 _FAULTS = {
@@ -20,6 +22,15 @@ _FAULTS = {
 }
 _NAMED_FEATURES = 10
 """A message names no more than these, so that it suits a phone."""
+
+
+def titled(name: str, subject: str, line: str) -> Message:
+    return Message(title=printable(f"{name}: {subject}"), body=printable(line))
+
+
+def of_failure(name: str, error: Exception) -> Message:
+    reason = show_error(error) or type(error).__name__
+    return titled(name, "the run failed", f"The run failed: {reason}")
 
 
 def of_episode(episode: Episode) -> str:
@@ -52,16 +63,18 @@ def of_stale_input(last_arrival: float, now: float) -> str:
     )
 
 
-def of_movement(drift: Drift, reference: Reference, features: Columns) -> str:
-    """What has moved furthest towards its limit."""
+def most_moved(drift: Drift, features: Columns) -> tuple[str, float, float]:
+    """What has moved furthest towards its limit, with its ratio and that limit."""
     if drift.excess[0] >= drift.excess[1]:
-        name, sizes = features.describe(int(drift.residuals.argmax())), drift.residuals
-        what, limit = f"the residual of {name}", drift.limits[0]
-    else:
-        what, sizes = f"the score of component {drift.scores.argmax() + 1}", drift.scores
-        limit = drift.limits[1]
+        name = features.describe(int(drift.residuals.argmax()))
+        return f"the residual of {name}", float(drift.residuals.max()), drift.limits[0]
+    what = f"the score of component {drift.scores.argmax() + 1}"
+    return what, float(drift.scores.max()), drift.limits[1]
+
+
+def of_movement(what: str, size: float, limit: float, reference: Reference) -> str:
     return (
-        f"{what} is {sizes.max():.2f} times as large as in the reference model of "
+        f"{what} is {size:.2f} times as large as in the reference model of "
         f"{reference.created[:10]}. The limit is {limit:.2f}."
     )
 

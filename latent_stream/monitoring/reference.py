@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from typing import Any
+from zipfile import BadZipFile
 
+from latent_stream.errors import InputError
 from latent_stream.model.fitted import Model
 from latent_stream.monitoring.drift import Distribution, Drift
 from latent_stream.monitoring.state import Monitor, Reference
@@ -25,12 +27,18 @@ def drift_from_reference(monitor: Monitor, model: Model) -> Drift | None:
         reference and reference.settings == _settings(model) and monitor.reference_file.exists()
     ):
         return None
-    stored = Distribution(**restore(monitor.reference_file.read_bytes()))
+    try:
+        stored = Distribution(**restore(monitor.reference_file.read_bytes()))
+    except (EOFError, ValueError, BadZipFile):
+        raise InputError(
+            f"{monitor.reference_file} is damaged. Restore it from a copy, or delete it: drift is "
+            "then measured from the current model."
+        ) from None
     return Drift.between(stored, Distribution.of(model))
 
 
 def _settings(model: Model) -> str:
-    """Models can be compared if they have the same features and the same kinds of step."""
+    """Models can be compared if they have the same features, mask and kinds of step."""
     features = [
         (
             name,
@@ -39,4 +47,4 @@ def _settings(model: Model) -> str:
         )
         for name, axes in model.stacker.features.by_variable.items()
     ]
-    return digest(features, [step.step for step in model.config.x.preprocess])
+    return digest(features, model.x.masked, [step.step for step in model.config.x.preprocess])

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,15 +24,17 @@ from latent_stream.monitoring.learning import left_out, trains_on_live_input
 from latent_stream.monitoring.notify import Recipients
 from latent_stream.monitoring.reference import drift_from_reference, set_reference
 from latent_stream.monitoring.reporting import Reporter
-from latent_stream.monitoring.state import Monitor, monitor_of
+from latent_stream.monitoring.state import Monitor, Reported, monitor_of
 from latent_stream.score_log.data_alarms import read_data_faults
 from latent_stream.score_log.episodes import read_episodes
 from latent_stream.storage.guard import check_place
 from latent_stream.storage.location import Location
 from latent_stream.storage.published import Published
-from latent_stream.storage.redaction import show_error
 from latent_stream.storage.result_files import file_format
 from latent_stream.storage.work_folder import WorkFolder
+from latent_stream.terminal import get_logger
+
+logger = get_logger(__name__)
 
 Launch = Callable[[str, Callable[[Runner], Outcome]], Outcome]
 """Runs the job "fit" or "apply" with a runner of its choice. A flow makes tasks of the stages."""
@@ -51,22 +54,31 @@ def run_monitoring(
     config: Config, *, full: bool = False, launch: Launch = lambda _, job: job(Runner())
 ) -> RunOutcome:
     """Do one scheduled run. `full` makes the refit ignore saved progress; the log always stays."""
-    model = checked_model_location(config)
     recipients = Recipients(config.notify) if config.notify else None
-    with monitor_of(model) as monitor, keeping_imports(monitor.imports):
+    with ExitStack() as stack:
+        try:
+            model = checked_model_location(config)
+            monitor = stack.enter_context(monitor_of(model))
+        except Exception as error:
+            if recipients:  # there is no state in which the message could wait
+                recipients.deliver([messages.of_failure("latent-stream", error)], lambda: None)
+            raise
+        stack.enter_context(keeping_imports(monitor.imports))
         reporter = Reporter(monitor, recipients, model.name)
         try:
             _begin(monitor, reporter)
             fitted, judged = _Run(config, model, monitor, reporter, launch, full).outcomes()
         except Exception as error:
             monitor.state.n_unfinished_runs = 0
-            reason = show_error(error) or type(error).__name__
-            reporter.report("the run failed", f"The run failed: {reason}")
+            for line in monitor.state.unprinted:
+                logger.warning("%s", line)
+            reporter.post(messages.of_failure(model.name, error))
             with suppress(OSError):  # the first error says more
                 reporter.send()
             raise
-        monitor.state.n_unfinished_runs = 0
         reporter.send()
+        monitor.state.n_unfinished_runs, monitor.state.unprinted = 0, []
+        monitor.save()
     return RunOutcome(fitted, judged, reporter.lines, reporter.needs_attention)
 
 
@@ -145,11 +157,12 @@ class _Run:
             counts = min(counts[0], state.n_episodes), min(counts[1], state.n_data_faults)
         state.n_episodes, state.n_data_faults = counts
         if not header:
-            state.accepted = None
+            state.accepted, state.accepted_earlier, state.rejected = None, [], []
+            state.open_episodes = {}
         self.monitor.save()
 
     def _judge(self, live: Apply, runner: Runner) -> Outcome:
-        config, y = self.config, live.y
+        config, y, accepted = self.config, live.y, self.monitor.state.accepted
         if y is None and config.y and not config.has_second_field and trains_on_live_input(config):
             y = config.y.store or live.input
         return run_apply(
@@ -160,14 +173,15 @@ class _Run:
             compute=config.compute,
             baseline=live.baseline,
             only_new=True,
+            last_accepted_episode=accepted.last_episode if accepted else 0,
             runner=runner,
         )
 
     def _fit(self, log: xr.Dataset | None) -> Outcome:
-        config, accepted = self.config, self.monitor.state.accepted
+        config, state = self.config, self.monitor.state
 
         def fit(runner: Runner) -> Outcome:
-            suspects = None if log is None else left_out(config, log, accepted)
+            suspects = None if log is None else left_out(config, log, state)
             return run_fit(config, full=self.full, left_out=suspects, runner=runner)
 
         return self.launch("fit", fit)
@@ -187,10 +201,14 @@ class _Run:
     def _report_events(self, log: xr.Dataset, judged: Outcome) -> None:
         """The log has recorded them, so those that an interrupted run found are reported too."""
         state, reporter = self.monitor.state, self.reporter
-        episodes = read_episodes(log, after=state.n_episodes)
-        reporter.report_events(episodes, state.n_episodes, "episode", messages.of_episode)
+        after = min([state.n_episodes, *(number - 1 for number in state.open_episodes)])
+        last_accepted = state.accepted.last_episode if state.accepted else 0
+        episodes = [own for own in read_episodes(log, after) if own.number > last_accepted]
+        first_new = judged.first_new if judged.changed else math.inf
+        reporter.report_episodes(episodes, state.n_episodes, first_new)
+        faults = read_data_faults(log)
         reporter.report_events(
-            read_data_faults(log), state.n_data_faults, "data alarm", messages.of_data_fault
+            faults, state.n_data_faults, first_new, "data alarm", messages.of_data_fault
         )
         reporter.needs_attention |= judged.n_data_alarms > 0
         header = log.attrs["latent_stream"]
@@ -205,9 +223,13 @@ class _Run:
                 self.reporter.note("The features have changed, so this model is the new reference.")
             set_reference(self.monitor, model, result.attrs["latent_stream"])
         elif reference.model_id != result.attrs["latent_stream"]["model_id"]:
-            movement = messages.of_movement(drift, reference, model.stacker.features)
-            if max(drift.excess) > 1 and not reference.is_drift_reported:
-                reference.is_drift_reported = True
-                self.reporter.report("drift", f"Drift: {movement}")
-            else:
+            what, size, limit = messages.most_moved(drift, model.stacker.features)
+            movement = messages.of_movement(what, size, limit, reference)
+            now = Reported(cause=what, excess=size / limit)
+            if size <= limit:
                 self.reporter.note(f"Movement: {movement}")
+            elif reference.drift and not reference.drift.is_overtaken_by(now):
+                self.reporter.note(f"Still drifted: {movement}")
+            else:
+                reference.drift = now
+                self.reporter.report("drift", f"Drift: {movement}")

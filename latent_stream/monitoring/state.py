@@ -23,11 +23,32 @@ class Message(BaseModel):
     """The positions, among the URLs, of those that have got it."""
 
 
-class Accepted(BaseModel):
-    """The samples that a person has declared normal. None before them trains any more."""
+class Period(BaseModel):
+    """The labels of a first and a last sample."""
 
     first: str | int | float
     last: str | int | float
+
+
+class Accepted(Period):
+    """The samples that a person has declared normal. None before them trains any more."""
+
+    last_episode: int
+    """The highest number that an episode had then."""
+    data_faults: list[int]
+    """The numbers of the data faults that were accepted too."""
+
+
+class Reported(BaseModel):
+    """What was said of an episode or a drift that goes on."""
+
+    cause: str
+    excess: float
+
+    def is_overtaken_by(self, now: Reported) -> bool:
+        """Whether a second fault has joined it. Growth alone may be the first fault's, and two
+        causes of similar size take turns by chance, so it takes both."""
+        return now.cause != self.cause and now.excess >= 2 * self.excess
 
 
 class Reference(BaseModel):
@@ -37,7 +58,7 @@ class Reference(BaseModel):
     created: str
     settings: str
     """A hash of the settings and the features, without which two models cannot be compared."""
-    is_drift_reported: bool = False
+    drift: Reported | None = None
 
 
 class State(BaseModel):
@@ -46,12 +67,19 @@ class State(BaseModel):
     n_episodes: int = 0
     n_data_faults: int = 0
     """The highest numbers of the log's events that have been reported."""
+    open_episodes: dict[int, Reported] = {}
+    unprinted: list[str] = []
+    """The events that were found by runs that did not finish."""
     arrivals: list[float] = []
     """The times, in seconds since 1970, of the latest runs that found new samples."""
     is_stale_reported: bool = False
     outbox: list[Message] = []
     """The messages that some URL has not got yet."""
     accepted: Accepted | None = None
+    accepted_earlier: list[Accepted] = []
+    """What `accept --undo` goes back to, with the latest last."""
+    rejected: list[Period] = []
+    """The samples that were judged while an acceptance held that has since been undone."""
     reference: Reference | None = None
     n_unfinished_runs: int = 0
     """The runs in a row that began and did not end, this one included."""

@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from latent_stream.coords.labels import show
+from latent_stream.coords.spans import Spans
 from latent_stream.linalg.runs import DEAD
 from latent_stream.matrix.coordinates import Columns
 from latent_stream.matrix.lagged import input_columns
@@ -84,7 +85,8 @@ def mark_data_alarms(judged: Judged) -> Events:
             "data_faults": _entries(
                 runs, logged.runs, header.get("data_faults", []), pairing, features
             ),
-        }
+        },
+        cleared=_cleared(logged.runs, runs) if n_cleared else [],
     )
 
 
@@ -97,6 +99,14 @@ def _edges(runs: list[Run]) -> np.ndarray:
         else:
             edges += [start, stop]
     return np.array(edges, int)
+
+
+def _cleared(old: list[Run], new: list[Run]) -> list[range]:
+    """The positions that are in alarm by the old runs and not by the new."""
+    before, after = (
+        Spans.of([range(run.start, run.stop) for run in own if run.is_alarm]) for own in (old, new)
+    )
+    return list(before.without(after).ranges())
 
 
 def _write_flags(

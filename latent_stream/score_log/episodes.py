@@ -45,6 +45,8 @@ def mark_episodes(judged: Judged) -> Events:
         return Events()
     kind = rule if isinstance(rule, int) else "learned"
     old, is_same_rule = _old_table(judged), before.get("rule") == kind
+    if old and old["is_open"][old["number"] <= judged.last_accepted_episode].any():
+        old["is_open"], before = np.zeros_like(old["is_open"]), before | {"state": None}
     first = judged.changes.first
     resumes = is_same_rule and first >= before["next"]
     rescored = not (is_same_rule or judged.pairing.only_new)

@@ -7,7 +7,7 @@ from typing import Any
 
 import xarray as xr
 
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.model.fitted import Model
 from latent_stream.model.scoring import Scored
 from latent_stream.score_log.merging import Changes
@@ -28,6 +28,8 @@ class Judged:
     pairing: Pairing
     summary: Scored
     """That of the pass that scored the input from `pairing.begin` on."""
+    last_accepted_episode: int
+    """Episodes up to this number have been accepted as normal, and do not go on."""
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,5 @@ class Events:
 
     variables: dict[str, xr.Variable] = field(default_factory=dict)
     header: dict[str, Any] = field(default_factory=dict)
+    cleared: list[range] = field(default_factory=list)
+    """The leading positions that had such an event in the old log, and have it no longer."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -45,7 +46,9 @@ class Merge:
     logged: StoredSamples
     scored: StoredSamples
     only_new: bool = False
-    """Whether a sample that has been judged keeps its values."""
+    """Whether a sample that has been judged keeps its values, unless it has gained some."""
+    corrected: Sequence[range] = ()
+    """The leading positions that lose a data alarm. Their true values have not been judged yet."""
 
     def _sources(self, region: Region) -> tuple[np.ndarray, np.ndarray]:
         """Each leading position's place in the old log and among the new scores, or −1."""
@@ -95,7 +98,18 @@ class _Overlay:
         self.is_logged = np.repeat(logged_at >= 0, self.per_position)
         # A sample that could not be scored this time keeps the values that it has.
         self.replaced = np.repeat(scored_at >= 0, self.per_position)
-        self.replaced &= ~self.was_judged if merge.only_new else self.is_judged | ~self.was_judged
+        self.replaced &= ~self.was_judged | (self.is_judged & self._may_be_judged_again())
+
+    def _may_be_judged_again(self) -> np.ndarray | bool:
+        """Where verdicts stay, values that came late must still be judged before they train."""
+        if not (self.merge.only_new and (self.was_judged & self.is_judged).any()):
+            return True
+        span = leading_span(self.region)
+        is_corrected = np.zeros(span.stop - span.start, bool)
+        for own in self.merge.corrected:
+            is_corrected[max(own.start - span.start, 0) : max(own.stop - span.start, 0)] = True
+        has_gained = self.after("n_missing") < self.before("n_missing")
+        return has_gained | np.repeat(is_corrected, self.per_position)
 
     def write(self, log: StagedLog) -> None:
         for name in log.schema.columns:

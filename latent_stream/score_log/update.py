@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import xarray as xr
 
-from latent_stream.inputs.assembly import Inputs
+from latent_stream.inputs.labelled import Inputs
 from latent_stream.matrix.chunk_grid import ChunkGrid
 from latent_stream.model.arrays import SampleArrays
 from latent_stream.model.dataset import assemble
@@ -58,25 +59,26 @@ class Update:
     lab_values: LabValues | None
     inputs: Inputs
     summary: Scored
+    last_accepted_episode: int
 
-    def stage(self, staging: Location) -> StagedUpdate:
+    def stage(self, staging: Location, corrected: Sequence[range] = ()) -> StagedUpdate:
+        """Which samples were `corrected` shows only after a merge, which is then done again."""
         staging.remove()  # an attempt that failed may have left chunks
         schema = self._schema()
         target = SampleArrays.create(
             staging, _templates(schema), self.pairing.samples.sizes, self._chunks(schema)
         )
-        staged, merge = StagedLog(target, schema), self._merge(schema)
+        staged, merge = StagedLog(target, schema), replace(self._merge(schema), corrected=corrected)
         changes = merge.into(staged)
 
-        judged = Judged(
-            self.old, staged, changes, self.model, self.inputs, self.pairing, self.summary
-        )
+        judged = self._judged(staged, changes)
+        faults = mark_data_alarms(judged)
+        if self.pairing.only_new and faults.cleared and not corrected:
+            return self.stage(staging, faults.cleared)
         variables, records = with_lab_values(judged, merge, self.model_id, self.lab_values)
         store_last_rows(judged)
-        header: dict[str, Any] = {}
-        for mark in (mark_data_alarms, mark_episodes):
-            events = mark(judged)
-            variables, header = variables | events.variables, header | events.header
+        episodes = mark_episodes(judged)
+        variables, header = variables | episodes.variables, faults.header | episodes.header
 
         self.scored.location.copy_keys(staged.keys_from(merge.scored), staging)
         kept = staged.keys_from(merge.logged)
@@ -85,6 +87,18 @@ class Update:
         keeping = {key: self.old.files[key] for key in kept} if self.old else {}
         result = self._dataset(staged, variables)
         return StagedUpdate(result, keeping | records, schema.stacker, changes, header)
+
+    def _judged(self, staged: StagedLog, changes: Changes) -> Judged:
+        return Judged(
+            self.old,
+            staged,
+            changes,
+            self.model,
+            self.inputs,
+            self.pairing,
+            self.summary,
+            self.last_accepted_episode,
+        )
 
     def _schema(self) -> Schema:
         """The new log's schema. What only the old log has stays while a sample needs it."""

@@ -1,6 +1,7 @@
 import time
 
 import pytest
+from nightly import Plant
 from plant import inbox
 
 
@@ -19,3 +20,11 @@ def wait(monkeypatch):
     real, moved = time.time, [0.0]
     monkeypatch.setattr(time, "time", lambda: real() + sum(moved))
     return lambda hours: moved.append(3600 * hours)
+
+
+@pytest.fixture
+def plant(tmp_path, capsys):
+    """Twenty healthy days, which a first run has learned and judged."""
+    plant = Plant(tmp_path, capsys).days(20)
+    assert plant.run() == 0, plant.printed
+    return plant

@@ -6,67 +6,13 @@ import logging
 import numpy as np
 import pandas as pd
 import pytest
-from fitting import fit, header, load
+import zarr
+from fitting import fit, header
+from nightly import DAY, NOTIFY, Plant, assert_trained_on
 from plant import NOISE, TAGS, append, inbox, readings
 
 from latent_stream.cli import main
 from latent_stream.errors import InputError
-
-JOB = """
-x = { store = "live.zarr", scale = "std" }
-model = { n_components = 2 }
-limits = { confidence = 0.99 }
-output = { store = "model.zarr", scores = false }
-apply = { input = "live.zarr", output = "log.zarr" }
-"""
-NOTIFY = ("--set", "notify.env=PLANT_ALERTS")
-DAY = 96
-
-
-class Plant:
-    def __init__(self, folder, capsys):
-        self.folder, self.capsys = folder, capsys
-        self.tags, self.n_days = readings(40)[0], 0
-        (folder / "job.toml").write_text(JOB)
-
-    def days(self, count=1):
-        start, self.n_days = self.n_days * DAY, self.n_days + count
-        append(self.tags.iloc[start : self.n_days * DAY], self.folder / "live.zarr")
-        return self
-
-    def command(self, name, *options):
-        status = main([name, str(self.folder / "job.toml"), *options])
-        self.printed = "".join(self.capsys.readouterr())
-        return status
-
-    def run(self, *options):
-        return self.command("run", *options)
-
-    def spoil(self, first, stop=None, tag="pressure", by=10 * NOISE):
-        self.tags.iloc[first:stop, TAGS.index(tag)] += by
-
-    @property
-    def model(self):
-        return load(self.folder / "model.zarr")
-
-    @property
-    def log(self):
-        return load(self.folder / "log.zarr")
-
-
-@pytest.fixture
-def plant(tmp_path, capsys):
-    """Twenty healthy days, which a first run has learned and judged."""
-    plant = Plant(tmp_path, capsys).days(20)
-    assert plant.run() == 0, plant.printed
-    return plant
-
-
-def assert_trained_on(model, rows):
-    assert header(model)["n_samples"] == len(rows)
-    np.testing.assert_allclose(model.x_mean, rows.mean(), rtol=1e-12)
-    expected = np.linalg.eigvalsh(rows.corr())[::-1][:2]
-    np.testing.assert_allclose(model.explained_variance, expected, rtol=1e-7)
 
 
 def test_a_lasting_fault_is_reported_once_and_never_learned(plant):
@@ -99,20 +45,6 @@ def test_updates_read_only_the_new_samples_after_a_fault_too(plant):
     assert_trained_on(plant.model, plant.tags[: 25 * DAY][trains])
 
 
-def test_an_accepted_fault_is_the_new_normal(plant):
-    plant.spoil(20 * DAY + 90)
-    assert plant.days().run() == 3
-    assert plant.command("accept") == 2
-    assert "needs at least 20" in plant.printed
-    plant.days(4).run()
-    assert plant.command("accept") == 0
-    start = int(plant.log.episode.values.argmax())
-    assert_trained_on(plant.model, plant.tags[start : 25 * DAY])
-    assert [plant.days().run() for _ in range(3)] == [0, 0, 0]
-    assert "Still in alarm" not in plant.printed
-    assert 7 * DAY < header(plant.model)["n_samples"] <= 28 * DAY - start
-
-
 def test_a_training_store_of_its_own_is_not_refitted_for_a_fault(tmp_path, capsys):
     plant = Plant(tmp_path, capsys)
     append(plant.tags[: 20 * DAY], tmp_path / "normal.zarr")
@@ -135,6 +67,14 @@ def test_a_dead_tag_and_an_empty_night_alarm_and_do_not_train(plant):
     log = plant.log
     np.testing.assert_array_equal(log.data_alarm, plant.tags[: 24 * DAY].isna().any(axis=1))
     assert header(plant.model)["n_missing_cells"] == 0
+
+
+def test_the_end_of_a_fault_is_printed_once(plant):
+    plant.tags.iloc[20 * DAY : 21 * DAY + 30, 3] = np.nan
+    assert [plant.days().run() for _ in range(2)] == [3, 3]
+    assert "Ended. Data alarm from 2025-01-21 to 2025-01-22T07:15" in plant.printed
+    assert plant.days().run() == 0
+    assert "Data alarm" not in plant.printed
 
 
 def test_an_input_is_stale_by_the_clock_of_arrivals(plant, wait, alerts):
@@ -282,3 +222,54 @@ def test_samples_without_labels_are_left_out_by_position(tmp_path, capsys):
     trains = plant.log.episode.values == 0
     trains[len(trains) - header(plant.log)["n_undecided"] :] = False
     assert_trained_on(plant.model, plant.tags[: 21 * DAY][trains])
+
+
+def test_an_event_outlives_a_refit_that_fails(plant):
+    plant.spoil(20 * DAY + 10, 20 * DAY + 40)
+    assert plant.days().run("--set", "x.store=absent.zarr") == 2
+    assert "Episode 1" in plant.printed
+    assert plant.days().run() == 3
+    assert "Episode 1 from 2025-01-21T02:30" in plant.printed
+    assert plant.days().run() == 0
+
+
+@pytest.mark.parametrize(
+    ("columns", "stand_in"), [(2, np.nan), (2, 50), (slice(None), 50)], ids=str
+)
+def test_values_that_come_late_are_judged_before_they_train(plant, columns, stand_in):
+    plant.spoil(20 * DAY)
+    true = plant.tags.copy()
+    plant.tags.iloc[20 * DAY :, columns] = stand_in
+    assert plant.days().run() == 3
+    before = plant.log
+    stored = zarr.open_array(plant.folder / "live.zarr/reading", mode="r+")
+    stored[20 * DAY :] = true.values[20 * DAY : 21 * DAY]
+    plant.run()
+    log = plant.log
+    assert (log.q != before.q)[20 * DAY + 1 :].all()
+    assert not log.data_alarm.any()
+    assert log.episode[20 * DAY + 1 :].all()
+    np.testing.assert_array_equal(log.q[: 20 * DAY], before.q[: 20 * DAY])
+    np.testing.assert_array_equal(log.first_alarm, before.first_alarm)
+    assert_trained_on(plant.model, true[: 21 * DAY][log.episode.values == 0])
+
+
+def test_a_second_fault_inside_an_episode_is_reported_once(plant, alerts):
+    plant.spoil(20 * DAY + 40)
+    plant.spoil(22 * DAY + 10, 22 * DAY + 50, "steam", 100 * NOISE)
+    assert [plant.days().run(*NOTIFY) for _ in range(4)] == [3, 0, 3, 0]
+    first, second = (message["message"] for message in alerts.take())
+    assert "Leading features: reading[tag=pressure]" in first
+    assert second.startswith("Another cause. Episode 1")
+    assert "Leading features: reading[tag=steam]" in second
+
+
+@pytest.mark.parametrize("name", ["state.json", "reference.npz"])
+def test_a_damaged_file_of_the_monitor_is_named_and_told(plant, alerts, name):
+    file = plant.folder / "model.zarr.monitor" / name
+    file.write_bytes(file.read_bytes()[:40])
+    assert plant.days().run(*NOTIFY) == 2
+    (message,) = alerts.take()
+    assert f"{name} is damaged" in message["message"]
+    file.unlink()
+    assert plant.run(*NOTIFY) == 0

@@ -87,7 +87,7 @@ def test_every_event_is_reported_once_and_the_log_is_whole(tmp_path, monkeypatch
         assert message.startswith(opening)
         assert cause in message
     going_on = {KILL + 1, OUTAGE[2]}
-    assert {n for n, status in statuses.items() if status} == set(expected) - {KILL} | going_on
+    assert {n for n, status in statuses.items() if status} == set(expected) | going_on
     assert set(statuses.values()) == {0, 3}
 
     log = load("log.zarr")
