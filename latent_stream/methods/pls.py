@@ -133,6 +133,7 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
         if not (cross.any(0) & unexplained).any():
             break
         w[:, a] = _leading_direction(cross)
+        del cross  # with a wide y, it is as large as x
         t = _projected_out(x @ w[:, a], unit_scores[:, :a])
         if t @ t <= (NEGLIGIBLE * x_norm) ** 2:
             break
@@ -140,10 +141,11 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
         q[:, a], f = t @ f / tt[a], _projected_out(f, unit_scores[:, : a + 1])
         products = (np.vstack([t, f.T]) @ x).T
         p[:, a], cross = products[:, 0] / tt[a], products[:, 1:]
+        del products
         e_squares -= tt[a] * (p[:, a] @ p[:, a])
         if e_squares < _DEFLATED_BELOW * x_squares:
             x = _projected_out(x, unit_scores[:, : a + 1])
-            cross, e_squares = (f.T @ x).T, np.vdot(x, x)
+            cross[:], e_squares = (f.T @ x).T, np.vdot(x, x)
             x_squares = e_squares
     found = Components(w, p, q, q * np.sqrt(tt), tt, tt * column_squares(p))
     return found.first(int(np.count_nonzero(tt)))
@@ -151,18 +153,23 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
 
 def _projected_out(vectors: np.ndarray, basis: np.ndarray) -> np.ndarray:
     """The vectors less their parts along an orthonormal basis. Twice is enough for rounding."""
-    for _ in range(2):
-        vectors = vectors - basis @ (basis.T @ vectors)
-    return vectors
+    rest = vectors - basis @ (basis.T @ vectors)
+    rest -= basis @ (basis.T @ rest)
+    return rest
 
 
 def _leading_direction(cross: np.ndarray) -> np.ndarray:
-    """The leading left singular vector of EᵀF, which is what NIPALS's inner loop converges to."""
-    cross = cross / np.abs(cross).max()
-    if min(cross.shape) > _MAX_DENSE_SIDE:
-        from scipy.sparse.linalg import svds
+    """The leading left singular vector of EᵀF, which is what NIPALS's inner loop converges to.
 
-        right = svds(cross, k=1, tol=0, random_state=0)[2][0]
+    To spare a copy, this rescales `cross` in place.
+    """
+    cross /= max(cross.max(), -cross.min())
+    if min(cross.shape) > _MAX_DENSE_SIDE:
+        from scipy.sparse.linalg import LinearOperator, svds
+
+        # Given a matrix, SciPy 1.15 puts it in a reference cycle, which outlives the call.
+        operator = LinearOperator(cross.shape, cross.dot, cross.T.dot, dtype=cross.dtype)
+        right = svds(operator, k=1, tol=0, random_state=0)[2][0]
     elif cross.shape[1] <= len(cross):
         right = np.linalg.eigh(cross.T @ cross)[1][:, -1]
     else:
