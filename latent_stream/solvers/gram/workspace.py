@@ -12,8 +12,9 @@ def workspace_bytes(shape: Shape) -> int:
     """What a method takes beside the rows that it fits.
 
     A dense eigendecomposition takes two arrays. A wide Y adds XᵀY, and PLS deflates that and Y.
+    Its count includes one more, since the resident memory was measured to exceed the arrays.
     """
-    arrays = 2 if shape.m <= shape.n else 7 if shape.method.predicts else 3
+    arrays = 2 if shape.m <= shape.n else 8 if shape.method.predicts else 3
     return 8 * arrays * shape.n * min(shape.n, shape.p)
 
 
