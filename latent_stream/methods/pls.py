@@ -141,7 +141,7 @@ def _nipals(x: np.ndarray, y: np.ndarray, count: int) -> Components:
         q[:, a], f = t @ f / tt[a], _projected_out(f, unit_scores[:, : a + 1])
         products = (np.vstack([t, f.T]) @ x).T
         p[:, a], cross = products[:, 0] / tt[a], products[:, 1:]
-        del products
+        del products  # so that it is freed with `cross`, which is a view of it
         e_squares -= tt[a] * (p[:, a] @ p[:, a])
         if e_squares < _DEFLATED_BELOW * x_squares:
             x = _projected_out(x, unit_scores[:, : a + 1])

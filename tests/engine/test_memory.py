@@ -38,7 +38,7 @@ def test_a_long_side_stays_inside_a_small_budget(tmp_path, job, budget):
     assert_fits(job, run(job, write_data(job, tmp_path), budget))
 
 
-@pytest.mark.parametrize(("method", "budget"), [("mca", 560), ("pls", 720)])
+@pytest.mark.parametrize(("method", "budget"), [("mca", 560), ("pls", 700)])
 def test_two_fields_in_dual_form_stay_inside_the_plan(tmp_path, method, budget):
     """Arrays of samples × samples take nearly all of the memory here."""
     settings = {"model.solver": "gram", "compute.threads": 1}
